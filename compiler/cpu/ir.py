@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable, Hashable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -194,6 +194,7 @@ def _literal(type: Type, number: float) -> str:
     return str((int(number) + half) % (2 * half) - half)
 
 
+T = TypeVar("T")
 Values = Sequence[Value]
 VOID = Type("v", 0)
 
@@ -209,7 +210,7 @@ class Builder:
         self.module = module
         self.lines: list[str] = []
         self._stack: list[str] = []
-        self._known: dict[str, str] = {}
+        self._known: dict[Hashable, Any] = {}
         self._block = "entry"
         self._count = 0
 
@@ -229,6 +230,13 @@ class Builder:
         if name is None:
             name = self._known[text] = self.emit(type, text).name
         return Value(self, type, name)
+
+    def once(self, key: Hashable, make: Callable[[], T]) -> T:
+        """`make()`, unless it has already run for `key` by this point: `pure` for code that branches."""
+        if key not in self._known:
+            self._known[key] = make()
+        result: T = self._known[key]
+        return result
 
     def constant(self, type: Type, number: float) -> Value:
         """`number` in every lane."""

@@ -1,0 +1,87 @@
+"""What the elementary functions are made of: polynomials, signs, rounding and powers of two.
+
+Every table of coefficients in this package is keyed by the float's width and starts at the constant term.
+Each is a minimax fit of the relative error of the function that it serves, found by linear programming on
+300 Chebyshev points. The coefficients were rounded one at a time, and the higher ones fitted again.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from gradmaker.compiler.cpu.ir import Value
+from gradmaker.compiler.cpu.maths import avx512
+
+FRACTION_BITS = {32: 23, 64: 52}
+EXPONENT_BIAS = {32: 127, 64: 1023}
+
+
+def has_fma(x: Value) -> bool:
+    """Whether `multiply_add` rounds once on the target that `x` is compiled for."""
+    return x.builder.module.target.has_fma
+
+
+def multiply_add(a: Value, b: Value | float, c: Value | float) -> Value:
+    """`a * b + c`. Unlike with `fmuladd`, how it rounds is settled here, the same for every type."""
+    return a.call("fma", b, c) if has_fma(a) else a * b + c
+
+
+def polynomial(x: Value, coefficients: Sequence[Value | float]) -> Value:
+    """`coefficients[0] + coefficients[1] * x + ...`, by Horner's rule."""
+    total = x.like(coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        total = multiply_add(x, total, coefficient)
+    return total
+
+
+def magnitude(x: Value) -> Value:
+    """`abs(x)`."""
+    return x.call("fabs")
+
+
+def with_sign_of(x: Value, model: Value) -> Value:
+    """`x` with the sign bit of `model`."""
+    return x.call("copysign", model)
+
+
+def at_most(x: Value, limit: float) -> Value:
+    """The smaller of the two. NaN stays NaN."""
+    return (x > limit).select(limit, x)
+
+
+def at_least(x: Value, limit: float) -> Value:
+    """The larger of the two. NaN stays NaN."""
+    return (x < limit).select(limit, x)
+
+
+def nearest_integer(x: Value, factor: float, offset: int = 0) -> tuple[Value, Value]:
+    """The integer nearest to a modest `x * factor`: as a float, and plus `offset` in the low bits of a word."""
+    # Floats of this size are one apart, so adding it rounds.
+    rounder = 1.5 * 2 ** FRACTION_BITS[x.type.bits] + offset
+    shifted = multiply_add(x, factor, rounder)
+    return shifted - rounder, shifted.view("i")
+
+
+def from_exponent(biased: Value) -> Value:
+    """The power of two whose exponent field is the low bits of `biased`."""
+    return (biased << FRACTION_BITS[biased.type.bits]).view("f")
+
+
+def scale(x: Value, n: Value) -> Value:
+    """`x * 2**n`, for a whole float `n` of less than twice the exponent's range. It may over- or underflow."""
+    if avx512.available(x):
+        return avx512.instruction("scalef", x, n)
+    bits = x.type.bits
+    biased = (n + (1.5 * 2 ** FRACTION_BITS[bits] + 2 * EXPONENT_BIAS[bits])).view("u")
+    half = biased >> 1
+    return x * from_exponent(half) * from_exponent(biased - half)
+
+
+def floor(x: Value) -> Value:
+    """The largest whole number that is not above `x`."""
+    target = x.builder.module.target
+    if "sse4.1" in target.features or not target.is_x86:
+        return x.call("floor")
+    all_whole = 2.0 ** FRACTION_BITS[x.type.bits]
+    nearest = with_sign_of(magnitude(x) + all_whole - all_whole, x)
+    return (magnitude(x) < all_whole).select(nearest - (nearest > x).select(x.like(1), 0), x)

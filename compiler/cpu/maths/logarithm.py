@@ -1,0 +1,83 @@
+"""log, log1p and powers."""
+
+from __future__ import annotations
+
+import math
+
+from gradmaker.compiler.cpu.ir import Builder, Value
+from gradmaker.compiler.cpu.maths import avx512
+from gradmaker.compiler.cpu.maths.exponential import exp
+from gradmaker.compiler.cpu.maths.floats import (
+    EXPONENT_BIAS,
+    FRACTION_BITS,
+    floor,
+    magnitude,
+    multiply_add,
+    polynomial,
+    with_sign_of,
+)
+
+# (2 atanh(s) / s - 2) / s**2 as a polynomial in s**2, for |s| <= 0.2.
+_ATANH = {
+    32: (0.6666695, 0.39957678, 0.3036375),
+    64: (
+        0.6666666666667271, 0.399999999961599, 0.28571429395621534, 0.22222138473920267,
+        0.18186357216791743, 0.15250165375277594, 0.15368373095468718,
+    ),
+}  # fmt: skip
+
+# Asks `getmant` for a result in [0.75, 1.5), and for NaN from a negative number.
+_CENTRED_MANTISSA = 0b1111
+
+
+def _split(x: Value) -> tuple[Value, Value]:
+    """`n` and `m` in [0.75, 1.5) with `x = 2**n m`. Where `log(x)` is not finite, neither is `n` or `m`."""
+    if avx512.available(x):
+        m = avx512.instruction("getmant", x, immediate=_CENTRED_MANTISSA)
+        return avx512.instruction("getexp", x) - avx512.instruction("getexp", m), m
+    shift, bias = FRACTION_BITS[x.type.bits], EXPONENT_BIAS[x.type.bits]
+    subnormal = x < 2.0 ** (1 - bias)
+    word = subnormal.select(x * 2.0**shift, x).view("i")
+    exponent = (word - x.like(0.75).view("i")) >> shift
+    n = exponent.to("i", 32).to("f", x.type.bits) - subnormal.select(x.like(shift), 0)
+    n = (x < math.inf).select(n, x)
+    n = (x <= 0).select(x.eq(0).select(x.like(-math.inf), math.nan), n)
+    return n, (word - (exponent << shift)).view("f")
+
+
+def log(x: Value) -> Value:
+    """The natural logarithm."""
+    n, m = _split(x)
+    # log(m) = 2 atanh(s). Its first term 2s is taken as f - s f, so that the exact f leads the sum.
+    f = m - 1
+    s = f / (m + 1)
+    square = s * s
+    rest = multiply_add(square, polynomial(square, _ATANH[x.type.bits]), -f)
+    return multiply_add(n, math.log(2), multiply_add(s, rest, f))
+
+
+def log1p(x: Value) -> Value:
+    """`log(1 + x)`, accurate near 0."""
+    total = 1 + x
+    rounded_away = (x - (total - 1)) / total
+    return with_sign_of(log(total) + rounded_away.eq(rounded_away).select(rounded_away, 0), x)
+
+
+def power(x: Value, y: Value) -> Value:
+    """`x**y`, with the special cases of C's `pow`."""
+    if x.type.bits == 64:
+        function = x.builder.module.function(("pow", x.type), [x.type, x.type], _power_by_lane, "pow")
+        return x.builder.call(function, x.type, x, y, pure=True)
+    # The product magnifies the logarithm's error a hundredfold, which float64 has the digits to absorb.
+    size = exp(y.to("f", 64) * log(magnitude(x).to("f", 64))).to("f", 32)
+    size = (y.eq(0) | magnitude(x).eq(1)).select(1, size)
+    whole, half = floor(y).eq(y), y * 0.5
+    signed = (whole & floor(half).ne(half)).select(with_sign_of(size, x), size)
+    return ((x < 0) & (x > -math.inf) & ~whole).select(math.nan, signed)
+
+
+def _power_by_lane(builder: Builder, x: Value, y: Value) -> Value:
+    def one_lane(i: Value, result: Value) -> list[Value]:
+        return [result.with_lane(i, x.lane(i).call("pow", y.lane(i)))]
+
+    return builder.loop(x.type.lanes, one_lane, x)[0]
