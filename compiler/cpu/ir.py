@@ -409,7 +409,12 @@ class Module:
         self._definitions: list[str] = []
 
     def function(
-        self, key: Hashable, parameters: Sequence[Type], body: Callable[..., Value | None], label: str = "f"
+        self,
+        key: Hashable,
+        parameters: Sequence[Type],
+        body: Callable[..., Value | None],
+        label: str = "f",
+        attributes: str = "",
     ) -> str:
         """The name of the function `body(builder, *parameters)`, which is built once for each `key`."""
         if key not in self._names:
@@ -418,7 +423,7 @@ class Module:
             values = [Value(builder, type, f"%p{i}") for i, type in enumerate(parameters)]
             result = body(builder, *values)
             head = f"define {result.type if result else 'void'} @{name}({', '.join(map(str, values))})"
-            width = f'nounwind "min-legal-vector-width"="{8 * self.target.vector_bytes}"'
+            width = f'nounwind {attributes} "min-legal-vector-width"="{8 * self.target.vector_bytes}"'
             self._definitions.append(f"{head} {width} {{\n{builder.text()}\nret {result or 'void'}\n}}")
         return self._names[key]
 

@@ -1,7 +1,7 @@
 """The generated elementary functions against NumPy and SciPy, on each feature set that this host can run."""
 
 import ctypes
-from functools import cache
+from functools import cache, reduce
 
 import llvmlite.binding as llvm
 import ml_dtypes
@@ -209,6 +209,17 @@ def test_halves(half, lanes, target):
     x = np.concatenate([values, ties, *beside_ties, nans, arguments(np.float32)])
     rounded = run(getattr(maths, f"to_{name}"), target, x, lanes=lanes, dtype=half)
     assert_same(rounded.astype(np.float32), x.astype(half).astype(np.float32))
+
+
+@on_each_target
+@in_each_precision
+def test_live_vectors_survive_a_huge_angle(dtype, target):
+    def many_alive(x):
+        alive = [x * factor for factor in range(2, 14)]
+        return reduce(lambda total, value: total * 0.5 + value, alive, maths.sin(x))
+
+    x = arguments(dtype)
+    assert_same(run(many_alive, target, x), run(many_alive, target, x, lanes=1))
 
 
 def test_sine_and_cosine_share_one_reduction():

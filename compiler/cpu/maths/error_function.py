@@ -64,7 +64,7 @@ _PIECE_WIDTH = 17 / 64
 
 @cache
 def _pieces() -> list[list[float]]:
-    """For each power up to the fifth, its coefficient in every piece: erf interpolated at Chebyshev points."""
+    """Each power's coefficient in every piece, from interpolating erf at six Chebyshev points."""
     offsets = np.polynomial.chebyshev.chebpts1(6) * _PIECE_WIDTH / 2
     values = [[math.erf(piece * _PIECE_WIDTH + offset) for piece in range(16)] for offset in offsets]
     coefficients = np.linalg.solve(np.vander(offsets, increasing=True), values)

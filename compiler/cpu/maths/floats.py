@@ -55,7 +55,7 @@ def at_least(x: Value, limit: float) -> Value:
 
 
 def nearest_integer(x: Value, factor: float, offset: int = 0) -> tuple[Value, Value]:
-    """The integer nearest to a modest `x * factor`: as a float, and plus `offset` in the low bits of a word."""
+    """The integer nearest to a modest `x * factor`: as a float, and plus `offset` in a word's low bits."""
     # Floats of this size are one apart, so adding it rounds.
     rounder = 1.5 * 2 ** FRACTION_BITS[x.type.bits] + offset
     shifted = multiply_add(x, factor, rounder)
@@ -68,7 +68,7 @@ def from_exponent(biased: Value) -> Value:
 
 
 def scale(x: Value, n: Value) -> Value:
-    """`x * 2**n`, for a whole float `n` of less than twice the exponent's range. It may over- or underflow."""
+    """`x * 2**n`, rounded once, for a whole float `n` of up to nearly twice the largest exponent."""
     if avx512.available(x):
         return avx512.instruction("scalef", x, n)
     bits = x.type.bits

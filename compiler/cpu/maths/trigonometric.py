@@ -1,4 +1,4 @@
-"""sin and cos. Both write `x = n pi/2 + r` with a small `r`, and one Value's sine and cosine share the work."""
+"""sin and cos. Both write `x = n pi/2 + r` with a small `r`, which they share when asked of one Value."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from fractions import Fraction
 from functools import cache
 
-from gradmaker.compiler.cpu.ir import I8, I64, POINTER, VOID, Builder, Type, Value
+from gradmaker.compiler.cpu.ir import BIT, I8, POINTER, VOID, Builder, Type, Value, Values
 from gradmaker.compiler.cpu.maths.floats import (
     EXPONENT_BIAS,
     FRACTION_BITS,
@@ -46,6 +46,10 @@ _INLINE = {
 # Enough bits of pi for the largest float64, and how many of them matter to any one argument.
 _PI_BITS, _WINDOW = 1216, 192
 
+# With these, an x86 caller keeps its vectors in registers across the call, so the common path has no spills.
+# The callee must use only integers: after restoring a vector register it would run `vzeroupper` on them all.
+_KEEPS_REGISTERS = 'noimplicitfloat "no_caller_saved_registers"'
+
 
 @cache
 def _half_pi() -> Fraction:
@@ -68,24 +72,59 @@ def _half_pi_parts(widths: Sequence[int]) -> list[float]:
     return parts
 
 
-def _reduce_exactly(x: Value) -> tuple[Value, Value]:
-    """`n` modulo 4 and `r`, for a large finite scalar: Payne and Hanek's method, in wide integers."""
-    builder, word = x.builder, magnitude(x).to("f", 64).view("u")
-    mantissa = (word & (1 << FRACTION_BITS[64]) - 1) | 1 << FRACTION_BITS[64]
-    exponent = (word >> FRACTION_BITS[64]) - (EXPONENT_BIAS[64] + FRACTION_BITS[64])
+def _reduce_exactly(word: Value) -> tuple[Value, Value]:
+    """`n` modulo 4 and the bits of `r`, from the bits of a large finite scalar: Payne and Hanek's method."""
+    builder, bits = word.builder, word.type.bits
+    point, bias = FRACTION_BITS[bits], EXPONENT_BIAS[bits]
+    mantissa = (word & (1 << point) - 1) | 1 << point
+    exponent = ((word << 1) >> (point + 1)) - (bias + point)
     # Bits of 2/pi above the window add only whole turns, and those below it too little to see.
-    digits = int(2**_PI_BITS / _half_pi()).to_bytes(_PI_BITS // 8 + 40, "little")
-    start = _PI_BITS - (_WINDOW - 2) - exponent
+    digits = int(2**_PI_BITS / _half_pi()).to_bytes((_PI_BITS + 2 * _WINDOW) // 8, "little")
+    start = (_PI_BITS - (_WINDOW - 2) - exponent).to("u", 64)
     window = builder.load(Type("u", _WINDOW + 8), builder.table(I8, digits).offset(start >> 3))
     window = (window >> (start & 7).to("u", _WINDOW + 8)).to("u", _WINDOW)
-    turns = window * mantissa.to("u", _WINDOW)
-    high, low = (((turns << 2) >> (_WINDOW - shift)).to("u", 64) for shift in (64, 128))
-    n = (turns >> (_WINDOW - 2)).to("u", 64) + (high >> 63)
-    r = (high.to("i").to("f") + (low >> 1).to("i").to("f") * 2.0**-63) * (math.pi / 2 * 2.0**-64)
-    return (x < 0).select(-n, n).to("i", x.type.bits), (x < 0).select(-r, r).to("f", x.type.bits)
+    # Fixed point, with two bits for n and the rest for the fraction of a quarter turn.
+    angle = window * mantissa.to("u", _WINDOW)
+    n = ((angle + (1 << (_WINDOW - 3))) >> (_WINDOW - 2)).to("u", bits)
+    fraction = (angle << 2).to("i")
+    size = ((fraction < 0).select(-fraction, fraction).to("u") >> 64) * int(_half_pi() * 2**63)
+    # The top bit of `size` stands for 1. Round it to a float, whose leading bit carries into the exponent.
+    zeros = builder.external(f"llvm.ctlz.{size.type.suffix}", size.type, size, builder.constant(BIT, 0))
+    rounded = (((size << zeros) >> (_WINDOW - point - 2)).to("u", bits) + 1) >> 1
+    r = ((bias - 1 - zeros.to("u", bits)) << point) + rounded
+    negative = word.to("i") < 0
+    return negative.select(-n, n), r | (negative ^ (fraction < 0)).to("u", bits) << (bits - 1)
 
 
-def _reduce(x: Value) -> tuple[Value, Value]:
+def _mend_large_lanes(x: Value, n: Value, r: Value, limit: float, memory: Value) -> Values:
+    """`n` and `r`, made again out of line in the lanes where `limit < |x| < inf`."""
+    builder, (_, bits, lanes), size = x.builder, x.type, x.type.bits // 8
+
+    def rows(first: Value) -> list[Value]:
+        return [first.offset(row * lanes, size) for row in range(3)]
+
+    def function(inner: Builder, memory: Value) -> None:
+        def one_lane(i: Value) -> None:
+            source, *results = rows(memory.offset(i, size))
+            word = inner.load(Type("u", bits), source)
+
+            def mend() -> None:
+                for value, place in zip(_reduce_exactly(word), results):
+                    inner.store(value, place)
+
+            low, high = (inner.constant(Type("f", bits), end).view("u") << 1 for end in (limit, math.inf))
+            inner.when((word << 1 > low) & (word << 1 < high), mend)
+
+        inner.loop(lanes, one_lane)
+
+    for value, place in zip((x, n, r), rows(memory)):
+        builder.store(value, place)
+    name = builder.module.function(("mend", x.type), [POINTER], function, attributes=_KEEPS_REGISTERS)
+    builder.call(name, VOID, memory)
+    return [builder.load(value.type, place) for value, place in zip((n, r), rows(memory)[1:])]
+
+
+def _reduce(x: Value) -> Values:
     """`n`, of which only the low two bits count, and `r`."""
     builder, (_, bits, lanes) = x.builder, x.type
     limit, widths = _INLINE[bits, has_fma(x)]
@@ -93,28 +132,9 @@ def _reduce(x: Value) -> tuple[Value, Value]:
     r = x
     for part in _half_pi_parts(widths):
         r = multiply_add(count, -part, r)
-    size = bits // 8
-
-    def mend_lanes(inner: Builder, memory: Value, x: Value, n: Value, r: Value) -> None:
-        def one_lane(i: Value) -> None:
-            def mend() -> None:
-                for row, value in enumerate(_reduce_exactly(x.lane(i))):
-                    inner.store(value, memory.offset(i + row * lanes, size))
-
-            inner.when((magnitude(x.lane(i)) > limit) & (magnitude(x.lane(i)) < math.inf), mend)
-
-        inner.store(n, memory)
-        inner.store(r, memory.offset(lanes, size))
-        inner.loop(lanes, one_lane)
-
-    def out_of_line() -> tuple[Value, Value]:
-        memory = builder.stack(2 * lanes * size)
-        name = builder.module.function(("reduce", x.type), [POINTER, x.type, n.type, r.type], mend_lanes)
-        builder.call(name, VOID, memory, x, n, r)
-        return builder.load(n.type, memory), builder.load(r.type, memory.offset(lanes, size))
-
-    mended_n, mended_r = builder.when((magnitude(x) > limit).any(), out_of_line, n, r, rare=True)
-    return mended_n, mended_r
+    memory = builder.once(("mending memory", x.type), lambda: builder.stack(3 * lanes * bits // 8))
+    large = (magnitude(x) > limit).any()
+    return builder.when(large, lambda: _mend_large_lanes(x, n, r, limit, memory), n, r, rare=True)
 
 
 def _shifted_sine(x: Value, quarter_turns: int) -> Value:
