@@ -1,0 +1,1 @@
+"""One adapter for each framework: the `Ops` that the models call, and a training step around them."""
