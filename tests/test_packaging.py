@@ -1,0 +1,22 @@
+"""What a user meets first. `make check-install` covers installing from a wheel and from git."""
+
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+SLOW_OR_OPTIONAL = {"llvmlite", "scipy", "cupy", "safetensors", "torch", "jax"}
+
+
+@pytest.mark.parametrize("module", ["gradmaker", "gradmaker.nn.functional", "gradmaker.optim"])
+def test_import_leaves_heavy_dependencies_for_later(module):
+    code = f"import sys, {module}; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not SLOW_OR_OPTIONAL.intersection(loaded)
+
+
+def test_quickstart_learns():
+    losses = runpy.run_path(str(Path(__file__).parent.parent / "examples" / "quickstart.py"))["losses"]
+    assert losses[-1] < losses[0] / 2
