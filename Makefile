@@ -1,0 +1,43 @@
+# Each target installs what it needs into .venv first.
+PYTHON ?= python3
+BIN := .venv/bin
+PACKAGES := api autograd compiler debug devices nn ops training transforms
+
+.PHONY: demo test lint bench check-install FORCE
+# Two runs of pip must not share one environment.
+.NOTPARALLEL:
+
+demo: .venv/with-tutorials
+	$(BIN)/python examples/mnist.py
+
+# make test ARGS="-k conv"
+test: .venv/with-test
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: .venv/with-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict -p gradmaker
+	$(BIN)/lint-imports
+
+# make bench ARGS="cnn gpt --sizes odd"
+bench: .venv/with-bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
+check-install:
+	PYTHON="$(PYTHON)" .ci/check-install
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+# The package and one of its extras. Only a strict editable install shows mypy and editors the
+# folders under the name gradmaker. It links each file, so it is redone when files come or go.
+.venv/with-%: pyproject.toml build/sources.txt | $(BIN)/pip
+	$(BIN)/python -m pip install --quiet --editable ".[$*]" --config-settings editable_mode=strict
+	@touch $@
+
+# Rewritten only when the list changes. It lives beside the links, so that deleting them reinstalls.
+build/sources.txt: FORCE
+	@mkdir -p build
+	@find $(wildcard $(PACKAGES)) -name __pycache__ -prune -o -type f ! -name '.*' -print | LC_ALL=C sort > $@.new
+	@if cmp -s $@.new $@; then rm $@.new; else mv $@.new $@; fi
