@@ -1,0 +1,29 @@
+"""The engine: ops and their grad makers, tensors, the tape, and programs.
+
+To read it, start at `op.py`, then `tensor.py`, `node.py` and `tape.py`.
+"""
+
+from gradmaker.autograd.composite import Composite, composite
+from gradmaker.autograd.gradients import grad
+from gradmaker.autograd.maker import Patch, zero_maker
+from gradmaker.autograd.mode import enable_grad, no_grad
+from gradmaker.autograd.op import Op, primitive, registry
+from gradmaker.autograd.program import Program
+from gradmaker.autograd.tensor import Tensor
+from gradmaker.autograd.var import TraceError
+
+__all__ = [
+    "Composite",
+    "Op",
+    "Patch",
+    "Program",
+    "Tensor",
+    "TraceError",
+    "composite",
+    "enable_grad",
+    "grad",
+    "no_grad",
+    "primitive",
+    "registry",
+    "zero_maker",
+]

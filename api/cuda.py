@@ -1,0 +1,5 @@
+"""The GPU."""
+
+from gradmaker.devices.backends import is_available, synchronize
+
+__all__ = ["is_available", "synchronize"]

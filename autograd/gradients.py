@@ -1,0 +1,132 @@
+"""The ways to ask the tape for gradients."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from gradmaker.autograd.mode import current_mode, using
+from gradmaker.autograd.node import Node
+from gradmaker.autograd.op import registry
+from gradmaker.autograd.tape import Backward, between, conjugate
+from gradmaker.autograd.tensor import Tensor, local, wrap
+from gradmaker.devices import to_array
+from gradmaker.devices.dtypes import COMPLEXES
+
+
+def _seed(output: Tensor, grad: Any) -> Tensor:
+    """The gradient that `output` starts with."""
+    if grad is None:
+        if output.size != 1 or output.dtype in COMPLEXES:
+            raise RuntimeError(
+                f"a gradient needs one real number to start from, and this is {output.dtype} of shape "
+                f"{output.shape}. Reduce it first (sum, mean), or pass the gradient of each element"
+            )
+        return registry["full"](shape=output.shape, value=1, dtype=output.dtype, device=output.device.runner)
+    seed = grad if isinstance(grad, Tensor) else wrap(to_array(grad, output.dtype, output.device))
+    if seed.shape != output.shape or seed.device.runner != output.device.runner:
+        raise ValueError(
+            f"the gradient has shape {seed.shape} on {seed.device}, "
+            f"and the tensor shape {output.shape} on {output.device}"
+        )
+    return local(seed).astype(output.dtype)
+
+
+def backward(output: Tensor, grad: Any, retain_graph: bool | None, create_graph: bool) -> None:
+    """`Tensor.backward`."""
+    seeds = [(output._tracked_node("backward"), _seed(output, grad))]
+    retain = create_graph if retain_graph is None else retain_graph
+    found = Backward(None, retain, create_graph).run(seeds, None)
+    # Only now, so that a pass that fails changes no `.grad`.
+    with using(create_graph, current_mode().tracer):
+        for node, made in found.items():
+            owner = node.owner and node.owner()
+            if owner is not None and owner._node is node:
+                earlier = owner.grad
+                owner._grad = made if earlier is None else earlier + made
+
+
+def _tensors(value: Tensor | Sequence[Tensor], role: str) -> list[Tensor]:
+    tensors = [value] if isinstance(value, Tensor) else list(value)
+    if not tensors or not all(isinstance(tensor, Tensor) for tensor in tensors):
+        raise TypeError(f"{role} must be a tensor or a sequence of tensors")
+    return tensors
+
+
+def grad(
+    outputs: Tensor | Sequence[Tensor],
+    inputs: Tensor | Sequence[Tensor],
+    grad_outputs: Any = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    allow_unused: bool = False,
+) -> tuple[Any, ...]:
+    """The gradients of `outputs` with respect to each of `inputs`, as a tuple. `.grad` is left alone.
+
+    An input that the outputs do not depend on is an error, or gets None with `allow_unused`.
+    """
+    results = _tensors(outputs, "outputs")
+    if grad_outputs is None:
+        grad_outputs = [None] * len(results)
+    elif not isinstance(grad_outputs, list | tuple):
+        grad_outputs = [grad_outputs]
+    if len(grad_outputs) != len(results):
+        raise ValueError(f"got {len(grad_outputs)} grad_outputs for {len(results)} outputs")
+    seeds = [(y._tracked_node("gm.autograd.grad"), _seed(y, g)) for y, g in zip(results, grad_outputs)]
+    targets = [x._tracked_node("each input of gm.autograd.grad") for x in _tensors(inputs, "inputs")]
+    useful, _ = between([node for node, _ in seeds], targets)
+    retain = create_graph if retain_graph is None else retain_graph
+    found = Backward(useful, retain, create_graph).run(seeds, set(targets))
+    for position, target in enumerate(targets):
+        if target not in found and not allow_unused:
+            raise RuntimeError(
+                f"the outputs do not depend on input {position}; pass allow_unused=True to get None"
+            )
+    return tuple(map(found.get, targets))
+
+
+def watch(x: Tensor) -> Tensor:
+    """A tensor equal to `x` with a node of its own, so that gradients can be taken with respect to it alone."""
+    x = local(x)
+    return wrap(x._data).requires_grad_() if x._node is None else registry["identity"](x)
+
+
+def gradients(
+    outputs: Sequence[Tensor], grads: Sequence[Any], targets: Sequence[Node], differentiable: bool
+) -> list[Tensor | None]:
+    """The gradients at `targets`, the nodes of watched tensors, and None where there is none.
+
+    If `differentiable`, they stay on the tape for whatever else is being recorded.
+    """
+    seeds = [(y._node, _seed(y, g)) for y, g in zip(map(local, outputs), grads) if y._node is not None]
+    useful, has_other_leaves = between([node for node, _ in seeds], targets)
+    nested = has_other_leaves or any(node.inputs for node in targets) or any(g._node for _, g in seeds)
+    create_graph = differentiable and (nested or current_mode().tracer is not None)
+    found = Backward(useful, create_graph, create_graph).run(seeds, set(targets))
+    return list(map(found.get, targets))
+
+
+def pull_back(
+    function: Callable[..., Any], inputs: Sequence[Any], wanted: Sequence[bool], grad: Any
+) -> list[Any]:
+    """Act as the grad maker of `function`, by running it again on the tape."""
+    mode = current_mode()
+
+    def as_tensor(value: Any) -> Any:
+        return (
+            wrap(np.asarray(value) if isinstance(value, np.generic) else value)
+            if mode.raw and hasattr(value, "dtype")
+            else value
+        )
+
+    with using(True, mode.tracer):
+        watched = [watch(x) if want else x for x, want in zip(map(as_tensor, inputs), wanted)]
+        targets = [x._node for x, want in zip(watched, wanted) if want]
+        outputs = function(*watched)
+        pairs = zip(outputs, grad) if type(grad) is tuple else [(outputs, grad)]
+        reached = [(y, conjugate(as_tensor(g))) for y, g in pairs if g is not None]
+        found = iter(gradients([y for y, _ in reached], [g for _, g in reached], targets, mode.recording))
+    made = [next(found) if want else None for want in wanted]
+    return [g if g is None else conjugate(g._data if mode.raw else g) for g in made]

@@ -1,0 +1,99 @@
+"""`Maker`: a grad maker, and what the tape must keep for it."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+NOTHING, OUT = -1, -2
+
+
+class Patch(NamedTuple):
+    """A gradient that is `values` at the basic index `key`, and zero elsewhere.
+
+    The engine gathers patches into one array, so that many slices of `x` cost the size of `x` once.
+    """
+
+    key: tuple[Any, ...]
+    values: Any
+
+
+class Maker:
+    """A function `(grad, <what it needs>, *, <attributes>)` that gives the gradient of each input.
+
+    Its parameter names say what is kept alive: an input's name, `<input>_shape`, `out` or `*inputs`.
+    It returns a gradient, or a tuple of them if the op has several inputs. None stands for zero,
+    and a function of no arguments is called only if its gradient is wanted.
+    `reads` may narrow, input by input, which of the parameters that input's gradient needs.
+    """
+
+    def __init__(
+        self, function: Callable[..., Any], inputs: Sequence[str], reads: Mapping[str, str] | None = None
+    ) -> None:
+        parameters = list(inspect.signature(function).parameters.values())[1:]
+        self.function = function
+        self._inputs, self._reads = list(inputs), reads
+        self._needs = [p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.VAR_POSITIONAL)]
+        takes_all = any(p.kind is p.VAR_KEYWORD for p in parameters)
+        self._attrs = None if takes_all else [p.name for p in parameters if p.kind is p.KEYWORD_ONLY]
+        self._needs_shapes = any(self._is_shape(p.name) for p in self._needs)
+        self._pickers: dict[tuple[bool, ...], Callable[[Any], Any]] = {}
+        for p in self._needs:
+            if not (p.name in (*inputs, "out", "inputs") or self._is_shape(p.name)):
+                raise TypeError(
+                    f"{function.__name__} asks for {p.name!r}; after the gradient, a maker can take "
+                    f"{', '.join(inputs)}, out or <input>_shape, and then attributes as keyword-only"
+                )
+
+    def _is_shape(self, name: str) -> bool:
+        return name not in self._inputs and name.removesuffix("_shape") in self._inputs
+
+    def sources(self, count: int) -> list[int]:
+        """For each saved value: its input's position, `count` more for a shape, or OUT."""
+        found: list[int] = []
+        for p in self._needs:
+            shift = count * self._is_shape(p.name)
+            if p.name in ("out", "inputs") and p.name not in self._inputs:
+                found += [OUT] if p.name == "out" else range(count)
+            else:
+                first = self._inputs.index(p.name.removesuffix("_shape") if shift else p.name)
+                found += range(shift + first, shift + (count if p.kind is p.VAR_POSITIONAL else first + 1))
+        return found
+
+    def _picker(self, wanted: tuple[bool, ...]) -> Callable[[Any], Any]:
+        picks = self.sources(len(wanted))
+        if self._reads is not None:
+            read = " ".join(self._reads[name] for name, want in zip(self._inputs, wanted) if want).split()
+            picks = [pick if p.name in read else NOTHING for pick, p in zip(picks, self._needs)]
+        if len(picks) < 2:  # a slice, because itemgetter gives a tuple only for several items
+            return itemgetter(slice(picks[0], picks[0] + 1 or None) if picks else slice(0))
+        return itemgetter(*picks)
+
+    def save(self, arrays: Sequence[Any], out: Any, wanted: tuple[bool, ...]) -> tuple[Any, ...]:
+        """What to keep from a call so that the wanted gradients can be made."""
+        picker = self._pickers.get(wanted)
+        if picker is None:
+            picker = self._picker(wanted)
+            if len(wanted) <= len(self._inputs):  # a variadic op has too many patterns to remember
+                self._pickers[wanted] = picker
+        if self._needs_shapes:
+            arrays = (*arrays, *[getattr(array, "shape", ()) for array in arrays])
+        saved: tuple[Any, ...] = picker((*arrays, out, None))
+        return saved
+
+    def __call__(self, grad: Any, saved: Sequence[Any], attrs: Any, wanted: Sequence[Any]) -> list[Any]:
+        """The gradient of each input that is wanted, and None for the others."""
+        if attrs and self._attrs is not None:
+            attrs = {name: attrs[name] for name in self._attrs}
+        made = self.function(grad, *saved, **attrs)
+        if type(made) is not tuple and type(made) is not list:
+            made = (made,)
+        if len(made) != len(wanted):
+            raise TypeError(f"{self.function.__name__} gave {len(made)} gradient(s) for {len(wanted)} inputs")
+        return [(one() if callable(one) else one) if want else None for one, want in zip(made, wanted)]
+
+
+def zero_maker(grad: Any) -> None:
+    """The maker of an op whose result is a constant. Such calls never reach the tape."""

@@ -1,0 +1,87 @@
+"""The tape: nodes that point to the nodes of their inputs, never to tensors."""
+
+from __future__ import annotations
+
+import itertools
+import weakref
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from gradmaker.devices import DType
+
+if TYPE_CHECKING:
+    from gradmaker.autograd.op import Op
+    from gradmaker.autograd.tensor import Tensor
+
+_countdown = itertools.count(0, -1).__next__
+
+
+class Node:
+    """One op call on the tape, as `grad_fn` shows it, or a leaf.
+
+    A call with several results is one node without a dtype, and a node for each result
+    that has no op, has the call as its only input, and has the result's position as its `attrs`.
+    """
+
+    __slots__ = ("attrs", "dtype", "hooks", "inputs", "op", "order", "owner", "saved", "shape")
+
+    def __init__(
+        self,
+        op: Op | None,
+        attrs: Any,
+        inputs: tuple[Node | None, ...],
+        saved: tuple[Any, ...],
+        shape: tuple[int, ...],
+        dtype: DType | None,
+    ) -> None:
+        self.op = op
+        self.attrs = attrs
+        self.inputs = inputs  # None for an input that needs no gradient
+        self.saved: tuple[Any, ...] | None = saved  # what the maker asked for; None once it is freed
+        self.shape = shape
+        self.dtype = dtype
+        self.order = _countdown()  # newer nodes sort first, which is an order that backward can follow
+        self.hooks: tuple[Callable[[Tensor], Tensor | None], ...] = ()
+        self.owner: weakref.ref[Tensor] | None = None  # whose `.grad` to fill; weak, so there is no cycle
+
+    @property
+    def call(self) -> Node:
+        """The node that holds the op."""
+        return (self.inputs[0] or self) if self.op is None and self.inputs else self
+
+    @property
+    def name(self) -> str:
+        """The name of the op, or "leaf"."""
+        op = self.call.op
+        return "leaf" if op is None else op.name
+
+    @property
+    def maker(self) -> Callable[..., Any] | None:
+        """The grad maker that backward will call."""
+        op = self.call.op
+        return op.maker.function if op is not None and op.maker is not None else None
+
+    def __repr__(self) -> str:
+        if self.maker is None:
+            return "<leaf>"
+        inputs = ", ".join("constant" if node is None else node.name for node in self.call.inputs)
+        return f"<{self.name}({inputs}), maker {self.maker.__name__}>"
+
+
+def leaf_node(owner: Tensor) -> Node:
+    """A node that collects the gradient of `owner`."""
+    node = Node(None, None, (), (), owner.shape, owner.dtype)
+    node.owner = weakref.ref(owner)
+    return node
+
+
+class HookHandle:
+    """What `register_hook` returns."""
+
+    def __init__(self, node: Node, hook: Callable[[Tensor], Tensor | None]) -> None:
+        self._node, self._hook = node, lambda grad: hook(grad)  # a wrapper, to tell repeats apart
+        node.hooks += (self._hook,)
+
+    def remove(self) -> None:
+        """Stop calling the hook."""
+        self._node.hooks = tuple(hook for hook in self._node.hooks if hook is not self._hook)

@@ -1,0 +1,210 @@
+"""`Op`, the registry, and the path that every op call takes."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+
+from gradmaker.autograd.maker import Maker, zero_maker
+from gradmaker.autograd.mode import Mode, current_mode
+from gradmaker.autograd.node import Node
+from gradmaker.autograd.tensor import Tensor, wrap
+from gradmaker.autograd.var import Var, refuse_traced
+from gradmaker.devices import CPU, Array, Device, DType, backend, device_of
+from gradmaker.devices.dtypes import HALVES, INEXACT, float32
+
+F = TypeVar("F", bound=Callable[..., Any])
+Attrs = dict[str, Any]
+Rule = Callable[..., Any]
+"""From an op's operands and attributes to the `(shape, dtype)` of its result, or a list of them."""
+
+registry: dict[str, Op] = {}
+
+
+class Family(Protocol):
+    """What ops of one kind share."""
+
+    @property
+    def rule(self) -> Rule | None:
+        """The shape-and-dtype rule of members that bring none."""
+
+    @property
+    def computes(self) -> bool:
+        """Whether members do arithmetic, so that 16-bit floats must be widened for them."""
+
+    @property
+    def pointwise(self) -> bool:
+        """Whether each element of a result depends only on the elements at the same place."""
+
+    def prepare(self, op: Op, args: Sequence[Any]) -> Sequence[Any]:
+        """Turn a caller's arguments into operands of the dtypes that the kernel expects."""
+
+
+class Op:
+    """An operation: a kernel, a shape-and-dtype rule and a grad maker. Calling it runs and records it."""
+
+    def __init__(self, function: Callable[..., Any], family: Family, rule: Rule | None, name: str) -> None:
+        if name in registry and registry[name].function.__module__ != function.__module__:
+            raise ValueError(f"{registry[name].function.__module__} has an op named {name!r}; choose another")
+        parameters = self._parameters(function)
+        self.name = self.__name__ = name
+        self.__doc__ = self.doc = function.__doc__
+        self.__module__ = function.__module__
+        self.function, self.family, self.rule = function, family, rule or family.rule
+        self.inputs = tuple(p.name for p in parameters if p.kind is not p.KEYWORD_ONLY)
+        self.attrs = tuple(p.name for p in parameters if p.kind is p.KEYWORD_ONLY)
+        self.defaults = {
+            p.name: p.default for p in parameters if p.name in self.attrs and p.default is not p.empty
+        }
+        self.arity = None if any(p.kind is p.VAR_POSITIONAL for p in parameters) else len(self.inputs)
+        self.kernel: Callable[..., Array] = function
+        self.maker: Maker | None = None
+        self.constant = False  # whether it has the zero maker
+        self.guarded = False  # whether its maker could turn a zero gradient into NaN
+        registry[name] = self
+
+    @staticmethod
+    def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
+        return list(inspect.signature(function).parameters.values())[1:]
+
+    def grad_maker(self, function: F, reads: Mapping[str, str] | None = None, selects: bool = False) -> F:
+        """Decorate this op's grad maker (see `Maker`). One that `selects` only passes or drops entries."""
+        self.maker = Maker(function, self.inputs, reads)
+        self.constant = function is zero_maker
+        self.guarded = self.family.pointwise and not selects
+        return function
+
+    def grad_maker_with(self, *, selects: bool = False, **reads: str) -> Callable[[F], F]:
+        """`grad_maker` with options: `x="y out"` says that the gradient of `x` reads only `y` and `out`."""
+        return lambda function: self.grad_maker(function, reads or None, selects)
+
+    def __call__(self, *args: Any, **attrs: Any) -> Tensor:
+        if len(args) != self.arity and self.arity is not None:
+            raise TypeError(f"{self.name} takes {self.arity} input(s) by position, got {len(args)}: {self!r}")
+        if self.defaults:
+            attrs = self.defaults | attrs
+        result: Tensor = self.apply(self.family.prepare(self, args), attrs, current_mode())
+        return result
+
+    def apply(self, operands: Sequence[Any], attrs: Attrs, mode: Mode) -> Any:
+        """Run or trace this op on prepared operands, and put it on the tape if any is being recorded."""
+        if mode.raw:
+            return self.run(operands, attrs)
+        tracer = mode.tracer
+        arrays, nodes = [], []
+        for operand in operands:
+            if isinstance(operand, Tensor):
+                if tracer is not None:
+                    operand = tracer.stand_in(operand)
+                arrays.append(operand._data)
+                nodes.append(operand._node)
+            else:
+                arrays.append(operand)
+                nodes.append(None)
+        out = self.run(arrays, attrs) if tracer is None else tracer.add(self, arrays, attrs, mode.recording)
+        if mode.recording and any(nodes) and not self.constant:
+            return self.record(arrays, attrs, tuple(nodes), out)
+        return tuple(map(wrap, out)) if type(out) is tuple else wrap(out)
+
+    def record(self, arrays: Sequence[Any], attrs: Attrs, nodes: tuple[Node | None, ...], out: Any) -> Any:
+        """The result of a call, as a tensor or tensors on the tape."""
+        several = type(out) is tuple
+        if not several and out.dtype not in INEXACT:
+            return wrap(out)
+        if self.maker is None:
+            raise TypeError(f"{self.name} has no grad maker; add one with @{self.name}.grad_maker")
+        saved = self.maker.save(arrays, out, tuple(map(bool, nodes)))
+        if several:
+            return results_of(Node(self, attrs, nodes, saved, (len(out),), None), out)
+        return wrap(out, Node(self, attrs, nodes, saved, out.shape, out.dtype))
+
+    def run(self, arrays: Sequence[Any], attrs: Attrs) -> Any:
+        """The result for bare arrays."""
+        half, on_host = None, "device" not in attrs
+        for array in arrays:
+            if hasattr(array, "dtype"):
+                on_host = on_host and isinstance(array, (np.ndarray, np.generic))
+                if array.dtype in HALVES and self.family.computes:
+                    half = array.dtype
+        device = CPU if on_host else self.device(arrays, attrs)
+        if not on_host and any(type(array) is Var for array in arrays):
+            refuse_traced(self.name)
+        if half is not None:
+            arrays = [_rounded(array, half, float32) for array in arrays]
+        try:
+            if on_host:
+                out = self.kernel(np, *arrays, **attrs)
+            else:
+                out = backend(device).run(device, self.kernel, arrays, attrs)
+        except (ValueError, TypeError, IndexError) as error:
+            raise self._explained(error, arrays, attrs) from None
+        if type(out) is tuple:
+            return tuple(_as_array(_rounded(one, float32, half)) for one in out)
+        return _as_array(out if half is None else _rounded(out, float32, half))
+
+    def device(self, arrays: Sequence[Any], attrs: Attrs) -> Device:
+        """The device of the result."""
+        if "device" in attrs:
+            chosen: Device = attrs["device"]
+            return chosen
+        device, *others = {device_of(array).runner for array in arrays if hasattr(array, "dtype")} or {CPU}
+        if others:
+            names = " and ".join(sorted(map(str, (device, *others))))
+            raise ValueError(f"{self.name} got tensors on {names}; move them to one device with .to(device=)")
+        return device
+
+    def infer(self, arrays: Sequence[Any], attrs: Attrs) -> Any:
+        """The `(shape, dtype)` of the result, or a list of them, without running anything."""
+        if self.rule is None:
+            raise TypeError(f"{self.name} cannot be traced without a shape-and-dtype rule; pass rule=")
+        try:
+            return self.rule(*arrays, **attrs)
+        except (ValueError, TypeError, IndexError) as error:
+            raise self._named(error, arrays) from None
+
+    def _explained(self, error: Exception, arrays: Sequence[Any], attrs: Attrs) -> Exception:
+        """Kernels check nothing, for speed; once one has failed, the rule says why more clearly."""
+        if self.rule is not None:
+            self.infer(arrays, attrs)
+        return self._named(error, arrays)
+
+    def _named(self, error: Exception, arrays: Sequence[Any]) -> Exception:
+        operands = ", ".join(repr(Var.like(a) if hasattr(a, "dtype") else a) for a in arrays[:8])
+        if type(error) in (ValueError, TypeError, IndexError):
+            error.args = (f"{self.name}({operands}): {error}",)
+        else:
+            error.add_note(f"in {self.name}({operands})")
+        return error
+
+    def pullback(self, grad: Any, saved: Sequence[Any], attrs: Attrs, wanted: Sequence[Any]) -> list[Any]:
+        """The gradients of the wanted inputs, given that of the result."""
+        assert self.maker is not None
+        return self.maker(grad, saved, attrs, wanted)
+
+    def __repr__(self) -> str:
+        return f"<op {self.name}({', '.join([*self.inputs, *(name + '=' for name in self.attrs)])})>"
+
+
+def _rounded(array: Any, old: DType, new: DType | None) -> Any:
+    return array.astype(new) if new is not None and hasattr(array, "dtype") and array.dtype == old else array
+
+
+def _as_array(result: Any) -> Array:
+    """NumPy turns 0-d results into scalars; turn them back."""
+    return np.asarray(result) if isinstance(result, np.generic) else result
+
+
+def results_of(call: Node, arrays: Sequence[Array]) -> tuple[Tensor, ...]:
+    """A tensor for each result of a recorded call that has several."""
+    return tuple(
+        wrap(array, Node(None, i, (call,), (), array.shape, array.dtype) if array.dtype in INEXACT else None)
+        for i, array in enumerate(arrays)
+    )
+
+
+def primitive(family: Family, rule: Rule | None = None, name: str | None = None) -> Callable[[Any], Op]:
+    """Make an op of a kernel `(xp, <inputs>, *, <attributes>)`, where `xp` is NumPy or CuPy."""
+    return lambda kernel: Op(kernel, family, rule, name or kernel.__name__)

@@ -1,0 +1,173 @@
+"""`Program`: a function written down as a list of op calls."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from gradmaker.autograd.mode import current_mode, using
+from gradmaker.autograd.op import Attrs, Op
+from gradmaker.autograd.source import python_source
+from gradmaker.autograd.tensor import Tensor, assign, local, wrap
+from gradmaker.autograd.tree import Structure, flatten, unflatten
+from gradmaker.autograd.var import Var
+from gradmaker.devices import to_array
+
+
+class Instruction(NamedTuple):
+    """One op call. An input is a `Var`, a Python number or None."""
+
+    op: Op
+    inputs: tuple[Any, ...]
+    attrs: Attrs
+    outputs: tuple[Var, ...]
+    recorded: bool = True  # False if it was called under `no_grad`
+
+    @property
+    def name(self) -> str:
+        """The name of the op."""
+        return self.op.name
+
+
+class Place(NamedTuple):
+    """Where outside a program an input comes from, or a result goes.
+
+    The holder is a tensor, or the position of an argument. The field is its "data", its "grad", its
+    "value" (data and place on the tape), "birth" for a tensor that the trace made and left outside,
+    or "live" for a holder that is called to get a tensor.
+    """
+
+    holder: Any
+    field: str
+
+    def tensor(self, arguments: Sequence[Any]) -> Any:
+        """The holder, in a call with these arguments."""
+        return arguments[self.holder] if type(self.holder) is int else self.holder
+
+    def get(self, arguments: Sequence[Any]) -> Any:
+        """The tensor that is there, or None."""
+        if self.field == "live":
+            return self.holder()
+        return self.tensor(arguments).grad if self.field == "grad" else self.tensor(arguments)
+
+    def set(self, arguments: Sequence[Any], value: Tensor | None) -> None:
+        """Put `value` there."""
+        target = self.tensor(arguments)
+        if value is None:
+            target.grad = None
+        elif self.field == "grad":
+            target.grad = wrap(local(value)._data, local(value)._node)
+        elif self.field == "birth":
+            is_leaf = target._node is not None and target.is_leaf
+            target._data, target._grad, target._origin = value._data, None, None
+            target._node = None if is_leaf else value._node
+            target.requires_grad_(is_leaf or target.requires_grad)
+        else:
+            with using(self.field == "value", current_mode().tracer):
+                assign(target, value)
+
+
+class Boundary(NamedTuple):
+    """How a traced function meets its caller."""
+
+    arguments: Structure
+    fixed: tuple[tuple[int, Any], ...]  # the arguments that were not traced, by position
+    reads: tuple[Place, ...]  # one for each input of the program
+    absent: tuple[Place, ...]  # gradients that were None when read
+    writes: tuple[Place, ...]  # one for each of the last outputs
+    cleared: tuple[Place, ...]  # gradients that were left as None
+    structure: Structure
+    results: tuple[Any, ...]  # the leaves of the result, with TRACED for each of the first outputs
+
+    def finish(self, arguments: Sequence[Any], outputs: Sequence[Tensor]) -> Any:
+        """Carry out the writes, and return the function's result."""
+        for place, value in zip(self.writes, outputs[len(outputs) - len(self.writes) :]):
+            place.set(arguments, value)
+        for place in self.cleared:
+            place.set(arguments, None)
+        return self.result(outputs)
+
+    def result(self, outputs: Sequence[Tensor]) -> Any:
+        """What the function returns."""
+        values = iter(outputs)
+        return unflatten(self.structure, [next(values) if leaf is TRACED else leaf for leaf in self.results])
+
+
+TRACED: Any = object()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Program:
+    """A list of op calls, from `gm.trace`. Call it like the function; `str()` gives it as Python."""
+
+    inputs: tuple[Var, ...]
+    ops: tuple[Instruction, ...]
+    outputs: tuple[Var, ...]
+    boundary: Boundary | None = None
+
+    def evaluate(self, inputs: Sequence[Any], call: Callable[..., Any] | None = None) -> list[Tensor]:
+        """The outputs for these inputs. `call(instruction, operands)` may stand in for calling the op."""
+        mode = current_mode()
+        values = dict(zip(self.inputs, inputs, strict=True))
+        last_use = {x: i for i, step in enumerate(self.ops) for x in step.inputs if type(x) is Var}
+        last_use.update(dict.fromkeys(self.outputs, -1))
+        for i, step in enumerate(self.ops):
+            operands = [values[x] if type(x) is Var else x for x in step.inputs]
+            with using(mode.recording and step.recorded, mode.tracer, mode.raw):
+                out = (
+                    step.op.apply(operands, step.attrs, current_mode())
+                    if call is None
+                    else call(step, operands)
+                )
+            values.update(zip(step.outputs, out if type(out) is tuple else (out,)))
+            for x in step.inputs:
+                if type(x) is Var and last_use[x] == i:
+                    values.pop(x, None)
+        return [values[x] for x in self.outputs]
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        boundary = self.boundary
+        assert boundary is not None
+        arguments, structure = flatten((args, kwargs))
+        if structure != boundary.arguments or any(arguments[i] != value for i, value in boundary.fixed):
+            raise TypeError(
+                "these arguments differ from those that were traced, other than in tensors' values"
+            )
+        for place, var in zip(boundary.reads, self.inputs):
+            if type(place.holder) is int and not isinstance(arguments[place.holder], Tensor):
+                arguments[place.holder] = wrap(to_array(arguments[place.holder], None, var.device))
+        inputs = [place.get(arguments) for place in boundary.reads]
+        for var, given in zip(self.inputs, inputs):
+            if given is None or repr(Var.like(given)) != repr(var):
+                found = given if given is None else Var.like(given)
+                raise ValueError(f"the program was traced for {var} and got {found}; trace it again")
+        if any(place.get(arguments) is not None for place in boundary.absent):
+            raise ValueError("the program was traced while a .grad was None; set it to None, or trace again")
+        return boundary.finish(arguments, self.evaluate(inputs))
+
+    def decompose(self) -> Program:
+        """The same program in primitives alone."""
+        from gradmaker.autograd.composite import Composite
+        from gradmaker.autograd.tracer import Tracer
+
+        def expand(step: Instruction, operands: Sequence[Any]) -> Any:
+            if isinstance(step.op, Composite):
+                return step.op.expand(operands, step.attrs)
+            return step.op.apply(operands, step.attrs, current_mode())
+
+        program = self
+        while any(isinstance(step.op, Composite) for step in program.ops):
+            tracer = Tracer()
+            inputs = tuple(Var.like(var, tracer.token) for var in program.inputs)
+            with using(True, tracer):
+                outputs = tuple(x._data for x in program.evaluate(list(map(wrap, inputs)), expand))
+            assert not tracer.reads, "a decomposition must make its constants with ops"
+            program = replace(program, inputs=inputs, ops=tuple(tracer.instructions), outputs=outputs)
+        return program
+
+    def __str__(self) -> str:
+        return python_source(self)
+
+    def __repr__(self) -> str:
+        return f"<Program of {len(self.ops)} ops>"

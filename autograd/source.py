@@ -1,0 +1,78 @@
+"""Prints a `Program` as Python."""
+
+from __future__ import annotations
+
+import cmath
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gradmaker.autograd.tensor import Tensor
+from gradmaker.autograd.tree import unflatten
+from gradmaker.autograd.var import Var
+from gradmaker.devices import Device
+
+if TYPE_CHECKING:
+    from gradmaker.autograd.program import Program
+
+SPELLED_OUT = 64
+"""A captured tensor of up to this many elements is printed; a larger one becomes a parameter."""
+
+
+def _spell(value: Any, names: dict[Var, str]) -> str:
+    """An expression for `value`. Anything unknown goes through `repr`, so strings stay strings."""
+    if type(value) is Var:
+        return names[value]
+    if isinstance(value, np.dtype):
+        return f"gm.{value.name}"
+    if isinstance(value, Device):
+        return f"gm.device({str(value)!r})"
+    if isinstance(value, float | complex) and not cmath.isfinite(value):
+        return f"{type(value).__name__}({str(value)!r})"
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_spell(k, names)}: {_spell(v, names)}" for k, v in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        items = ", ".join(_spell(item, names) for item in value)
+        return f"[{items}]" if isinstance(value, list) else f"({items}{',' * (len(value) == 1)})"
+    return repr(value)
+
+
+def python_source(program: Program) -> str:
+    """Source that ends by defining a function from the program's inputs to its results and new state."""
+    from gradmaker.autograd.program import TRACED
+
+    boundary = program.boundary
+    names = {var: f"x{i}" for i, var in enumerate(program.inputs)}
+    head, parameters = ["import gradmaker as gm", ""], []
+    for i, var in enumerate(program.inputs):
+        holder, field = boundary.reads[i] if boundary else (None, None)
+        if isinstance(holder, Tensor) and field == "data" and var.size <= SPELLED_OUT:
+            values, options = _spell(holder.tolist(), names), _spell(var.dtype, names)
+            head.append(
+                f"{names[var]} = gm.tensor({values}, {options}, {str(var.device)!r}).reshape({var.shape})"
+            )
+        else:
+            parameters.append(var)
+    body = [f"# {names[var]}: {var}" for var in parameters]
+    recorded = True
+    for step in program.ops:
+        if recorded and not step.recorded:
+            body.append("with gm.no_grad():")
+        recorded = step.recorded
+        for var in step.outputs:
+            names[var] = f"v{len(names) - len(program.inputs)}"
+        operands = [_spell(x, names) for x in step.inputs]
+        operands += [f"{name}={_spell(value, names)}" for name, value in step.attrs.items()]
+        op = f"gm.ops.{step.name}" if step.name.isidentifier() else f"getattr(gm.ops, {step.name!r})"
+        targets, types = (", ".join(map(show, step.outputs)) for show in (names.__getitem__, repr))
+        body.append(f"{'' if recorded else '    '}{targets} = {op}({', '.join(operands)})  # {types}")
+    result: Any = program.outputs
+    if boundary is not None:
+        outputs = iter(program.outputs)
+        result = unflatten(
+            boundary.structure, [next(outputs) if x is TRACED else x for x in boundary.results]
+        )
+        result = (result, *outputs) if boundary.writes else result
+    body.append(f"return {_spell(result, names)}")
+    signature = f"def program({', '.join(names[var] for var in parameters)}):"
+    return "\n".join([*head, "", signature, *("    " + line for line in body)]) + "\n"

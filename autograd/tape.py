@@ -1,0 +1,208 @@
+"""The backward pass: visit nodes from newest to oldest, and hand each gradient to the node's maker."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterable, Sequence
+from heapq import heappop, heappush
+from typing import Any
+
+import numpy as np
+
+from gradmaker.autograd.maker import OUT, Patch
+from gradmaker.autograd.mode import current_mode, using
+from gradmaker.autograd.node import Node
+from gradmaker.autograd.op import registry, results_of
+from gradmaker.autograd.tensor import Tensor, wrap
+from gradmaker.devices import DType
+from gradmaker.devices.dtypes import COMPLEXES, HALVES, float32
+
+
+def between(roots: Iterable[Node], targets: Collection[Node]) -> tuple[set[Node], bool]:
+    """The nodes on paths from `targets` to `roots`, and whether `roots` depend on any other leaf."""
+    oldest = max((target.order for target in targets), default=-math.inf)
+    seen, stack = set(roots), list(roots)
+    while stack:
+        node = stack.pop()
+        if node.order <= oldest:
+            fresh = [parent for parent in node.inputs if parent is not None and parent not in seen]
+            seen.update(fresh)
+            stack += fresh
+    useful = set(targets)
+    for node in sorted(seen, key=lambda node: -node.order):
+        if not useful.isdisjoint(node.inputs):
+            useful.add(node)
+    return useful, not seen <= useful
+
+
+class Backward:
+    """One pass over the tape.
+
+    If nothing records or traces, gradients are bare arrays, and so is everything that makers see.
+    """
+
+    def __init__(self, useful: Collection[Node] | None, retain: bool, create_graph: bool) -> None:
+        self.useful, self.retain, self.create_graph = useful, retain, create_graph
+        self.tracer = current_mode().tracer
+        self.raw = not create_graph and self.tracer is None
+        self.heap: list[tuple[int, Node]] = []
+        self.sums: dict[Node, Any] = {}
+        self.patches: dict[Node, tuple[list[Patch], int]] = {}
+
+    def run(
+        self, seeds: Sequence[tuple[Node, Tensor]], targets: Collection[Node] | None
+    ) -> dict[Node, Tensor]:
+        """The gradients of `targets`, or of every node whose owner wants one."""
+        found = {}
+        with using(self.create_graph, self.tracer, self.raw), np.errstate(all="ignore"):
+            for node, seed in seeds:
+                self._add(node, conjugate(seed._data if self.raw else seed))
+            while self.heap:
+                node = heappop(self.heap)[1]
+                if self.patches and node in self.patches:
+                    self._assemble(node)
+                grad = self.sums.pop(node)
+                if node.dtype in HALVES:
+                    grad = _cast(grad, node.dtype)
+                if node.hooks:
+                    grad = self._call_hooks(node, grad)
+                if node.owner if targets is None else node in targets:
+                    found[node] = self._tensor(grad)
+                if node.op is not None:
+                    self._step(node, grad)
+                elif node.inputs:  # one result of several
+                    self._add_result(node, grad)
+        return found
+
+    def _step(self, node: Node, grad: Any) -> None:
+        op, saved, wanted, useful = node.op, node.saved, node.inputs, self.useful
+        assert op is not None
+        if saved is None:
+            raise RuntimeError(
+                f"backward has already been through this graph (at {op.name}) and freed it. Pass "
+                "retain_graph=True the first time, or detach() what is carried over from an earlier step"
+            )
+        if useful is not None:
+            wanted = tuple([parent if parent in useful else None for parent in wanted])
+            if not any(wanted):
+                return
+        guarded = op.guarded and any(map(_may_not_be_finite, saved))
+        if not self.raw:
+            saved = self._as_tensors(node, saved)
+        if node.dtype in HALVES and op.family.computes:
+            grad, *widened = [_widen(value) for value in (grad, *saved)]
+            saved = tuple(widened)
+        elif node.dtype is None:
+            grad = tuple(grad)
+        for parent, made in zip(wanted, op.pullback(grad, saved, node.attrs, wanted)):
+            if made is None or parent is None:
+                continue
+            if type(made) is Patch:
+                self._add_patch(parent, made)
+                continue
+            if guarded:
+                made = registry["keep_zeros"](made, grad)
+            if made.shape != parent.shape:
+                made = _unbroadcast(made, parent.shape, op.name)
+            if made.dtype is not parent.dtype and parent.dtype is not None:
+                made = _cast(
+                    made, float32 if parent.dtype in HALVES and made.dtype != parent.dtype else parent.dtype
+                )
+            self._add(parent, made)
+        if not self.retain:
+            node.saved = None
+
+    def _add(self, node: Node, grad: Any) -> None:
+        if node not in self.sums:
+            self.sums[node] = grad
+            heappush(self.heap, (node.order, node))
+        elif (earlier := self.sums[node]) is None:
+            self.sums[node] = grad
+        else:
+            self.sums[node] = _widen(earlier) + _widen(grad) if node.dtype in HALVES else earlier + grad
+
+    def _add_result(self, node: Node, grad: Any) -> None:
+        call = node.call
+        if self.useful is None or call in self.useful:
+            if call not in self.sums:
+                self._add(call, [None] * call.shape[0])
+            grads = self.sums[call]
+            grads[node.attrs] = grad if grads[node.attrs] is None else grads[node.attrs] + grad
+
+    def _add_patch(self, node: Node, patch: Patch) -> None:
+        if node not in self.sums:
+            self._add(node, None)
+        patches, size = self.patches.get(node) or ([], 0)
+        patches.append(patch)
+        self.patches[node] = patches, size + patch.values.size
+        if size > 4 * math.prod(node.shape):  # overlapping slices must not pile up
+            self._assemble(node)
+
+    def _assemble(self, node: Node) -> None:
+        keys, pieces = zip(*self.patches.pop(node)[0])
+        self._add(node, registry["assemble"](*map(_widen, pieces), shape=node.shape, keys=keys))
+
+    def _as_tensors(self, node: Node, saved: tuple[Any, ...]) -> tuple[Any, ...]:
+        """Saved arrays, each put back on the tape where it was."""
+        assert node.op is not None and node.op.maker is not None
+        tensors = []
+        for value, source in zip(saved, node.op.maker.sources(len(node.inputs))):
+            if source == OUT and type(value) is tuple:
+                value = results_of(node, value)
+            elif hasattr(value, "dtype"):
+                value = wrap(value, node if source == OUT else node.inputs[source])
+            tensors.append(value)
+        return tuple(tensors)
+
+    def _tensor(self, grad: Any) -> Tensor:
+        """A new tensor for each taker, so that a write to one gradient reaches no other."""
+        grad = conjugate(grad)
+        if self.raw:
+            return wrap(np.asarray(grad) if isinstance(grad, np.generic) else grad)
+        if not self.create_graph and grad.requires_grad:
+            grad = registry["detach"](grad)
+        return wrap(grad._data, grad._node)
+
+    def _call_hooks(self, node: Node, grad: Any) -> Any:
+        tensor = self._tensor(grad)
+        with using(self.create_graph, self.tracer):
+            for hook in node.hooks:
+                replaced = hook(tensor)
+                if replaced is None:
+                    continue
+                if not isinstance(replaced, Tensor) or replaced.shape != node.shape:
+                    raise ValueError(
+                        f"a hook must return None or a tensor of shape {node.shape}, got {replaced!r}"
+                    )
+                tensor = _cast(replaced, tensor.dtype)
+        return conjugate(tensor._data if self.raw else tensor)
+
+
+def conjugate(grad: Any) -> Any:
+    """Switch between a complex gradient as users see it (PyTorch's convention) and as makers do.
+
+    Makers get and give its conjugate. That makes them plain transposes, the same as for real numbers.
+    """
+    return registry["conj"](grad) if grad.dtype in COMPLEXES else grad
+
+
+def _may_not_be_finite(saved: Any) -> bool:
+    return saved is not None and not (type(saved) in (int, float) and 1e-30 < abs(saved) < 1e30)
+
+
+def _cast(grad: Any, dtype: DType | None) -> Any:
+    return grad if grad.dtype == dtype else registry["cast"](grad, in_dtype=grad.dtype, out_dtype=dtype)
+
+
+def _widen(value: Any) -> Any:
+    return _cast(value, float32) if hasattr(value, "dtype") and value.dtype in HALVES else value
+
+
+def _unbroadcast(grad: Any, shape: tuple[int, ...], op_name: str) -> Any:
+    """Sum a gradient over the axes along which its input was broadcast."""
+    extra = grad.ndim - len(shape)
+    if extra < 0 or any(n not in (1, m) for n, m in zip(shape, grad.shape[extra:])):
+        raise ValueError(f"the grad maker of {op_name} gave shape {grad.shape} for an input of shape {shape}")
+    stretched = [extra + axis for axis, n in enumerate(shape) if n != grad.shape[extra + axis]]
+    total = registry["sum"](_widen(grad), axis=(*range(extra), *stretched), keepdims=not extra)
+    return total if total.shape == shape else registry["reshape"](total, shape=shape)

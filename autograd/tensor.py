@@ -1,0 +1,269 @@
+"""`Tensor`: an array and its place on the tape. Methods that are ops are bound by `ops/methods.py`."""
+
+from __future__ import annotations
+
+import math
+import operator
+import weakref
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from gradmaker.autograd.mode import current_mode
+from gradmaker.autograd.node import HookHandle, Node, leaf_node
+from gradmaker.autograd.printing import describe
+from gradmaker.autograd.var import Var, refuse_traced
+from gradmaker.devices import Array, Device, DType, backend_of, device_of
+from gradmaker.devices.dtypes import INEXACT
+
+if TYPE_CHECKING:
+    from gradmaker.ops.methods import Methods
+else:
+    Methods = object
+
+
+class Tensor(Methods):
+    """An n-dimensional array that can have a gradient. Make one with `gm.tensor`.
+
+    Tensors are values: writing to one never changes another, nor anything that the tape saved.
+    """
+
+    __slots__ = ("__weakref__", "_data", "_grad", "_node", "_origin", "_version")
+    _data: Array  # a `Var` while tracing
+    _node: Node | None
+    _grad: Tensor | None
+    _origin: Callable[[Tensor], Any] | None  # for a view: assigns a write back, and gives the next origin
+    _version: int  # counts writes
+
+    def __init__(self, *_: object, **__: object) -> None:
+        raise TypeError("make a tensor with gm.tensor(data), gm.zeros(shape) and the like")
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The length of each axis."""
+        shape: tuple[int, ...] = self._data.shape
+        return shape
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return len(self._data.shape)
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return math.prod(self._data.shape)
+
+    @property
+    def dtype(self) -> DType:
+        """The type of the elements."""
+        dtype: DType = self._data.dtype
+        return dtype
+
+    @property
+    def device(self) -> Device:
+        """Where the elements are."""
+        return device_of(self._data)
+
+    @property
+    def is_leaf(self) -> bool:
+        """Whether no recorded op made this tensor."""
+        return self.grad_fn is None
+
+    @property
+    def grad_fn(self) -> Node | None:
+        """The recorded call that made this tensor: its op, its inputs and its grad maker."""
+        node = local(self)._node
+        return node if node is not None and (node.inputs or node.op) else None
+
+    @property
+    def requires_grad(self) -> bool:
+        """Whether ops on this tensor are recorded."""
+        return local(self)._node is not None
+
+    @requires_grad.setter
+    def requires_grad(self, required: bool) -> None:
+        self.requires_grad_(required)
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Start or stop recording ops on this leaf, and return it."""
+        tensor = local(self)
+        if bool(requires_grad) == (tensor._node is not None):
+            return self
+        if not tensor.is_leaf:
+            raise RuntimeError("only a leaf can stop requiring a gradient; use x.detach()")
+        if tensor.dtype not in INEXACT:
+            raise TypeError(
+                f"only float and complex tensors can require a gradient, and this is {self.dtype}"
+            )
+        tensor._node, tensor._origin = leaf_node(tensor) if requires_grad else None, None
+        return self
+
+    @property
+    def grad(self) -> Tensor | None:
+        """The sum of what `backward` has found for this tensor. Set it to None to start again."""
+        tracer = current_mode().tracer
+        return self._grad if tracer is None else tracer.grad_of(self)
+
+    @grad.setter
+    def grad(self, grad: Tensor | None) -> None:
+        if grad is not None:
+            if not isinstance(grad, Tensor):
+                raise TypeError(f".grad must be a tensor or None, not {type(grad).__name__}; use gm.tensor")
+            if (grad.shape, grad.dtype, grad.device.runner) != (self.shape, self.dtype, self.device.runner):
+                raise ValueError(f"a {Var.like(self)} tensor cannot have a {Var.like(grad)} gradient")
+        local(self)._grad = grad
+
+    def _tracked_node(self, action: str) -> Node:
+        node = local(self)._node
+        if node is None:
+            raise RuntimeError(
+                f"{action} needs a tensor that requires a gradient: make the inputs with "
+                "requires_grad=True, and compute it outside no_grad"
+            )
+        return node
+
+    def backward(
+        self, grad: Any = None, retain_graph: bool | None = None, create_graph: bool = False
+    ) -> None:
+        """Add the gradient of this tensor to the `.grad` of every leaf that it depends on.
+
+        A tensor with several elements needs `grad`, the weight of each. The graph is freed unless
+        `retain_graph` is set. With `create_graph`, the gradients can be differentiated in turn.
+        """
+        from gradmaker.autograd.gradients import backward
+
+        backward(self, grad, retain_graph, create_graph)
+
+    def retain_grad(self) -> None:
+        """Have `backward` fill `.grad` although this is not a leaf."""
+        self._tracked_node("retain_grad").owner = weakref.ref(local(self))
+
+    def register_hook(self, hook: Callable[[Tensor], Tensor | None]) -> HookHandle:
+        """Call `hook(grad)` when the gradient is complete. A tensor that it returns replaces the gradient."""
+        return HookHandle(self._tracked_node("register_hook"), hook)
+
+    def _values(self, action: str) -> Array:
+        """The elements on the host, for Python to look at."""
+        if type(self._data) is Var or current_mode().tracer is not None:
+            refuse_traced(action)
+        return self._data if type(self._data) is np.ndarray else backend_of(self._data).to_host(self._data)
+
+    def _refuse_if_recorded(self, action: str, cure: str) -> None:
+        node = self._node
+        if node is not None and node.call.saved is not None and current_mode().recording:
+            raise TypeError(
+                f"{action} would lose this tensor's gradient. Use gradmaker's functions (gm.sin, gm.stack) "
+                f"to keep it, or {cure} to leave it behind"
+            )
+
+    def _number(self, action: str) -> Any:
+        values = self._values(action)
+        if values.size != 1:
+            raise ValueError(
+                f"{action} needs a tensor with one element, and this has shape {self.shape}; "
+                "reduce it first, with sum, mean, any or all"
+            )
+        return values.item()
+
+    def item(self) -> Any:
+        """The only element, as a Python number."""
+        return self._number(".item()")
+
+    def tolist(self) -> Any:
+        """The elements, as nested lists of Python numbers."""
+        return self._values(".tolist()").tolist()
+
+    def numpy(self) -> np.ndarray[Any, Any]:
+        """A copy of the elements, as a NumPy array."""
+        return np.array(self._values(".numpy()"), order="C")
+
+    def data_ptr(self) -> int:
+        """The address of the first element. While tracing, a number that identifies the value."""
+        data = local(self)._data
+        return id(data) if type(data) is Var else backend_of(data).pointer(data)
+
+    def __array__(self, dtype: DType | None = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+        values = self._values("converting to a NumPy array")
+        self._refuse_if_recorded("Converting to a NumPy array", "x.numpy()")
+        if copy is False:
+            values = values.view()
+            values.flags.writeable = False
+        return np.array(values, dtype, copy=copy is not False)
+
+    def __float__(self) -> float:
+        number = self._number("float()")
+        self._refuse_if_recorded("float()", "x.item()")
+        return float(number)
+
+    def __complex__(self) -> complex:
+        number = self._number("complex()")
+        self._refuse_if_recorded("complex()", "x.item()")
+        return complex(number)
+
+    def __int__(self) -> int:
+        return int(self._number("int()"))
+
+    def __index__(self) -> int:
+        return operator.index(self._values("use as a Python index"))
+
+    def __bool__(self) -> bool:
+        return bool(self._number("a Python condition"))
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("a 0-d tensor has no length")
+        return self.shape[0]
+
+    def __repr__(self) -> str:
+        return describe(local(self))
+
+    def __format__(self, spec: str) -> str:
+        return format(self._number("formatting"), spec) if spec else repr(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if not self.is_leaf:
+            self._refuse_if_recorded("Copying or pickling", "x.detach() first")
+        if type(self._data) is Var or current_mode().tracer is not None:
+            refuse_traced("copying or pickling")
+        return _restore, (type(self), self._data, self.is_leaf and self.requires_grad, self._grad)
+
+
+def wrap(data: Array, node: Node | None = None, kind: type[Tensor] = Tensor) -> Tensor:
+    """A tensor round an array that nobody else will write to."""
+    tensor = object.__new__(kind)
+    tensor._data = data
+    tensor._node = node
+    tensor._grad = tensor._origin = None
+    tensor._version = 0
+    return tensor
+
+
+def _restore(kind: type[Tensor], data: Array, requires_grad: bool, grad: Tensor | None) -> Tensor:
+    tensor = wrap(data, None, kind).requires_grad_(requires_grad)
+    tensor._grad = grad
+    return tensor
+
+
+def local(tensor: Tensor) -> Tensor:
+    """`tensor` itself, or while tracing its stand-in, so that tracing changes nothing real."""
+    tracer = current_mode().tracer
+    return tensor if tracer is None else tracer.stand_in(tensor)
+
+
+def assign(target: Tensor, value: Tensor) -> None:
+    """Make `target` hold `value`, which has its shape and dtype. Every write to a tensor ends here."""
+    target, value = local(target), local(value)
+    recording = current_mode().recording
+    if recording and target._node is not None and target.is_leaf:
+        raise RuntimeError(
+            "this write would change a leaf that requires a gradient. Do it under `with gm.no_grad():`, "
+            "or write to x.clone()"
+        )
+    if target._origin is not None:
+        target._origin = target._origin(value)
+    if recording:
+        target._node = value.clone()._node if value.is_leaf and value._node else value._node
+    target._data = value._data
+    target._version += 1

@@ -1,0 +1,61 @@
+"""Where an array lives."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from gradmaker.devices.dtypes import settings
+
+
+@dataclass(frozen=True, eq=False)
+class Device:
+    """The CPU, a GPU, or pinned host memory. It compares equal to its name."""
+
+    type: str
+    index: int | None = None
+
+    def __str__(self) -> str:
+        return self.type if self.index is None else f"{self.type}:{self.index}"
+
+    def __repr__(self) -> str:
+        return f"device({str(self)!r})"
+
+    def __hash__(self) -> int:
+        return hash(str(self))
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, str):
+            other = _parse(other)
+        return isinstance(other, Device) and (self.type, self.index) == (other.type, other.index)
+
+    @property
+    def runner(self) -> Device:
+        """Where ops on this memory run, and put their results."""
+        return CPU if self.type == "pinned" else self
+
+
+DeviceLike: TypeAlias = Device | str
+CPU = Device("cpu")
+PINNED = Device("pinned")
+settings["device"] = CPU
+
+
+def _parse(name: str) -> Device | None:
+    if gpu := re.fullmatch(r"(?:cuda|gpu)(?::([0-9]+))?", name):
+        return Device("cuda", int(gpu[1] or 0))
+    return {"cpu": CPU, "pinned": PINNED}.get(name)
+
+
+def as_device(spec: DeviceLike | None) -> Device:
+    """The device that `spec` names, or the default for None. `"cuda"` is `"cuda:0"`."""
+    device = settings["device"] if spec is None else _parse(spec) if isinstance(spec, str) else spec
+    if not isinstance(device, Device):
+        raise ValueError(f"unknown device {spec!r}; use 'cpu', 'cuda', 'cuda:N' or 'pinned'")
+    return device
+
+
+def set_default_device(device: DeviceLike) -> None:
+    """Set where new tensors are made, for the whole process."""
+    settings["device"] = as_device(device)

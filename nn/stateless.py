@@ -1,0 +1,138 @@
+"""Layers without parameters: each calls a function with the settings that it was made with."""
+
+from __future__ import annotations
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from gradmaker.autograd import Tensor
+from gradmaker.nn import functional as F
+from gradmaker.nn.module import Module
+from gradmaker.ops.movement import Axes, flatten
+
+
+class Identity(Module):
+    """Returns its input."""
+
+    def forward(self, x: Any) -> Any:
+        return x
+
+
+class ReLU(Module):
+    """`max(x, 0)`."""
+
+    def forward(self, x: Any) -> Tensor:
+        return F.relu(x)
+
+
+class Sigmoid(Module):
+    """`1 / (1 + exp(-x))`."""
+
+    def forward(self, x: Any) -> Tensor:
+        return F.sigmoid(x)
+
+
+class Tanh(Module):
+    """The hyperbolic tangent."""
+
+    def forward(self, x: Any) -> Tensor:
+        return F.tanh(x)
+
+
+@dataclass(eq=False)
+class GELU(Module):
+    """The Gaussian error linear unit."""
+
+    approximate: str = "none"
+
+    def forward(self, x: Any) -> Tensor:
+        return F.gelu(x, self.approximate)
+
+
+@dataclass(eq=False)
+class Softmax(Module):
+    """`exp(x)` scaled to sum to 1 along an axis."""
+
+    axis: int = -1
+
+    def forward(self, x: Any) -> Tensor:
+        return F.softmax(x, self.axis)
+
+
+@dataclass(eq=False)
+class Flatten(Module):
+    """Joins a run of axes, by default all but the batch axis."""
+
+    start_axis: int = 1
+    end_axis: int = -1
+
+    def forward(self, x: Any) -> Tensor:
+        return flatten(x, self.start_axis, self.end_axis)
+
+
+@dataclass(eq=False)
+class Dropout(Module):
+    """In training, sets each element to 0 with probability `p`."""
+
+    p: float = 0.5
+    _: KW_ONLY
+    mode: str = "upscale_in_train"
+
+    def forward(self, x: Any) -> Tensor:
+        return F.dropout(x, self.p, self.training, self.mode)
+
+
+@dataclass(eq=False)
+class MaxPool2d(Module):
+    """The greatest element of each window."""
+
+    kernel_size: Axes
+    stride: Axes | None = None
+    padding: Axes = 0
+    dilation: Axes = 1
+
+    def forward(self, x: Any) -> Tensor:
+        return F.max_pool2d(x, self.kernel_size, self.stride, self.padding, self.dilation)
+
+
+@dataclass(eq=False)
+class AvgPool2d(Module):
+    """The mean of each window."""
+
+    kernel_size: Axes
+    stride: Axes | None = None
+    padding: Axes = 0
+
+    def forward(self, x: Any) -> Tensor:
+        return F.avg_pool2d(x, self.kernel_size, self.stride, self.padding)
+
+
+@dataclass(eq=False)
+class MSELoss(Module):
+    """The mean squared error."""
+
+    reduction: str = "mean"
+
+    def forward(self, x: Any, target: Any) -> Tensor:
+        return F.mse_loss(x, target, self.reduction)
+
+
+@dataclass(eq=False)
+class CrossEntropyLoss(Module):
+    """Cross entropy of logits against labels or probabilities."""
+
+    weight: Tensor | None = None
+    _: KW_ONLY
+    ignore_index: int = -100
+    reduction: str = "mean"
+    label_smoothing: float = 0.0
+
+    def forward(self, logits: Any, target: Any) -> Tensor:
+        return F.cross_entropy(
+            logits,
+            target,
+            self.weight,
+            ignore_index=self.ignore_index,
+            reduction=self.reduction,
+            label_smoothing=self.label_smoothing,
+        )

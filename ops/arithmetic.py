@@ -1,0 +1,241 @@
+"""Arithmetic, element by element."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from gradmaker.autograd import Tensor, composite, primitive, zero_maker
+from gradmaker.devices import Array, dtypes
+from gradmaker.ops.casting import astype
+from gradmaker.ops.families import (
+    NUMBERS,
+    REALS,
+    Elementwise,
+    elementwise,
+    filled,
+    floating,
+    numeric,
+    operand,
+    ordered,
+)
+from gradmaker.ops.logic import isnan, where
+
+_to_real = Elementwise(result=dtypes.real_dtype)
+_real_numeric = Elementwise(REALS & NUMBERS)
+
+
+@primitive(elementwise)
+def add(xp: Any, x: Array, y: Array) -> Array:
+    """`x + y`."""
+    return xp.add(x, y)
+
+
+@add.grad_maker
+def add_grad(grad: Tensor) -> Any:
+    return grad, grad
+
+
+@primitive(numeric)
+def subtract(xp: Any, x: Array, y: Array) -> Array:
+    """`x - y`."""
+    return xp.subtract(x, y)
+
+
+@subtract.grad_maker
+def subtract_grad(grad: Tensor) -> Any:
+    return grad, lambda: -grad
+
+
+@primitive(numeric)
+def negative(xp: Any, x: Array) -> Array:
+    """`-x`."""
+    return xp.negative(x)
+
+
+@negative.grad_maker
+def negative_grad(grad: Tensor) -> Tensor:
+    return -grad
+
+
+@primitive(elementwise)
+def multiply(xp: Any, x: Array, y: Array) -> Array:
+    """`x * y`."""
+    return xp.multiply(x, y)
+
+
+@multiply.grad_maker_with(x="y", y="x")
+def multiply_grad(grad: Tensor, x: Tensor, y: Tensor) -> Any:
+    return lambda: grad * y, lambda: grad * x
+
+
+@primitive(floating)
+def divide(xp: Any, x: Array, y: Array) -> Array:
+    """`x / y`. Integers give the default float."""
+    return xp.divide(x, y)
+
+
+@divide.grad_maker_with(x="y", y="y out")
+def divide_grad(grad: Tensor, y: Tensor, out: Tensor) -> Any:
+    return lambda: grad / y, lambda: -(grad * (out / y))
+
+
+@primitive(numeric)
+def pow(xp: Any, x: Array, y: Array) -> Array:
+    """`x ** y`. At `x = 0`, the slope of `x ** 0` in `x` and of `x ** y` in `y` is 0."""
+    return xp.power(x, y)
+
+
+@pow.grad_maker_with(x="x y", y="x out")
+def pow_grad(grad: Tensor, x: Any, y: Any, out: Tensor) -> Any:
+    def of_base() -> Any:
+        if not hasattr(y, "dtype"):
+            return grad * 0.0 if y == 0 else grad * (y * (x if y == 2 else x ** (y - 1)))
+        return grad * (y * x ** where((x == 0) & (y == 0), 0, y - 1))
+
+    def of_exponent() -> Any:
+        base = x if hasattr(x, "dtype") else filled((), x, grad)
+        return grad * (out * log(where(base == 0, 1, base)))
+
+    return of_base, of_exponent
+
+
+@primitive(floating)
+def log(xp: Any, x: Array) -> Array:
+    """The natural logarithm."""
+    return xp.log(x)
+
+
+@log.grad_maker
+def log_grad(grad: Tensor, x: Tensor) -> Tensor:
+    return grad / x
+
+
+@composite(numeric)
+def square(x: Tensor) -> Tensor:
+    """`x * x`."""
+    return x * x
+
+
+@square.grad_maker
+def square_grad(grad: Tensor, x: Tensor) -> Tensor:
+    return grad * x * 2.0
+
+
+@composite(floating)
+def reciprocal(x: Tensor) -> Tensor:
+    """`1 / x`."""
+    return 1.0 / x
+
+
+@primitive(_to_real)
+def abs(xp: Any, x: Array) -> Array:
+    """The absolute value. Its slope at 0 is 0."""
+    return xp.abs(x)
+
+
+@abs.grad_maker
+def abs_grad(grad: Tensor, x: Tensor) -> Tensor:
+    return grad * (conj(x) / where(x == 0, math.inf, abs(x)) if x.dtype in dtypes.COMPLEXES else sign(x))
+
+
+@primitive(_real_numeric)
+def sign(xp: Any, x: Array) -> Array:
+    """-1, 0 or 1, as a real `x` is below, at or above 0."""
+    return xp.sign(x)
+
+
+@primitive(ordered)
+def floor(xp: Any, x: Array) -> Array:
+    """The greatest whole number that is not above `x`."""
+    return xp.floor(x)
+
+
+@primitive(_real_numeric)
+def floor_divide(xp: Any, x: Array, y: Array) -> Array:
+    """`x // y`."""
+    return xp.floor_divide(x, y)
+
+
+def flat_grad(grad: Tensor) -> Any:
+    """The maker of a staircase: results stay on the tape, with slope 0."""
+    return filled(grad.shape, 0, grad)
+
+
+sign.grad_maker(flat_grad)
+floor.grad_maker(flat_grad)
+floor_divide.grad_maker(zero_maker)
+
+
+@primitive(_real_numeric)
+def remainder(xp: Any, x: Array, y: Array) -> Array:
+    """`x % y`, which has the sign of `y`."""
+    return xp.remainder(x, y)
+
+
+@remainder.grad_maker_with(x="", y="x y")
+def remainder_grad(grad: Tensor, x: Tensor, y: Tensor) -> Any:
+    return grad, lambda: -(grad * (x // y))
+
+
+@primitive(ordered)
+def maximum(xp: Any, x: Array, y: Array) -> Array:
+    """The greater of each pair. NaN wins, and a tie shares the gradient evenly."""
+    return xp.maximum(x, y)
+
+
+@primitive(ordered)
+def minimum(xp: Any, x: Array, y: Array) -> Array:
+    """The lesser of each pair. NaN wins, and a tie shares the gradient evenly."""
+    return xp.minimum(x, y)
+
+
+@maximum.grad_maker_with(selects=True)
+@minimum.grad_maker_with(selects=True)
+def extreme_grad(grad: Tensor, x: Tensor, y: Tensor, out: Tensor) -> Any:
+    share = where(x == y, grad * 0.5, grad)
+    return lambda: where((out == x) | (x != x), share, 0), lambda: where((out == y) | (y != y), share, 0)
+
+
+@primitive(elementwise)
+def conj(xp: Any, x: Array) -> Array:
+    """The complex conjugate."""
+    return xp.conj(x) if x.dtype in dtypes.COMPLEXES else x
+
+
+@conj.grad_maker
+def conj_grad(grad: Tensor) -> Tensor:
+    return conj(grad)
+
+
+@primitive(_to_real)
+def imag(xp: Any, x: Array) -> Array:
+    """The imaginary part."""
+    return xp.imag(x)
+
+
+@imag.grad_maker
+def imag_grad(grad: Tensor) -> Tensor:
+    return grad * -1j
+
+
+def real(x: Any) -> Tensor:
+    """The real part."""
+    x = operand(x)
+    return astype(x, dtypes.real_dtype(x.dtype))
+
+
+def positive(x: Any) -> Tensor:
+    """`+x`, a copy."""
+    x = operand(x)
+    return astype(x, x.dtype, copy=True)
+
+
+def clip(x: Any, min: Any = None, max: Any = None) -> Tensor:
+    """`x` limited to the interval from `min` to `max`. At a bound, the gradient passes to `x`."""
+    clipped = operand(x)
+    if min is not None:
+        clipped = where((clipped >= min) | isnan(clipped), clipped, min)
+    if max is not None:
+        clipped = where((clipped <= max) | isnan(clipped), clipped, max)
+    return positive(clipped) if clipped is x else clipped

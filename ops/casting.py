@@ -1,0 +1,100 @@
+"""Ops that keep the values and change the dtype, the device, or the place on the tape."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from gradmaker.autograd import Tensor, primitive, zero_maker
+from gradmaker.devices import (
+    Array,
+    Device,
+    DeviceLike,
+    DType,
+    DTypeLike,
+    as_device,
+    as_dtype,
+    device_of,
+    transfer,
+)
+from gradmaker.devices.dtypes import COMPLEXES, bool_
+from gradmaker.ops.families import Shape, in_dtype, movement, operand, same
+
+
+def _cast_rule(x: Array, *, in_dtype: DTypeLike, out_dtype: DTypeLike) -> tuple[Shape, DType]:
+    if x.dtype != in_dtype:
+        raise TypeError(f"in_dtype is {in_dtype}, but the input is {x.dtype}")
+    return x.shape, as_dtype(out_dtype)
+
+
+@primitive(movement, _cast_rule)
+def cast(xp: Any, x: Array, *, in_dtype: DType, out_dtype: DType) -> Array:
+    """A copy of `x` in another dtype. From complex to real, it keeps the real part."""
+    _, out_dtype = _cast_rule(x, in_dtype=in_dtype, out_dtype=out_dtype)
+    drops_imaginary = x.dtype in COMPLEXES and out_dtype not in COMPLEXES and out_dtype != bool_
+    return (x.real if drops_imaginary else x).astype(out_dtype)
+
+
+@cast.grad_maker
+def cast_grad(grad: Tensor, *, in_dtype: DType, out_dtype: DType) -> Tensor:
+    return cast(grad, in_dtype=out_dtype, out_dtype=in_dtype)
+
+
+@primitive(movement, same)
+def identity(xp: Any, x: Array) -> Array:
+    """`x` with a node of its own on the tape."""
+    return x
+
+
+@identity.grad_maker
+def identity_grad(grad: Tensor) -> Tensor:
+    return grad
+
+
+@primitive(movement, same)
+def detach(xp: Any, x: Array) -> Array:
+    """The values of `x`, off the tape. Later writes to either leave the other alone."""
+    return x
+
+
+detach.grad_maker(zero_maker)
+
+
+@primitive(movement, same)
+def to_device(xp: Any, x: Array, *, source: Device, device: Device) -> Array:
+    """`x` on another device."""
+    return transfer(x, device)
+
+
+@to_device.grad_maker
+def to_device_grad(grad: Tensor, *, source: Device, device: Device) -> Tensor:
+    return to_device(grad, source=device, device=source.runner)
+
+
+def astype(x: Any, dtype: DTypeLike, copy: bool = False) -> Tensor:
+    """`x` in another dtype. If it has that dtype already, this is `x` itself, unless `copy` is set."""
+    x, dtype = operand(x), as_dtype(dtype)
+    converted: Tensor = cast(x, in_dtype=x.dtype, out_dtype=dtype) if copy else in_dtype(x, dtype)
+    return converted
+
+
+def clone(x: Any) -> Tensor:
+    """A copy in a new buffer, which passes its gradient on to `x`."""
+    x = operand(x)
+    return astype(x, x.dtype, copy=True)
+
+
+def to(x: Tensor, device: DeviceLike | DTypeLike | None = None, dtype: DTypeLike | None = None) -> Tensor:
+    """`x` on another device, in another dtype, or both; `x` itself if nothing changes."""
+    target, dtype = device_and_dtype(device, dtype)
+    x = x if dtype is None else astype(x, dtype)
+    return x if target in (None, device_of(x)) else to_device(x, source=device_of(x), device=target)
+
+
+def device_and_dtype(device: Any, dtype: DTypeLike | None) -> tuple[Device | None, DType | None]:
+    """The arguments of a `to` method, where a lone positional one may be a dtype."""
+    if dtype is None and device is not None and not isinstance(device, Device):
+        try:
+            return None, as_dtype(device)
+        except TypeError:
+            pass
+    return None if device is None else as_device(device), None if dtype is None else as_dtype(dtype)

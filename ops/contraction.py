@@ -1,0 +1,125 @@
+"""Sums of products: one primitive, on which matrix products and convolutions are built."""
+
+from __future__ import annotations
+
+import math
+import string
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from gradmaker.autograd import Tensor, composite, primitive
+from gradmaker.devices import Array, DType
+from gradmaker.ops.families import Shape, contraction
+from gradmaker.ops.movement import reshape_op
+
+
+def labels_of(spec: str) -> tuple[str, str, str]:
+    """The axis labels of both operands and of the result in a spec such as `"ik,kj->ij"`."""
+    x, y, out = spec.replace("->", ",").split(",")
+    return x, y, out
+
+
+class _Plan(NamedTuple):
+    """A contraction as one batched matrix product."""
+
+    x_axes: Shape
+    x_shape: Shape
+    y_axes: Shape
+    y_shape: Shape
+    product_shape: Shape
+    out_axes: Shape
+
+
+@lru_cache(maxsize=1024)
+def _plan(spec: str, x_shape: Shape, y_shape: Shape) -> _Plan:
+    x, y, out = labels_of(spec)
+    if any(len(set(part)) < len(part) for part in (x, y, out)) or any(spec.count(a) < 2 for a in x + y + out):
+        raise ValueError(f"each label of {spec!r} must appear in two or three of its parts, once in each")
+    lengths = dict(zip(x + y, x_shape + y_shape))
+    if (tuple(map(lengths.get, x)), tuple(map(lengths.get, y))) != (x_shape, y_shape):
+        raise ValueError(f"the shapes do not fit {spec!r}: axes with one label must have one length")
+    batch = [a for a in out if a in x and a in y]
+    rows, columns = [a for a in out if a not in y], [a for a in out if a not in x]
+    summed = [a for a in x if a not in out]
+
+    def joined(*groups: list[str]) -> Shape:
+        return (*(lengths[a] for a in batch), *(math.prod(lengths[a] for a in group) for group in groups))
+
+    product = batch + rows + columns
+    return _Plan(
+        tuple(map(x.index, batch + rows + summed)),
+        joined(rows, summed),
+        tuple(map(y.index, batch + summed + columns)),
+        joined(summed, columns),
+        tuple(lengths[a] for a in product),
+        tuple(map(product.index, out)),
+    )
+
+
+def _contract_rule(x: Array, y: Array, *, spec: str) -> tuple[Shape, DType]:
+    plan = _plan(spec, x.shape, y.shape)
+    return tuple(plan.product_shape[axis] for axis in plan.out_axes), x.dtype
+
+
+@primitive(contraction, _contract_rule)
+def contract(xp: Any, x: Array, y: Array, *, spec: str) -> Array:
+    """`einsum(spec, x, y)`, for a spec without diagonals or axes that only one part has."""
+    x_axes, x_shape, y_axes, y_shape, product_shape, out_axes = _plan(spec, x.shape, y.shape)
+    product = x.transpose(x_axes).reshape(x_shape) @ y.transpose(y_axes).reshape(y_shape)
+    return product.reshape(product_shape).transpose(out_axes)
+
+
+@contract.grad_maker_with(x="y", y="x")
+def contract_grad(grad: Tensor, x: Tensor, y: Tensor, *, spec: str) -> Any:
+    a, b, out = labels_of(spec)
+    return lambda: contract(grad, y, spec=f"{out},{b}->{a}"), lambda: contract(
+        x, grad, spec=f"{a},{out}->{b}"
+    )
+
+
+@lru_cache(maxsize=1024)
+def _matmul_spec(x: Shape, y: Shape) -> tuple[str, Shape, Shape]:
+    """The spec of `x @ y`, and the operands' shapes without the axes along which they are broadcast."""
+    if not x or not y or x[-1] != y[-min(len(y), 2)]:
+        raise ValueError(
+            f"matmul cannot multiply shapes {x} and {y}: the last axis of the first must match "
+            "the last but one of the second (or its only one)"
+        )
+    batch = string.ascii_uppercase[: max(len(x), len(y), 2) - 2]
+    rows, columns = "i" * (len(x) > 1), "j" * (len(y) > 1)
+    left = dict(zip((batch + rows + "k")[-len(x) :], x))
+    right = dict(zip((batch + "k" + columns)[-len(y) :], y))
+    for label in batch:
+        if label in left and label in right and left[label] != right[label]:
+            if 1 not in (left[label], right[label]):
+                raise ValueError(f"matmul cannot broadcast the leading axes of shapes {x} and {y}")
+            del (left if left[label] == 1 else right)[label]
+    spec = f"{''.join(left)},{''.join(right)}->{batch}{rows}{columns}"
+    return spec, tuple(left.values()), tuple(right.values())
+
+
+@composite(contraction)
+def matmul(x: Tensor, y: Tensor) -> Tensor:
+    """`x @ y`: the matrix product over the last two axes, broadcast over the others."""
+    spec, x_shape, y_shape = _matmul_spec(x.shape, y.shape)
+    x = x if x.shape == x_shape else reshape_op(x, shape=x_shape)
+    y = y if y.shape == y_shape else reshape_op(y, shape=y_shape)
+    return contract(x, y, spec=spec)
+
+
+@composite(contraction, name="linear")
+def linear_op(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """`x @ weight.T + bias`."""
+    if weight.ndim != 2 or x.shape[-1:] != weight.shape[1:]:
+        raise ValueError(
+            f"linear got an input of shape {x.shape} and a weight of shape {weight.shape}; the weight must be "
+            "(out_features, in_features), and the input's last axis in_features long"
+        )
+    batch = string.ascii_uppercase[: x.ndim - 1]
+    product = contract(x, weight, spec=f"{batch}k,jk->{batch}j")
+    return product if bias is None else product + bias
+
+
+def linear(x: Any, weight: Any, bias: Any = None) -> Tensor:
+    """`x @ weight.T + bias`, with `weight` of shape `(out_features, in_features)`."""
+    return linear_op(x, weight, bias)

@@ -1,0 +1,121 @@
+"""Roots, exponentials, trigonometry and special functions, element by element."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from gradmaker.autograd import Tensor, primitive
+from gradmaker.devices import Array, backend_of
+from gradmaker.ops.families import floating, real_floating
+
+
+@primitive(floating)
+def sqrt(xp: Any, x: Array) -> Array:
+    """The square root."""
+    return xp.sqrt(x)
+
+
+@sqrt.grad_maker
+def sqrt_grad(grad: Tensor, out: Tensor) -> Tensor:
+    return grad / (2.0 * out)
+
+
+@primitive(floating)
+def exp(xp: Any, x: Array) -> Array:
+    """The exponential."""
+    return xp.exp(x)
+
+
+@exp.grad_maker
+def exp_grad(grad: Tensor, out: Tensor) -> Tensor:
+    return grad * out
+
+
+@primitive(floating)
+def expm1(xp: Any, x: Array) -> Array:
+    """`exp(x) - 1`, accurate near 0."""
+    return xp.expm1(x)
+
+
+@expm1.grad_maker
+def expm1_grad(grad: Tensor, x: Tensor) -> Tensor:
+    return grad * exp(x)
+
+
+@primitive(floating)
+def log1p(xp: Any, x: Array) -> Array:
+    """`log(1 + x)`, accurate near 0."""
+    return xp.log1p(x)
+
+
+@log1p.grad_maker
+def log1p_grad(grad: Tensor, x: Tensor) -> Tensor:
+    return grad / (1.0 + x)
+
+
+@primitive(floating)
+def sin(xp: Any, x: Array) -> Array:
+    """The sine."""
+    return xp.sin(x)
+
+
+@sin.grad_maker
+def sin_grad(grad: Tensor, x: Tensor) -> Tensor:
+    return grad * cos(x)
+
+
+@primitive(floating)
+def cos(xp: Any, x: Array) -> Array:
+    """The cosine."""
+    return xp.cos(x)
+
+
+@cos.grad_maker
+def cos_grad(grad: Tensor, x: Tensor) -> Tensor:
+    return grad * -sin(x)
+
+
+@primitive(floating)
+def tanh(xp: Any, x: Array) -> Array:
+    """The hyperbolic tangent."""
+    return xp.tanh(x)
+
+
+@tanh.grad_maker
+def tanh_grad(grad: Tensor, out: Tensor) -> Tensor:
+    return grad * (1.0 - out * out)
+
+
+@primitive(real_floating)
+def expit(xp: Any, x: Array) -> Array:
+    """The logistic sigmoid, `1 / (1 + exp(-x))`."""
+    small = xp.exp(-xp.abs(x))  # which cannot overflow
+    return xp.maximum(small, x >= 0) / (1 + small)
+
+
+@expit.grad_maker
+def expit_grad(grad: Tensor, out: Tensor) -> Tensor:
+    return grad * (out * (1.0 - out))
+
+
+@primitive(real_floating)
+def erf(xp: Any, x: Array) -> Array:
+    """The error function."""
+    return backend_of(x).special("erf")(x)
+
+
+@erf.grad_maker
+def erf_grad(grad: Tensor, x: Tensor) -> Tensor:
+    return grad * (2 / math.sqrt(math.pi) * exp(-(x * x)))
+
+
+@primitive(real_floating)
+def erfc(xp: Any, x: Array) -> Array:
+    """`1 - erf(x)`, accurate for large `x`."""
+    return backend_of(x).special("erfc")(x)
+
+
+@erfc.grad_maker
+def erfc_grad(grad: Tensor, x: Tensor) -> Tensor:
+    return erf_grad(-grad, x)

@@ -1,0 +1,197 @@
+"""Families: what ops of one kind share, namely how operands are prepared and the shape rule."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gradmaker.autograd.mode import current_mode
+from gradmaker.autograd.op import Op, Rule, registry
+from gradmaker.autograd.tensor import Tensor
+from gradmaker.autograd.tracer import constant
+from gradmaker.devices import Device, DType, as_device, device_of, dtypes, is_array, to_array
+from gradmaker.devices.dtypes import INEXACT, INTEGERS, SCALAR_TYPES
+
+Shape = tuple[int, ...]
+
+
+def operand(x: Any) -> Tensor:
+    """`x` as a tensor. Inside a maker that runs on bare arrays, as an array."""
+    if isinstance(x, Tensor):
+        return x
+    if current_mode().raw and hasattr(x, "dtype"):
+        bare: Tensor = x
+        return bare
+    if holds_tensors(x):
+        return registry["stack"](*map(operand, x), axis=0)
+    made: Tensor = constant(to_array(x, None, device_of(x) if is_array(x) else as_device(None)))
+    return made
+
+
+def holds_tensors(data: Any) -> bool:
+    """Whether there is a tensor somewhere in nested lists and tuples."""
+    if not isinstance(data, list | tuple):
+        return False
+    kinds = set(map(type, data))
+    return not kinds <= SCALAR_TYPES and any(isinstance(x, Tensor) or holds_tensors(x) for x in data)
+
+
+def in_dtype(x: Any, dtype: DType) -> Any:
+    """An operand in `dtype`: itself if it is already."""
+    return x if x.dtype == dtype else registry["cast"](x, in_dtype=x.dtype, out_dtype=dtype)
+
+
+def filled(shape: Shape, value: Any, like: Any) -> Tensor:
+    """A constant in the dtype and on the device of `like`."""
+    return registry["full"](shape=shape, value=value, dtype=like.dtype, device=device_of(like).runner)
+
+
+@dataclass(frozen=True)
+class Plain:
+    """Ops that take tensors as they come, or None."""
+
+    rule: Rule | None = None
+    computes: bool = False
+    pointwise: bool = False
+
+    def prepare(self, op: Op, args: Sequence[Any]) -> Sequence[Any]:
+        for arg in args:
+            if not isinstance(arg, Tensor):
+                return [None if arg is None else operand(arg) for arg in args]
+        return args
+
+
+@dataclass(frozen=True)
+class Promoting(Plain):
+    """Ops whose operands meet in one dtype, apart from those named in `keeps`, such as labels."""
+
+    floating: bool = False  # whether integers become the default float
+    keeps: tuple[int, ...] = ()
+
+    def prepare(self, op: Op, args: Sequence[Any]) -> Sequence[Any]:
+        args = super().prepare(op, args)
+        found = {x.dtype for i, x in enumerate(args) if x is not None and i not in self.keeps}
+        if len(found) == 1 and (not self.floating or found <= INEXACT):
+            return args
+        dtype = dtypes.common_dtype(found, [0.0] * self.floating)
+        return [x if x is None or i in self.keeps else in_dtype(x, dtype) for i, x in enumerate(args)]
+
+
+def broadcast_shape(*operands: Any) -> Shape:
+    """The shape that operands broadcast to."""
+    shapes = {x.shape for x in operands if hasattr(x, "shape")}
+    try:
+        return shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
+    except ValueError:
+        raise ValueError(
+            "the shapes do not broadcast: from the last axis back, lengths must match or be 1"
+        ) from None
+
+
+@dataclass(frozen=True)
+class Elementwise:
+    """Ops applied element by element, with broadcasting. Python and NumPy scalars are weak."""
+
+    accepts: frozenset[DType] = dtypes.ALL
+    floating: bool = False  # whether integers become the default float
+    result: Callable[[DType], DType] | None = None  # from the operands' dtype to the result's
+    conditions: int = 0  # how many leading operands are booleans
+    computes: bool = True
+    pointwise = True
+
+    def rule(self, *operands: Any, **_: Any) -> tuple[Shape, DType]:
+        dtype = next(x.dtype for x in operands[self.conditions :] if hasattr(x, "dtype"))
+        return broadcast_shape(*operands), dtype if self.result is None else self.result(dtype)
+
+    def prepare(self, op: Op, args: Sequence[Any]) -> Sequence[Any]:
+        if self.conditions:
+            conditions = [in_dtype(operand(x), dtypes.bool_) for x in args[: self.conditions]]
+            return (*conditions, *self._prepare(op, args[self.conditions :], conditions[0]))
+        return self._prepare(op, args)
+
+    def _prepare(self, op: Op, args: Sequence[Any], beside: Any = None) -> Sequence[Any]:
+        dtype = None
+        for arg in args:  # the usual case: one float dtype and real numbers
+            if isinstance(arg, Tensor):
+                arg = arg._data
+            elif type(arg) is float or type(arg) is int:
+                continue
+            elif not (hasattr(arg, "dtype") and current_mode().raw):
+                break
+            if dtype is not None and arg.dtype is not dtype:
+                break
+            dtype = arg.dtype
+        else:
+            if dtype in INEXACT and dtype in self.accepts:
+                return args
+        return self._promote(op, args, beside)
+
+    def _promote(self, op: Op, args: Sequence[Any], beside: Any) -> Sequence[Any]:
+        weak = not current_mode().raw
+        given = [x.item() if weak and isinstance(x, np.generic) else x for x in args]
+        given = [x if type(x) in SCALAR_TYPES else operand(x) for x in given]
+        numbers = [x for x in given if type(x) in SCALAR_TYPES]
+        arrays = [x for x in given if type(x) not in SCALAR_TYPES]
+        dtype = dtypes.common_dtype([x.dtype for x in arrays], numbers + [0.0] * self.floating)
+        if dtype in INTEGERS:
+            low, high = dtypes.limits(dtype)
+            for number in numbers:
+                if not low <= number <= high and self.result is _boolean:
+                    dtype = dtypes.int64 if dtype.itemsize < 8 and abs(number) < 2**63 else dtypes.float64
+                elif not low <= number <= high:
+                    raise OverflowError(
+                        f"{op.name}: {number} is outside the range of {dtype}; use astype first"
+                    )
+        if dtype not in self.accepts:
+            raise TypeError(f"{op.name} does not take {dtype}; convert with astype first")
+        if not arrays:
+            device: Device = as_device(None) if beside is None else device_of(beside).runner
+            given[0] = registry["full"](shape=(), value=given[0], dtype=dtype, device=device)
+        kind = bool if dtype == dtypes.bool_ else int if dtype in INTEGERS else None
+        return [
+            in_dtype(x, dtype)
+            if hasattr(x, "dtype")
+            else kind(x)
+            if kind
+            else x + 0.0
+            if type(x) is bool
+            else x
+            for x in given
+        ]
+
+
+def _boolean(_: DType) -> DType:
+    return dtypes.bool_
+
+
+def _reduced(x: Any, *, axis: Shape, keepdims: bool) -> tuple[Shape, DType]:
+    shape = [1 if i in axis else n for i, n in enumerate(x.shape) if keepdims or i not in axis]
+    return tuple(shape), x.dtype
+
+
+def same(x: Any, *_: Any, **__: Any) -> tuple[Shape, DType]:
+    """The rule of an op whose result is like its first operand."""
+    return x.shape, x.dtype
+
+
+REALS = dtypes.ALL - dtypes.COMPLEXES
+NUMBERS = dtypes.ALL - {dtypes.bool_}
+
+elementwise = Elementwise()
+numeric = Elementwise(NUMBERS)
+ordered = Elementwise(REALS)
+floating = Elementwise(floating=True)
+real_floating = Elementwise(dtypes.FLOATS, floating=True)
+bitwise = Elementwise(INTEGERS | {dtypes.bool_})
+predicate = Elementwise(result=_boolean)
+ordering = Elementwise(REALS, result=_boolean)
+
+reduction = Plain(_reduced, computes=True)
+movement = Plain()
+joining = Promoting()
+contraction = Promoting(computes=True)
+layer = Promoting(computes=True, floating=True)
+"""Composites that compute in floats, such as softmax or convolution."""

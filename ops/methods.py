@@ -1,0 +1,215 @@
+"""Binds the operators and methods of `Tensor` to the ops."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gradmaker.autograd.mode import current_mode
+from gradmaker.autograd.op import Op
+from gradmaker.autograd.tensor import assign
+from gradmaker.devices import PINNED, dtypes, is_array
+from gradmaker.ops import (
+    arithmetic,
+    casting,
+    contraction,
+    dispatch,
+    elementary,
+    indexing,
+    logic,
+    movement,
+    reduction,
+)
+
+if TYPE_CHECKING:
+    from gradmaker.autograd.tensor import Tensor
+
+Binary = Callable[[Any, Any], "Tensor"]
+_OPERANDS = (int, float, complex, list, tuple, np.ndarray, np.generic)
+
+
+def _operators(op: Op) -> tuple[Binary, Binary, Binary]:
+    """`x op y`, the same with `y` as `self`, and `x op= y`."""
+    prepare, apply = op.family.prepare, op.apply
+
+    def forward(x: Any, y: Any) -> Any:
+        if not (isinstance(y, _OPERANDS) or hasattr(y, "_node") or is_array(y)):
+            return NotImplemented
+        return apply(prepare(op, (x, y)), {}, current_mode())
+
+    def reflected(y: Any, x: Any) -> Any:
+        return op(x, y) if isinstance(x, _OPERANDS) or is_array(x) else NotImplemented
+
+    def in_place(x: Any, y: Any) -> Any:
+        result = op(x, y)
+        # Like NumPy's scalars, a 0-d tensor is replaced and not changed, unless it is being trained.
+        if not x.shape and not (x.requires_grad and x.is_leaf):
+            return result
+        if result.shape != x.shape:
+            raise ValueError(
+                f"{op.name} in place would turn shape {x.shape} into {result.shape}; write x = x ... y"
+            )
+        if _kind(result.dtype) > _kind(x.dtype):
+            raise TypeError(f"{op.name} in place would turn {x.dtype} into {result.dtype}; use astype first")
+        assign(x, casting.astype(result, x.dtype))
+        return x
+
+    return forward, reflected, in_place
+
+
+def _kind(dtype: dtypes.DType) -> int:
+    return (dtype != dtypes.bool_) + (dtype in dtypes.INEXACT) + (dtype in dtypes.COMPLEXES)
+
+
+def _unary(op: Op) -> Callable[[Any], Tensor]:
+    def method(x: Any) -> Tensor:
+        return op(x)
+
+    method.__doc__ = op.doc
+    return method
+
+
+def _one_sequence(args: tuple[Any, ...]) -> Any:
+    return args[0] if len(args) == 1 else args
+
+
+class Methods:
+    """What `Tensor` gets from the ops. Type checkers see this class as its base."""
+
+    __array_priority__ = 100
+    __array_ufunc__ = dispatch.array_ufunc
+    __array_function__ = dispatch.array_function
+
+    __add__, __radd__, __iadd__ = _operators(arithmetic.add)
+    __sub__, __rsub__, __isub__ = _operators(arithmetic.subtract)
+    __mul__, __rmul__, __imul__ = _operators(arithmetic.multiply)
+    __truediv__, __rtruediv__, __itruediv__ = _operators(arithmetic.divide)
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators(arithmetic.floor_divide)
+    __mod__, __rmod__, __imod__ = _operators(arithmetic.remainder)
+    __pow__, __rpow__, __ipow__ = _operators(arithmetic.pow)
+    __matmul__, __rmatmul__, __imatmul__ = _operators(contraction.matmul)
+    __and__, __rand__, __iand__ = _operators(logic.bitwise_and)
+    __or__, __ror__, __ior__ = _operators(logic.bitwise_or)
+    __xor__, __rxor__, __ixor__ = _operators(logic.bitwise_xor)
+    __lshift__, __rlshift__, __ilshift__ = _operators(logic.bitwise_left_shift)
+    __rshift__, __rrshift__, __irshift__ = _operators(logic.bitwise_right_shift)
+    __eq__ = _operators(logic.equal)[0]  # type: ignore[assignment]
+    __ne__ = _operators(logic.not_equal)[0]  # type: ignore[assignment]
+    __lt__ = _operators(logic.less)[0]
+    __le__ = _operators(logic.less_equal)[0]
+    __gt__ = _operators(logic.greater)[0]
+    __ge__ = _operators(logic.greater_equal)[0]
+    __hash__ = object.__hash__
+    __neg__ = _unary(arithmetic.negative)
+    __pos__ = arithmetic.positive
+    __invert__ = _unary(logic.bitwise_invert)
+    __abs__ = _unary(arithmetic.abs)
+    __getitem__ = indexing.getitem
+    __setitem__ = indexing.setitem
+
+    astype = casting.astype
+    clone = casting.clone
+    copy = casting.clone
+    detach = _unary(casting.detach)
+    to = casting.to
+    abs = __abs__
+    clip = arithmetic.clip
+    conj = _unary(arithmetic.conj)
+    exp = _unary(elementary.exp)
+    log = _unary(arithmetic.log)
+    sqrt = _unary(elementary.sqrt)
+    sin = _unary(elementary.sin)
+    cos = _unary(elementary.cos)
+    tanh = _unary(elementary.tanh)
+    flatten = movement.flatten
+    squeeze = movement.squeeze
+    swapaxes = movement.swapaxes
+    sum = reduction.sum
+    mean = reduction.mean
+    any = reduction.any
+    all = reduction.all
+    argmax = reduction.argmax
+    argmin = reduction.argmin
+    var = reduction.var
+    std = reduction.std
+
+    @property
+    def T(self) -> Tensor:
+        """The axes reversed."""
+        return movement.transpose(self)
+
+    @property
+    def mT(self) -> Tensor:
+        """The last two axes exchanged."""
+        return movement.matrix_transpose(self)
+
+    @property
+    def real(self) -> Tensor:
+        """The real part."""
+        return arithmetic.real(self)
+
+    @property
+    def imag(self) -> Tensor:
+        """The imaginary part."""
+        return arithmetic.imag(self)
+
+    def __iter__(self: Any) -> Iterator[Tensor]:
+        return (self[i] for i in range(len(self)))
+
+    def __contains__(self, value: Any) -> bool:
+        return bool(reduction.any(logic.equal(self, value)))
+
+    def pin_memory(self: Any) -> Tensor:
+        """A copy in pinned host memory, which a GPU reads faster. It needs CuPy and a GPU."""
+        return casting.to(self, PINNED)
+
+    def reshape(self, *shape: Any) -> Tensor:
+        """The same elements in another shape, given as lengths or as one sequence."""
+        return movement.reshape(self, _one_sequence(shape))
+
+    def ravel(self) -> Tensor:
+        """The elements as a vector."""
+        return movement.reshape(self, -1)
+
+    def transpose(self: Any, *axes: Any) -> Tensor:
+        """The axes in the order given, or reversed. To exchange two, use `swapaxes`."""
+        if len(axes) == 2 and not (self.ndim == 2 and [axis % 2 for axis in axes] == [1, 0]):
+            raise TypeError(
+                f"x.transpose{axes} exchanges two axes in PyTorch and lists them all in NumPy; "
+                f"write x.swapaxes{axes} or gm.permute_dims(x, axes)"
+            )
+        return movement.transpose(self, _one_sequence(axes) if axes else None)
+
+    def max(self, *positional: Any, axis: Any = None, keepdims: bool = False) -> Tensor:
+        """The greatest element over some axes. The axis goes by keyword."""
+        _refuse_positional_axis("max", positional)
+        return reduction.max(self, axis, keepdims)
+
+    def min(self, *positional: Any, axis: Any = None, keepdims: bool = False) -> Tensor:
+        """The least element over some axes. The axis goes by keyword."""
+        _refuse_positional_axis("min", positional)
+        return reduction.min(self, axis, keepdims)
+
+
+def _refuse_positional_axis(name: str, positional: tuple[Any, ...]) -> None:
+    if positional:
+        raise TypeError(
+            f"x.{name}(1) gives values and indices in PyTorch, and only values in NumPy; "
+            f"write x.{name}(axis=1) or x.arg{name}(axis=1)"
+        )
+
+
+def bind(tensor_class: type) -> None:
+    """Give `Tensor` everything in `Methods`."""
+    for name, member in vars(Methods).items():
+        if name not in (
+            "__dict__",
+            "__doc__",
+            "__module__",
+            "__weakref__",
+            "__firstlineno__",
+            "__static_attributes__",
+        ):
+            setattr(tensor_class, name, member)

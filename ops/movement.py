@@ -1,0 +1,307 @@
+"""Ops that rearrange elements and compute nothing."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from gradmaker.autograd import Patch, Tensor, composite, primitive
+from gradmaker.devices import Array, DType
+from gradmaker.ops.families import Promoting, Shape, filled, joining, movement, operand, same
+from gradmaker.ops.views import view_of
+
+Key: TypeAlias = tuple[Any, ...]
+"""A basic index: integers, slices, None and `...`."""
+
+Axes: TypeAlias = int | Sequence[int]
+
+
+def _hollow(shape: Shape) -> Array:
+    """An array that takes no memory, on which NumPy can work out a shape."""
+    return np.ndarray(shape, bool, b"\0", 0, (0,) * len(shape))
+
+
+def _reshape_rule(x: Array, *, shape: Shape) -> tuple[Shape, DType]:
+    return _hollow(x.shape).reshape(shape).shape, x.dtype
+
+
+@primitive(movement, _reshape_rule, name="reshape")
+def reshape_op(xp: Any, x: Array, *, shape: Shape) -> Array:
+    """The same elements in another shape."""
+    return x.reshape(shape)
+
+
+@reshape_op.grad_maker
+def reshape_grad(grad: Tensor, x_shape: Shape) -> Tensor:
+    return grad.reshape(x_shape)
+
+
+@primitive(movement, lambda x, *, axes: (_hollow(x.shape).transpose(axes).shape, x.dtype))
+def permute(xp: Any, x: Array, *, axes: Shape) -> Array:
+    """`x` with its axes in another order."""
+    return x.transpose(axes)
+
+
+@permute.grad_maker
+def permute_grad(grad: Tensor, *, axes: Shape) -> Tensor:
+    return permute(grad, axes=_inverse(axes))
+
+
+def _inverse(axes: Shape) -> Shape:
+    return tuple(map(axes.index, range(len(axes))))
+
+
+@primitive(movement, lambda x, *, shape: (np.broadcast_to(_hollow(x.shape), shape).shape, x.dtype))
+def broadcast(xp: Any, x: Array, *, shape: Shape) -> Array:
+    """`x` repeated along new axes and axes of length 1."""
+    return xp.broadcast_to(x, shape)
+
+
+@broadcast.grad_maker
+def broadcast_grad(grad: Tensor) -> Tensor:
+    return grad  # the engine sums it back to the input's shape
+
+
+@primitive(movement, lambda x, *, key: (np.shape(_hollow(x.shape)[key]), x.dtype))
+def get_slice(xp: Any, x: Array, *, key: Key) -> Array:
+    """`x[key]`, for a basic index."""
+    return x[key]
+
+
+@get_slice.grad_maker
+def get_slice_grad(grad: Tensor, *, key: Key) -> Patch:
+    return Patch(key, grad)
+
+
+@primitive(joining, same)
+def set_slice(xp: Any, x: Array, values: Array, *, key: Key) -> Array:
+    """`x` with `values`, which has the shape of `x[key]`, in place of `x[key]`."""
+    out = xp.array(x)
+    out[key] = values
+    return out
+
+
+@set_slice.grad_maker
+def set_slice_grad(grad: Tensor, values_shape: Shape, *, key: Key) -> Any:
+    def outside() -> Tensor:
+        return set_slice(grad, filled(values_shape, 0, grad), key=key)
+
+    return outside, lambda: get_slice(grad, key=key)
+
+
+@primitive(Promoting(computes=True), lambda *pieces, shape, keys: (shape, pieces[0].dtype))
+def assemble(xp: Any, *pieces: Array, shape: Shape, keys: tuple[Key, ...]) -> Array:
+    """Zeros of `shape`, with each piece added at its key."""
+    out = xp.zeros(shape, pieces[0].dtype)
+    for piece, key in zip(pieces, keys):
+        out[key] += piece
+    return out
+
+
+@assemble.grad_maker
+def assemble_grad(grad: Tensor, *, keys: tuple[Key, ...]) -> list[Tensor]:
+    return [get_slice(grad, key=key) for key in keys]
+
+
+def along(axis: int, index: int | slice) -> Key:
+    """The key that applies `index` to one axis."""
+    return (slice(None),) * axis + (index,)
+
+
+def _concat_rule(*xs: Array, axis: int) -> tuple[Shape, DType]:
+    if len({(x.ndim, x.shape[:axis], x.shape[axis + 1 :]) for x in xs}) > 1:
+        raise ValueError(f"the shapes must match on every axis but {axis}")
+    shape = xs[0].shape
+    return (*shape[:axis], sum(x.shape[axis] for x in xs), *shape[axis + 1 :]), xs[0].dtype
+
+
+@primitive(joining, _concat_rule, name="concat")
+def concat_op(xp: Any, *xs: Array, axis: int) -> Array:
+    """The inputs, end to end along an axis."""
+    return xp.concatenate(xs, axis)
+
+
+@concat_op.grad_maker
+def concat_grad(grad: Tensor, *xs_shape: Shape, axis: int) -> list[Tensor]:
+    return [get_slice(grad, key=key) for key in end_to_end(xs_shape, axis)]
+
+
+def end_to_end(shapes: Sequence[Shape], axis: int) -> list[Key]:
+    """Where each input of `concat` is in its result."""
+    ends = itertools.accumulate((shape[axis] for shape in shapes), initial=0)
+    return [along(axis, slice(start, stop)) for start, stop in itertools.pairwise(ends)]
+
+
+@composite(joining, name="stack")
+def stack_op(*xs: Tensor, axis: int) -> Tensor:
+    """The inputs, side by side along a new axis."""
+    if len({x.shape for x in xs}) > 1:
+        raise ValueError(f"stack needs equal shapes, got {list(dict.fromkeys(x.shape for x in xs))}")
+    return concat_op(*[expand_dims(x, axis) for x in xs], axis=axis)
+
+
+@stack_op.grad_maker
+def stack_grad(grad: Tensor, *, axis: int) -> list[Tensor]:
+    return [get_slice(grad, key=along(axis, i)) for i in range(grad.shape[axis])]
+
+
+@primitive(movement, same)
+def rotate(xp: Any, x: Array, *, shift: int, axis: int) -> Array:
+    """`x` moved `shift` places along an axis, wrapping round. The shift is within the axis's length."""
+    cut = x.shape[axis] - shift
+    return xp.concatenate((x[along(axis, slice(cut, None))], x[along(axis, slice(cut))]), axis)
+
+
+@rotate.grad_maker
+def rotate_grad(grad: Tensor, *, shift: int, axis: int) -> Tensor:
+    return rotate(grad, shift=grad.shape[axis] - shift, axis=axis)
+
+
+def _lengths(shape: Any) -> Shape:
+    return tuple(map(operator.index, shape)) if np.iterable(shape) else (operator.index(shape),)
+
+
+def reshape(x: Any, shape: Axes) -> Tensor:
+    """The same elements in another shape, of which one length may be -1."""
+    x = operand(x)
+    return view_of(x, reshape_op, {"shape": _lengths(shape)}, lambda old, new, shape: new.reshape(old.shape))
+
+
+def permute_dims(x: Any, axes: Sequence[int]) -> Tensor:
+    """`x` with its axes in the order given."""
+    x = operand(x)
+    attrs = {"axes": normalize_axis_tuple(axes, x.ndim)}
+    return view_of(x, permute, attrs, lambda old, new, axes: permute(new, axes=_inverse(axes)))
+
+
+def transpose(x: Any, axes: Sequence[int] | None = None) -> Tensor:
+    """`x` with its axes in the order given, or reversed."""
+    x = operand(x)
+    return permute_dims(x, range(x.ndim)[::-1] if axes is None else axes)
+
+
+def swapaxes(x: Any, axis1: int, axis2: int) -> Tensor:
+    """`x` with two axes exchanged."""
+    x = operand(x)
+    axes = list(range(x.ndim))
+    first, second = normalize_axis_index(axis1, x.ndim), normalize_axis_index(axis2, x.ndim)
+    axes[first], axes[second] = second, first
+    return permute_dims(x, axes)
+
+
+def matrix_transpose(x: Any) -> Tensor:
+    """`x` with its last two axes exchanged."""
+    return swapaxes(x, -2, -1)
+
+
+def moveaxis(x: Any, source: Axes, destination: Axes) -> Tensor:
+    """`x` with some axes moved, and the others in their order."""
+    x = operand(x)
+    sources, places = normalize_axis_tuple(source, x.ndim), normalize_axis_tuple(destination, x.ndim)
+    axes = [axis for axis in range(x.ndim) if axis not in sources]
+    for place, axis in sorted(zip(places, sources, strict=True)):
+        axes.insert(place, axis)
+    return permute_dims(x, axes)
+
+
+def expand_dims(x: Any, axis: Axes = 0) -> Tensor:
+    """`x` with new axes of length 1."""
+    x = operand(x)
+    return reshape(x, np.expand_dims(_hollow(x.shape), axis).shape)
+
+
+def squeeze(x: Any, axis: Axes | None = None) -> Tensor:
+    """`x` without the given axes of length 1, or without all of them."""
+    x = operand(x)
+    return reshape(x, _hollow(x.shape).squeeze(axis).shape)
+
+
+def flatten(x: Any, start_axis: int = 0, end_axis: int = -1) -> Tensor:
+    """`x` with a run of axes, by default all, joined into one."""
+    x = operand(x)
+    start, end = (normalize_axis_index(axis, max(x.ndim, 1)) for axis in (start_axis, end_axis))
+    if start > end:
+        raise ValueError(f"flatten: axis {start_axis} comes after axis {end_axis} in shape {x.shape}")
+    return reshape(x, (*x.shape[:start], math.prod(x.shape[start : end + 1]), *x.shape[end + 1 :]))
+
+
+def broadcast_to(x: Any, shape: Axes) -> Tensor:
+    """`x` repeated to fill `shape`."""
+    x, shape = operand(x), _lengths(shape)
+    return broadcast(x, shape=shape)
+
+
+def sliced(x: Tensor, key: Key) -> Tensor:
+    """`x[key]` for a basic index, as a view."""
+    return view_of(x, get_slice, {"key": key}, set_slice)
+
+
+def flip(x: Any, axis: Axes | None = None) -> Tensor:
+    """`x` reversed along some axes, by default all."""
+    x = operand(x)
+    axes = range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim)
+    return sliced(x, tuple(slice(None, None, -1 if i in axes else None) for i in range(x.ndim)))
+
+
+def roll(x: Any, shift: Axes, axis: Axes | None = None) -> Tensor:
+    """`x` moved along axes, wrapping round. With no axis, it is moved as if flat."""
+    x = operand(x)
+    if axis is None:
+        return reshape_op(roll(reshape(x, -1), shift, 0), shape=x.shape)
+    shifts, axes = _lengths(shift), _lengths(axis)
+    count = max(len(shifts), len(axes))
+    for places, one in zip(
+        *(each * count if len(each) == 1 else each for each in (shifts, axes)), strict=True
+    ):
+        one = normalize_axis_index(one, x.ndim)
+        x = rotate(x, shift=places % max(x.shape[one], 1), axis=one)
+    rolled: Tensor = x
+    return rolled
+
+
+def _several(arrays: Sequence[Any], name: str) -> list[Tensor]:
+    if len(arrays) == 0:
+        raise ValueError(f"{name} needs at least one tensor")
+    return list(map(operand, arrays))
+
+
+def concat(arrays: Sequence[Any], axis: int | None = 0) -> Tensor:
+    """Tensors joined end to end along an axis that they have."""
+    xs = _several(arrays, "concat")
+    if axis is None:
+        xs, axis = [reshape(x, -1) for x in xs], 0
+    return concat_op(*xs, axis=normalize_axis_index(axis, xs[0].ndim))
+
+
+def stack(arrays: Sequence[Any], axis: int = 0) -> Tensor:
+    """Tensors of one shape joined along a new axis."""
+    xs = _several(arrays, "stack")
+    return stack_op(*xs, axis=normalize_axis_index(axis, xs[0].ndim + 1))
+
+
+def unstack(x: Any, axis: int = 0) -> tuple[Tensor, ...]:
+    """The slices of `x` along an axis."""
+    x = operand(x)
+    axis = normalize_axis_index(axis, x.ndim)
+    return tuple(sliced(x, along(axis, i)) for i in range(x.shape[axis]))
+
+
+def split(x: Any, indices_or_sections: Axes, axis: int = 0) -> list[Tensor]:
+    """`x` cut into a number of equal parts, or at the given positions, as in NumPy."""
+    x = operand(x)
+    axis = normalize_axis_index(axis, x.ndim)
+    length = x.shape[axis]
+    if np.iterable(indices_or_sections):
+        cuts = [0, *_lengths(indices_or_sections), length]
+    else:
+        (count,) = _lengths(indices_or_sections)
+        if count < 1 or length % count:
+            raise ValueError(f"split cannot cut axis {axis} of shape {x.shape} into {count} equal parts")
+        cuts = [i * (length // count) for i in range(count + 1)]
+    return [sliced(x, along(axis, slice(start, stop))) for start, stop in itertools.pairwise(cuts)]

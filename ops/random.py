@@ -1,0 +1,207 @@
+"""Random numbers from one counter: the n-th draw is a hash of the seed plus n.
+
+The hash is SplitMix64's (Steele, Lea and Flood, 2014). It is written in ops, and the counter is
+a tensor, so eager, compiled and GPU runs draw the same bits.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+import os
+import threading
+from typing import Any
+
+import numpy as np
+
+from gradmaker.autograd import Tensor, composite, no_grad, primitive, zero_maker
+from gradmaker.autograd.tensor import assign, wrap
+from gradmaker.devices import Array, Device, DeviceLike, DTypeLike, as_device, as_dtype, device_of, dtypes
+from gradmaker.ops.arithmetic import log
+from gradmaker.ops.casting import astype, clone, detach, to
+from gradmaker.ops.creation import ShapeLike, as_shape, asarray, iota
+from gradmaker.ops.elementary import cos, sqrt
+from gradmaker.ops.families import Promoting, Shape, broadcast_shape, movement, operand
+from gradmaker.ops.logic import where
+
+_STEP = 0x9E3779B97F4A7C15
+_counter = wrap(np.array(int.from_bytes(os.urandom(8)), np.uint64))
+_lock = threading.RLock()
+
+
+def _mix(z: Any) -> Any:
+    z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9
+    z = (z ^ (z >> 27)) * 0x94D049BB133111EB
+    return z ^ (z >> 31)
+
+
+def seed(value: int) -> None:
+    """Start the sequence of draws that belongs to this whole number."""
+    set_state(_mix(np.array([operator.index(value) % 2**64], np.uint64))[0])
+
+
+def get_state() -> Tensor:
+    """The generator's state, one uint64, for `set_state`."""
+    return clone(_counter)
+
+
+def set_state(state: Any) -> None:
+    """Go back to a state from `get_state`."""
+    state = asarray(state, device="cpu")
+    if state.shape != () or state.dtype != dtypes.uint64:
+        raise ValueError(
+            f"a state is one uint64, as get_state gives it; got {state.dtype} of shape {state.shape}"
+        )
+    with _lock, no_grad():
+        assign(_counter, state)
+
+
+def _reserve(shape: Shape, device: Device) -> Tensor:
+    """The counter, which is then moved past a draw for each element."""
+    with _lock, no_grad():
+        start = detach(_counter)
+        assign(_counter, start + math.prod(shape) * _STEP % 2**64)
+    return to(start, device.runner)
+
+
+@composite(movement)
+def random_bits(start: Tensor, *, shape: Shape) -> Tensor:
+    """64 random bits for each element, from a value of the counter."""
+    steps = iota(length=math.prod(shape), dtype=dtypes.uint64, device=device_of(start))
+    bits: Tensor = _mix((steps + 1) * _STEP + start).reshape(shape)
+    return bits
+
+
+def _fractions(bits: Tensor, dtype: dtypes.DType) -> Tensor:
+    """Floats from 0 up to 1, with as many random bits as the dtype holds."""
+    digits = {dtypes.bfloat16: 8, dtypes.float16: 11, dtypes.float32: 24, dtypes.float64: 53}[dtype]
+    whole = astype(bits >> (64 - digits), dtypes.int64 if digits > 31 else dtypes.int32)
+    return astype(astype(whole, dtypes.compute_dtype(dtype)) * 2.0**-digits, dtype)
+
+
+def _draw(shape: Shape, device: DeviceLike | None) -> Tensor:
+    return random_bits(_reserve(shape, as_device(device)), shape=shape)
+
+
+def _float(dtype: DTypeLike | None) -> dtypes.DType:
+    dtype = dtypes.get_default_dtype() if dtype is None else as_dtype(dtype)
+    if dtype not in dtypes.FLOATS:
+        raise TypeError(f"this distribution needs a float dtype, not {dtype}; for whole numbers use integers")
+    return dtype
+
+
+def _parameters(size: ShapeLike | None, *given: Any) -> tuple[Shape, list[Any]]:
+    values = [x if np.isscalar(x) else operand(x) for x in given]
+    shape = broadcast_shape(*values) if size is None else as_shape(size)
+    if np.broadcast_shapes(shape, broadcast_shape(*values)) != shape:
+        raise ValueError(f"parameters of shape {broadcast_shape(*values)} do not fit size={size}")
+    return shape, values
+
+
+def random(
+    size: ShapeLike | None = None, dtype: DTypeLike | None = None, device: DeviceLike | None = None
+) -> Tensor:
+    """Uniform floats from 0 up to, but not including, 1."""
+    dtype = _float(dtype)
+    return _fractions(_draw(_parameters(size)[0], device), dtype)
+
+
+def uniform(
+    low: Any = 0.0,
+    high: Any = 1.0,
+    size: ShapeLike | None = None,
+    dtype: DTypeLike | None = None,
+    device: DeviceLike | None = None,
+) -> Tensor:
+    """Uniform floats between `low` and `high`."""
+    dtype, (shape, (low, high)) = _float(dtype), _parameters(size, low, high)
+    return astype(random(shape, dtypes.compute_dtype(dtype), device) * (high - low) + low, dtype)
+
+
+def standard_normal(
+    size: ShapeLike | None = None, dtype: DTypeLike | None = None, device: DeviceLike | None = None
+) -> Tensor:
+    """Normal floats with mean 0 and standard deviation 1."""
+    dtype = _float(dtype)
+    radius, turn = (random(size, dtypes.compute_dtype(dtype), device) for _ in range(2))
+    return astype(
+        sqrt(-2.0 * log(1.0 - radius)) * cos(2 * math.pi * turn), dtype
+    )  # Box and Muller's transform
+
+
+def normal(
+    loc: Any = 0.0,
+    scale: Any = 1.0,
+    size: ShapeLike | None = None,
+    dtype: DTypeLike | None = None,
+    device: DeviceLike | None = None,
+) -> Tensor:
+    """Normal floats. Gradients flow to `loc` and `scale`."""
+    dtype, (shape, (loc, scale)) = _float(dtype), _parameters(size, loc, scale)
+    if np.isscalar(scale) and scale < 0:  # type: ignore[operator]
+        raise ValueError(f"scale cannot be negative, got {scale!r}")
+    return astype(standard_normal(shape, dtypes.compute_dtype(dtype), device) * scale + loc, dtype)
+
+
+def integers(
+    low: int,
+    high: int | None = None,
+    size: ShapeLike | None = None,
+    dtype: DTypeLike = dtypes.int64,
+    device: DeviceLike | None = None,
+) -> Tensor:
+    """Uniform whole numbers from `low` up to, but not including, `high`; or from 0 up to `low`."""
+    low, high = map(operator.index, (0, low) if high is None else (low, high))
+    if low >= high:
+        raise ValueError(f"integers needs low < high, got {low} and {high}")
+    for bound in (low, high - 1):
+        dtypes.check_range(bound, as_dtype(dtype))
+    shape, span = _parameters(size)[0], high - low
+    if span > 2**48:  # beyond this, 64 bits modulo the span would favour small numbers noticeably
+        raise ValueError(f"integers draws from at most 2**48 values, and this range has {span}")
+    return astype(
+        astype(_draw(shape, device) % span, dtypes.uint64 if low > 2**62 else dtypes.int64) + low, dtype
+    )
+
+
+@primitive(movement, lambda keys: (keys.shape, dtypes.int64))
+def sort_order(xp: Any, keys: Array) -> Array:
+    """The positions that sort the last axis, keeping ties in order."""
+    return xp.argsort(keys, axis=-1, kind="stable")
+
+
+sort_order.grad_maker(zero_maker)
+
+
+def permutation(x: Any, device: DeviceLike | None = None) -> Tensor:
+    """The numbers below `x` in random order, or the rows of a tensor."""
+    if isinstance(x, int | np.integer):
+        return sort_order(_draw(as_shape(x), device))
+    x = operand(x)
+    shuffled: Tensor = x[permutation(len(x), x.device)]
+    return shuffled
+
+
+@composite(Promoting(computes=True, floating=True, keeps=(1,)), 1 << 14, name="dropout")
+def dropout_op(x: Tensor, start: Tensor, *, p: float, scale: float) -> Tensor:
+    """`x * scale`, with each element set to 0 with probability `p`."""
+    return where(_fractions(random_bits(start, shape=x.shape), dtypes.float32) >= p, x * scale, 0)
+
+
+def dropout(x: Any, p: float = 0.5, training: bool = True, mode: str = "upscale_in_train") -> Tensor:
+    """In training, set each element to 0 with probability `p`.
+
+    `"upscale_in_train"` divides the others by `1 - p`; `"downscale_in_infer"` multiplies by it in evaluation.
+    """
+    x = operand(x)
+    if not 0 <= p <= 1 or mode not in ("upscale_in_train", "downscale_in_infer"):
+        raise ValueError(
+            f"dropout needs p from 0 to 1 and mode 'upscale_in_train' or 'downscale_in_infer'; got {p}, {mode!r}"
+        )
+    upscale = mode == "upscale_in_train"
+    if not training or p == 0:
+        unchanged: Tensor = x if upscale or p == 0 else x * (1.0 - p)
+        return unchanged
+    return dropout_op(
+        x, _reserve(x.shape, x.device), p=float(p), scale=1 / (1 - p) if upscale and p < 1 else 1.0
+    )

@@ -1,0 +1,213 @@
+"""Ops that combine the elements along some axes."""
+
+from __future__ import annotations
+
+import builtins
+import math
+from typing import Any
+
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from gradmaker.autograd import Tensor, composite, primitive, zero_maker
+from gradmaker.devices import Array, DType, DTypeLike, dtypes
+from gradmaker.ops.arithmetic import abs, log, square
+from gradmaker.ops.casting import astype, detach
+from gradmaker.ops.creation import positions
+from gradmaker.ops.elementary import exp, sqrt
+from gradmaker.ops.families import Shape, filled, layer, operand, reduction
+from gradmaker.ops.logic import isinf, where
+from gradmaker.ops.movement import Axes, broadcast, reshape
+
+
+def kept(reduced: Tensor, shape: Shape, axis: Shape) -> Tensor:
+    """The result of reducing `shape`, with the reduced axes present, so that it broadcasts against the input."""
+    if reduced.ndim == len(shape):
+        return reduced
+    return reduced.reshape([1 if i in axis else n for i, n in enumerate(shape)])
+
+
+@primitive(reduction, name="sum")
+def sum_op(xp: Any, x: Array, *, axis: Shape, keepdims: bool) -> Array:
+    """The sum over some axes, in the dtype of `x`."""
+    return x.sum(axis, x.dtype, None, keepdims)
+
+
+@sum_op.grad_maker
+def sum_grad(grad: Tensor, x_shape: Shape, *, axis: Shape) -> Tensor:
+    return broadcast(kept(grad, x_shape, axis), shape=x_shape)
+
+
+def _extreme_rule(x: Array, *, axis: Shape, keepdims: bool) -> tuple[Shape, DType]:
+    if builtins.any(x.shape[i] == 0 for i in axis):
+        raise ValueError("an axis of length 0 has no greatest or least element")
+    assert reduction.rule is not None
+    rule: tuple[Shape, DType] = reduction.rule(x, axis=axis, keepdims=keepdims)
+    return rule
+
+
+@primitive(reduction, _extreme_rule, name="max")
+def max_op(xp: Any, x: Array, *, axis: Shape, keepdims: bool) -> Array:
+    """The greatest element over some axes."""
+    return x.max(axis=axis, keepdims=keepdims)
+
+
+@primitive(reduction, _extreme_rule, name="min")
+def min_op(xp: Any, x: Array, *, axis: Shape, keepdims: bool) -> Array:
+    """The least element over some axes."""
+    return x.min(axis=axis, keepdims=keepdims)
+
+
+def _hits(x: Tensor, extreme: Tensor) -> Tensor:
+    """Where `x` is its extreme, which is NaN if any element is."""
+    return (x == extreme) | (x != x)
+
+
+@max_op.grad_maker
+@min_op.grad_maker
+def extremum_grad(grad: Tensor, x: Tensor, out: Tensor, *, axis: Shape) -> Tensor:
+    hits = _hits(x, kept(out, x.shape, axis))
+    ties = sum_op(astype(hits, grad.dtype), axis=axis, keepdims=True)
+    return where(hits, kept(grad, x.shape, axis) / ties, 0)
+
+
+def first_hit(x: Tensor, extreme: Tensor, axis: Shape) -> tuple[Tensor, Tensor]:
+    """A number for each place along `axis`, counted as if flat, and that of the first where `x` is `extreme`."""
+    count = math.prod(x.shape[i] for i in axis)
+    places = positions(count, x).reshape([n if i in axis else 1 for i, n in enumerate(x.shape)])
+    return places, min_op(where(_hits(x, extreme), places, count), axis=axis, keepdims=True)
+
+
+@composite(reduction)
+def arg_extreme(x: Tensor, *, axis: int, greatest: bool) -> Tensor:
+    """The position of the first greatest or least element along an axis, which is kept with length 1."""
+    extreme = (max_op if greatest else min_op)(x, axis=(axis,), keepdims=True)
+    return astype(first_hit(x, extreme, (axis,))[1], dtypes.int64)
+
+
+arg_extreme.grad_maker(zero_maker)
+arg_extreme.kernel = lambda xp, x, *, axis, greatest: (xp.argmax if greatest else xp.argmin)(
+    x, axis, keepdims=True
+)
+
+
+@composite(layer, name="mean")
+def mean_op(x: Tensor, *, axis: Shape, keepdims: bool) -> Tensor:
+    """The mean over some axes."""
+    return sum_op(x, axis=axis, keepdims=keepdims) / float(math.prod(x.shape[i] for i in axis))
+
+
+@mean_op.grad_maker
+def mean_grad(grad: Tensor, x_shape: Shape, *, axis: Shape) -> Tensor:
+    return sum_grad(grad / float(math.prod(x_shape[i] for i in axis)), x_shape, axis=axis)
+
+
+def peak(x: Tensor, axis: Shape) -> Tensor:
+    """What to subtract from `x` so that `exp` cannot overflow: its maximum, where that is finite."""
+    if x.size == 0:
+        return filled((), 0, x)
+    greatest = max_op(detach(x), axis=axis, keepdims=True)
+    return where(isinf(greatest), 0, greatest)
+
+
+@composite(layer, compile_from=1 << 14, name="logsumexp")
+def logsumexp_op(x: Tensor, *, axis: Shape) -> Tensor:
+    """`log(sum(exp(x)))` over some axes, which are kept with length 1."""
+    shift = peak(x, axis)
+    total = sum_op(exp(x - shift), axis=axis, keepdims=True)
+    return where(total == 0, -math.inf, log(where(total == 0, 1, total)) + shift)
+
+
+def axes_of(x: Tensor, axis: Axes | None) -> Shape:
+    """An `axis` argument as a sorted tuple."""
+    return tuple(range(x.ndim) if axis is None else sorted(normalize_axis_tuple(axis, x.ndim)))
+
+
+def sum(x: Any, axis: Axes | None = None, dtype: DTypeLike | None = None, keepdims: bool = False) -> Tensor:
+    """The sum over some axes, by default all. Booleans and integers add up in 64 bits."""
+    x = operand(x)
+    if dtype is None and x.dtype not in dtypes.INEXACT:
+        dtype = dtypes.uint64 if x.dtype.kind == "u" else dtypes.int64
+    return sum_op(x if dtype is None else astype(x, dtype), axis=axes_of(x, axis), keepdims=keepdims)
+
+
+def mean(x: Any, axis: Axes | None = None, dtype: DTypeLike | None = None, keepdims: bool = False) -> Tensor:
+    """The mean over some axes, by default all. Booleans and integers give the default float."""
+    x = operand(x)
+    return mean_op(x if dtype is None else astype(x, dtype), axis=axes_of(x, axis), keepdims=keepdims)
+
+
+def var(
+    x: Any, axis: Axes | None = None, *, ddof: float = 0, correction: float = 0, keepdims: bool = False
+) -> Tensor:
+    """The variance. As in NumPy, it divides by the count less `ddof` (or `correction`), by default 0."""
+    x = operand(x)
+    axes = axes_of(x, axis)
+    wide = astype(x, dtypes.compute_dtype(x.dtype))
+    deviations = wide - mean(wide, axes, keepdims=True)
+    squares = square(abs(deviations) if x.dtype in dtypes.COMPLEXES else deviations)
+    count = math.prod(x.shape[i] for i in axes) - (ddof or correction)
+    variance = sum(squares, axes, keepdims=keepdims) / float(builtins.max(count, 0))
+    return astype(variance, x.dtype) if x.dtype in dtypes.HALVES else variance
+
+
+def std(
+    x: Any, axis: Axes | None = None, *, ddof: float = 0, correction: float = 0, keepdims: bool = False
+) -> Tensor:
+    """The standard deviation, the square root of `var`. Where it is 0, so is its gradient."""
+    x = operand(x)
+    variance = var(
+        astype(x, dtypes.compute_dtype(x.dtype)), axis, ddof=ddof, correction=correction, keepdims=keepdims
+    )
+    root = where(variance == 0, 0, sqrt(variance))
+    return astype(root, x.dtype) if x.dtype in dtypes.HALVES else root
+
+
+def max(x: Any, axis: Axes | None = None, keepdims: bool = False) -> Tensor:
+    """The greatest element over some axes, by default all. Ties share the gradient evenly."""
+    x = operand(x)
+    return max_op(x, axis=axes_of(x, axis), keepdims=keepdims)
+
+
+def min(x: Any, axis: Axes | None = None, keepdims: bool = False) -> Tensor:
+    """The least element over some axes, by default all. Ties share the gradient evenly."""
+    x = operand(x)
+    return min_op(x, axis=axes_of(x, axis), keepdims=keepdims)
+
+
+def any(x: Any, axis: Axes | None = None, keepdims: bool = False) -> Tensor:
+    """Whether any element is other than zero."""
+    return sum(operand(x) != 0, axis, keepdims=keepdims) > 0
+
+
+def all(x: Any, axis: Axes | None = None, keepdims: bool = False) -> Tensor:
+    """Whether every element is other than zero."""
+    return sum(operand(x) == 0, axis, keepdims=keepdims) == 0
+
+
+def _dropped(reduced: Tensor, x: Tensor, axis: int | Axes | None, keepdims: bool) -> Tensor:
+    axes = axes_of(x, axis)
+    return reduced.reshape(
+        [1 if i in axes else n for i, n in enumerate(x.shape) if keepdims or i not in axes]
+    )
+
+
+def _arg(x: Any, axis: int | None, keepdims: bool, greatest: bool) -> Tensor:
+    x = operand(x)
+    rows, along = (reshape(x, -1), 0) if axis is None else (x, normalize_axis_index(axis, x.ndim))
+    return _dropped(arg_extreme(rows, axis=along, greatest=greatest), x, axis, keepdims)
+
+
+def argmax(x: Any, axis: int | None = None, keepdims: bool = False) -> Tensor:
+    """The position of the first greatest element along an axis, or in the flattened tensor."""
+    return _arg(x, axis, keepdims, True)
+
+
+def argmin(x: Any, axis: int | None = None, keepdims: bool = False) -> Tensor:
+    """The position of the first least element along an axis, or in the flattened tensor."""
+    return _arg(x, axis, keepdims, False)
+
+
+def logsumexp(x: Any, axis: Axes | None = None, keepdims: bool = False) -> Tensor:
+    """`log(sum(exp(x)))` without overflow. A row of `-inf` gives `-inf`, and a zero gradient."""
+    x = operand(x)
+    return _dropped(logsumexp_op(x, axis=axes_of(x, axis)), x, axis, keepdims)

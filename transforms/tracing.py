@@ -1,0 +1,130 @@
+"""Runs a function on tensors without elements, to get a `Program`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gradmaker.autograd import Program, Tensor, TraceError
+from gradmaker.autograd.mode import current_mode, using
+from gradmaker.autograd.program import TRACED, Boundary, Place
+from gradmaker.autograd.tensor import wrap
+from gradmaker.autograd.tracer import UNREAD, Tracer
+from gradmaker.autograd.tree import flatten, unflatten
+from gradmaker.autograd.var import Var, user_line
+from gradmaker.devices import as_device, device_of, is_array, to_array
+
+
+class Capture(NamedTuple):
+    """A program, with what only the trace knows about it."""
+
+    program: Program
+    tracer: Tracer
+    outputs: list[Tensor]  # the traced tensor behind each output
+
+
+def capture(
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    tracer: Tracer,
+    pinned: Collection[int] = (),
+    stored: Callable[[Any], Iterable[Tensor]] = lambda result: (),
+) -> Capture:
+    """Trace a call. Tensor arguments become inputs, but those at `pinned` are passed as they are.
+
+    `stored(result)` finds tensors that the function left outside; traced ones get their values in a call.
+    """
+    arguments, structure = flatten((args, kwargs))
+    stand_ins: dict[int, Tensor] = {}
+    fixed, traced = [], list(arguments)
+    for i, argument in enumerate(arguments):
+        if not isinstance(argument, Tensor) or i in pinned:
+            fixed.append((i, argument))
+        else:
+            traced[i] = stand_ins[id(argument)] = (
+                stand_ins[id(argument)] if id(argument) in stand_ins else tracer.admit(argument, i)
+            )
+    with using(current_mode().recording, tracer):
+        args, kwargs = unflatten(structure, traced)
+        result = function(*args, **kwargs)
+        leaves, result_structure = flatten(result)
+        outputs = [tracer.stand_in(leaf) for leaf in leaves if isinstance(leaf, Tensor)]
+    writes, cleared = _writes(tracer)
+    for tensor in stored(result):
+        if type(tensor._data) is Var and tensor._data.trace is tracer.token:
+            writes.append((Place(tensor, "birth"), tensor))
+    outputs += [tensor for _, tensor in writes]
+    reads = [(place, var) for place, var in tracer.reads if var is not None]
+    boundary = Boundary(
+        structure,
+        tuple(fixed),
+        tuple(place for place, _ in reads),
+        tuple(place for place, var in tracer.reads if var is None),
+        tuple(place for place, _ in writes),
+        tuple(cleared),
+        result_structure,
+        tuple(TRACED if isinstance(leaf, Tensor) else leaf for leaf in leaves),
+    )
+    inputs = tuple(var for _, var in reads)
+    program = Program(inputs, tuple(tracer.instructions), tuple(x._data for x in outputs), boundary)
+    return Capture(program, tracer, outputs)
+
+
+def _writes(tracer: Tracer) -> tuple[list[tuple[Place, Tensor]], list[Place]]:
+    """What became of outside tensors: their new values and gradients, and the gradients set to None."""
+    writes, cleared = [], []
+    for outsider in list(tracer.outsiders.values()):
+        now, holder = outsider.stand_in, outsider.holder
+        if (now._node is None) != (outsider.node is None) and now.is_leaf and now._data is outsider.var:
+            raise TraceError(
+                f"{user_line()}: the function changes requires_grad of a tensor from outside. "
+                "Set it before the call, or use x.detach().requires_grad_()"
+            )
+        if now._data is not outsider.var:
+            writes.append((Place(holder, "data" if now._node is outsider.node else "value"), now))
+        grad = now._grad
+        if grad is None and outsider.grad is not None:
+            cleared.append(Place(holder, "grad"))
+        elif grad is not None and grad is not UNREAD and (grad is not outsider.grad or grad._version):
+            if not outsider.tensor.is_leaf:
+                raise TraceError(
+                    f"{user_line()}: backward() inside the function reaches a tensor that was computed outside it. "
+                    "Compute that tensor inside, or pass x.detach()"
+                )
+            writes.append((Place(holder, "grad"), tracer.stand_in(grad)))
+    return writes, cleared
+
+
+def without_dead_ops(program: Program) -> Program:
+    """`program` without the ops on which no output depends. Checks stay, because they may raise."""
+    needed, kept = set(program.outputs), []
+    for step in reversed(program.ops):
+        if not needed.isdisjoint(step.outputs) or step.name == "check_index":
+            kept.append(step)
+            needed.update(x for x in step.inputs if type(x) is Var)
+    return replace(program, ops=tuple(reversed(kept)))
+
+
+def trace(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Program:
+    """Write `function` down as a `Program`, for arguments of these shapes and dtypes.
+
+    Tensors, arrays and Python floats become inputs; other arguments and Python's own branches are fixed.
+    Tensors that the function closes over are read, and written, whenever the program is called.
+    """
+
+    def as_input(x: Any) -> Any:
+        if is_array(x) or isinstance(x, float | complex | np.inexact):
+            return wrap(to_array(x, None, device_of(x) if is_array(x) else as_device(None)))
+        return wrap(x._data, x._node, type(x)) if isinstance(x, Tensor) and id(x) in seen else x
+
+    seen: set[int] = set()
+    leaves, structure = flatten((args, kwargs))
+    for i, leaf in enumerate(leaves):
+        leaves[i] = as_input(leaf)  # one tensor given twice is still two inputs
+        seen.add(id(leaf))
+    args, kwargs = unflatten(structure, leaves)
+    return without_dead_ops(capture(function, args, kwargs, Tracer(keeps_composites=True)).program)
