@@ -5,11 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
-from gradmaker.nn.module import Module
+from gradmaker.nn.module import Module, child_entries
 
 
 class ModuleList(Module):
-    """A list of modules, whose parameters count as its own."""
+    """A list of modules, whose parameters count as its own.
+
+    >>> list(gm.nn.ModuleList([gm.nn.ReLU(), gm.nn.Linear(2, 2)]).state_dict())
+    ['1.weight', '1.bias']
+    """
 
     def __init__(self, modules: Iterable[Module] = ()) -> None:
         self.extend(modules)
@@ -43,14 +47,18 @@ class ModuleList(Module):
         return self._holding(picked) if isinstance(picked, list) else picked
 
     def __setitem__(self, index: int, module: Module) -> None:
-        self._put([name for name, _ in self.named_children()][index], module)
+        self._put([name for name, _ in child_entries(self)][index], module)
 
     def _holding(self, modules: list[Module]) -> ModuleList:
         return ModuleList(modules)
 
 
 class Sequential(ModuleList):
-    """Modules that are called one after another."""
+    """Modules that are called one after another.
+
+    >>> gm.nn.Sequential(gm.nn.Linear(4, 3), gm.nn.ReLU())(gm.ones((8, 4))).shape
+    (8, 3)
+    """
 
     def __init__(self, *modules: Module) -> None:
         super().__init__(modules)

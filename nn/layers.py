@@ -18,7 +18,7 @@ from gradmaker.ops.movement import Axes
 
 
 class _Affine(Module):
-    """A weight `(out, ...)` and a bias, uniform within one over the root of the inputs that each output sees."""
+    """A weight `(out, ...)` and a bias, uniform within `1 / sqrt(n)` when each output sees `n` inputs."""
 
     def __init__(
         self, shape: Sequence[int], bias: bool, device: DeviceLike | None, dtype: DTypeLike | None
@@ -30,7 +30,11 @@ class _Affine(Module):
 
 
 class Linear(_Affine):
-    """`x @ weight.T + bias`."""
+    """`x @ weight.T + bias`.
+
+    >>> gm.nn.Linear(4, 3)(gm.ones((8, 4))).shape
+    (8, 3)
+    """
 
     def __init__(
         self,
@@ -53,7 +57,11 @@ class Linear(_Affine):
 
 
 class Conv2d(_Affine):
-    """A convolution over images `(batch, channels, height, width)`."""
+    """A convolution over images `(batch, channels, height, width)`.
+
+    >>> gm.nn.Conv2d(3, 5, 3, padding="same")(gm.ones((8, 3, 6, 6))).shape
+    (8, 5, 6, 6)
+    """
 
     def __init__(
         self,
@@ -85,7 +93,11 @@ class Conv2d(_Affine):
 
 
 class LayerNorm(Module):
-    """Standardises over the last axes, then scales and shifts."""
+    """Standardises over the last axes, then scales and shifts.
+
+    >>> gm.nn.LayerNorm(2, eps=0)(gm.tensor([1.0, 5.0])).tolist()
+    [-1.0, 1.0]
+    """
 
     def __init__(
         self,
@@ -108,7 +120,11 @@ class LayerNorm(Module):
 
 
 class Embedding(Module):
-    """A table with a row for each id. The row at `padding_idx` starts at zero and gets no gradient."""
+    """A table with a row for each id. The row at `padding_idx` starts at zero and gets no gradient.
+
+    >>> gm.nn.Embedding(10, 2, padding_idx=0)(gm.tensor([0])).tolist()
+    [[0.0, 0.0]]
+    """
 
     def __init__(
         self,

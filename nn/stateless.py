@@ -12,28 +12,44 @@ from gradmaker.ops.movement import Axes, flatten
 
 
 class Identity(Module):
-    """Returns its input."""
+    """Returns its input.
+
+    >>> gm.nn.Identity()(gm.ones(2)).tolist()
+    [1.0, 1.0]
+    """
 
     def forward(self, x: Any) -> Any:
         return x
 
 
 class ReLU(Module):
-    """`max(x, 0)`."""
+    """`max(x, 0)`.
+
+    >>> gm.nn.ReLU()(gm.tensor([-1.0, 2.0])).tolist()
+    [0.0, 2.0]
+    """
 
     def forward(self, x: Any) -> Tensor:
         return F.relu(x)
 
 
 class Sigmoid(Module):
-    """`1 / (1 + exp(-x))`."""
+    """`1 / (1 + exp(-x))`.
+
+    >>> gm.nn.Sigmoid()(gm.zeros(1)).tolist()
+    [0.5]
+    """
 
     def forward(self, x: Any) -> Tensor:
         return F.sigmoid(x)
 
 
 class Tanh(Module):
-    """The hyperbolic tangent."""
+    """The hyperbolic tangent.
+
+    >>> gm.nn.Tanh()(gm.tensor([0, gm.inf])).tolist()
+    [0.0, 1.0]
+    """
 
     def forward(self, x: Any) -> Tensor:
         return F.tanh(x)
@@ -41,7 +57,11 @@ class Tanh(Module):
 
 @dataclass(eq=False)
 class GELU(Module):
-    """The Gaussian error linear unit."""
+    """The Gaussian error linear unit.
+
+    >>> gm.nn.GELU()(gm.tensor([0.0, 10.0])).tolist()
+    [0.0, 10.0]
+    """
 
     approximate: str = "none"
 
@@ -51,7 +71,11 @@ class GELU(Module):
 
 @dataclass(eq=False)
 class Softmax(Module):
-    """`exp(x)` scaled to sum to 1 along an axis."""
+    """`exp(x)` scaled to sum to 1 along an axis.
+
+    >>> gm.nn.Softmax()(gm.ones(2)).tolist()
+    [0.5, 0.5]
+    """
 
     axis: int = -1
 
@@ -61,7 +85,11 @@ class Softmax(Module):
 
 @dataclass(eq=False)
 class Flatten(Module):
-    """Joins a run of axes, by default all but the batch axis."""
+    """Joins a run of axes, by default all but the batch axis.
+
+    >>> gm.nn.Flatten()(gm.ones((8, 3, 4))).shape
+    (8, 12)
+    """
 
     start_axis: int = 1
     end_axis: int = -1
@@ -72,7 +100,11 @@ class Flatten(Module):
 
 @dataclass(eq=False)
 class Dropout(Module):
-    """In training, sets each element to 0 with probability `p`."""
+    """In training, sets each element to 0 with probability `p`.
+
+    >>> gm.nn.Dropout(0.5).eval()(gm.ones(2)).tolist()
+    [1.0, 1.0]
+    """
 
     p: float = 0.5
     _: KW_ONLY
@@ -84,7 +116,11 @@ class Dropout(Module):
 
 @dataclass(eq=False)
 class MaxPool2d(Module):
-    """The greatest element of each window."""
+    """The greatest element of each window.
+
+    >>> gm.nn.MaxPool2d(2)(gm.ones((8, 3, 6, 6))).shape
+    (8, 3, 3, 3)
+    """
 
     kernel_size: Axes
     stride: Axes | None = None
@@ -97,7 +133,11 @@ class MaxPool2d(Module):
 
 @dataclass(eq=False)
 class AvgPool2d(Module):
-    """The mean of each window."""
+    """The mean of each window.
+
+    >>> gm.nn.AvgPool2d(3, stride=1)(gm.ones((8, 3, 6, 6))).shape
+    (8, 3, 4, 4)
+    """
 
     kernel_size: Axes
     stride: Axes | None = None
@@ -109,7 +149,11 @@ class AvgPool2d(Module):
 
 @dataclass(eq=False)
 class MSELoss(Module):
-    """The mean squared error."""
+    """The mean squared error.
+
+    >>> gm.nn.MSELoss("sum")(gm.tensor([1.0, 2.0]), gm.zeros(2)).item()
+    5.0
+    """
 
     reduction: str = "mean"
 
@@ -119,13 +163,20 @@ class MSELoss(Module):
 
 @dataclass(eq=False)
 class CrossEntropyLoss(Module):
-    """Cross entropy of logits against labels or probabilities."""
+    """Cross entropy of logits against labels or probabilities.
+
+    >>> print(f"{gm.nn.CrossEntropyLoss()(gm.zeros((1, 2)), gm.tensor([1])):.4f}")
+    0.6931
+    """
 
     weight: Tensor | None = None
     _: KW_ONLY
     ignore_index: int = -100
     reduction: str = "mean"
     label_smoothing: float = 0.0
+
+    def __post_init__(self) -> None:
+        self.register_buffer("weight", self.weight)
 
     def forward(self, logits: Any, target: Any) -> Tensor:
         return F.cross_entropy(

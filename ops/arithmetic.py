@@ -27,7 +27,11 @@ _real_numeric = Elementwise(REALS & NUMBERS)
 
 @primitive(elementwise)
 def add(xp: Any, x: Array, y: Array) -> Array:
-    """`x + y`."""
+    """`x + y`.
+
+    >>> gm.add(gm.tensor([1, 2]), 10).tolist()
+    [11, 12]
+    """
     return xp.add(x, y)
 
 
@@ -38,7 +42,11 @@ def add_grad(grad: Tensor) -> Any:
 
 @primitive(numeric)
 def subtract(xp: Any, x: Array, y: Array) -> Array:
-    """`x - y`."""
+    """`x - y`.
+
+    >>> gm.subtract(10, gm.tensor([1, 2])).tolist()
+    [9, 8]
+    """
     return xp.subtract(x, y)
 
 
@@ -49,7 +57,11 @@ def subtract_grad(grad: Tensor) -> Any:
 
 @primitive(numeric)
 def negative(xp: Any, x: Array) -> Array:
-    """`-x`."""
+    """`-x`.
+
+    >>> gm.negative(gm.tensor([1, -2])).tolist()
+    [-1, 2]
+    """
     return xp.negative(x)
 
 
@@ -60,7 +72,11 @@ def negative_grad(grad: Tensor) -> Tensor:
 
 @primitive(elementwise)
 def multiply(xp: Any, x: Array, y: Array) -> Array:
-    """`x * y`."""
+    """`x * y`.
+
+    >>> gm.multiply(gm.tensor([[1], [2]]), gm.tensor([3, 4])).tolist()
+    [[3, 4], [6, 8]]
+    """
     return xp.multiply(x, y)
 
 
@@ -71,7 +87,11 @@ def multiply_grad(grad: Tensor, x: Tensor, y: Tensor) -> Any:
 
 @primitive(floating)
 def divide(xp: Any, x: Array, y: Array) -> Array:
-    """`x / y`. Integers give the default float."""
+    """`x / y`. Integers give the default float.
+
+    >>> gm.divide(gm.tensor([1, 3]), 2).tolist()
+    [0.5, 1.5]
+    """
     return xp.divide(x, y)
 
 
@@ -82,16 +102,22 @@ def divide_grad(grad: Tensor, y: Tensor, out: Tensor) -> Any:
 
 @primitive(numeric)
 def pow(xp: Any, x: Array, y: Array) -> Array:
-    """`x ** y`. At `x = 0`, the slope of `x ** 0` in `x` and of `x ** y` in `y` is 0."""
+    """`x ** y`. At `x = 0`, the slope of `x ** 0` in `x` and of `x ** y` in `y` is 0.
+
+    >>> gm.pow(gm.tensor([2.0, 3.0]), 2).tolist()
+    [4.0, 9.0]
+    """
     return xp.power(x, y)
 
 
 @pow.grad_maker_with(x="x y", y="x out")
 def pow_grad(grad: Tensor, x: Any, y: Any, out: Tensor) -> Any:
     def of_base() -> Any:
-        if not hasattr(y, "dtype"):
-            return grad * 0.0 if y == 0 else grad * (y * (x if y == 2 else x ** (y - 1)))
-        return grad * (y * x ** where((x == 0) & (y == 0), 0, y - 1))
+        if hasattr(y, "dtype"):
+            return grad * (y * x ** where((x == 0) & (y == 0), 0, y - 1))
+        if y == 0:
+            return grad * 0.0
+        return grad * (y * (x if y == 2 else x ** (y - 1)))
 
     def of_exponent() -> Any:
         base = x if hasattr(x, "dtype") else filled((), x, grad)
@@ -102,7 +128,11 @@ def pow_grad(grad: Tensor, x: Any, y: Any, out: Tensor) -> Any:
 
 @primitive(floating)
 def log(xp: Any, x: Array) -> Array:
-    """The natural logarithm."""
+    """The natural logarithm.
+
+    >>> gm.grad(gm.log)(4.0).item()
+    0.25
+    """
     return xp.log(x)
 
 
@@ -113,7 +143,11 @@ def log_grad(grad: Tensor, x: Tensor) -> Tensor:
 
 @composite(numeric)
 def square(x: Tensor) -> Tensor:
-    """`x * x`."""
+    """`x * x`.
+
+    >>> gm.square(gm.tensor([2, -3])).tolist()
+    [4, 9]
+    """
     return x * x
 
 
@@ -124,36 +158,58 @@ def square_grad(grad: Tensor, x: Tensor) -> Tensor:
 
 @composite(floating)
 def reciprocal(x: Tensor) -> Tensor:
-    """`1 / x`."""
+    """`1 / x`.
+
+    >>> gm.reciprocal(gm.tensor([2, -4])).tolist()
+    [0.5, -0.25]
+    """
     return 1.0 / x
 
 
 @primitive(_to_real)
 def abs(xp: Any, x: Array) -> Array:
-    """The absolute value. Its slope at 0 is 0."""
+    """The absolute value. Its slope at 0 is 0.
+
+    >>> gm.abs(gm.tensor([-2, 3 + 4j])).tolist()
+    [2.0, 5.0]
+    """
     return xp.abs(x)
 
 
 @abs.grad_maker
 def abs_grad(grad: Tensor, x: Tensor) -> Tensor:
-    return grad * (conj(x) / where(x == 0, math.inf, abs(x)) if x.dtype in dtypes.COMPLEXES else sign(x))
+    if x.dtype in dtypes.COMPLEXES:
+        return grad * (conj(x) / where(x == 0, math.inf, abs(x)))
+    return grad * sign(x)
 
 
 @primitive(_real_numeric)
 def sign(xp: Any, x: Array) -> Array:
-    """-1, 0 or 1, as a real `x` is below, at or above 0."""
+    """-1, 0 or 1, as a real `x` is below, at or above 0.
+
+    >>> gm.sign(gm.tensor([-5, 0, 5])).tolist()
+    [-1, 0, 1]
+    """
     return xp.sign(x)
 
 
 @primitive(ordered)
 def floor(xp: Any, x: Array) -> Array:
-    """The greatest whole number that is not above `x`."""
+    """The greatest whole number that is not above `x`.
+
+    >>> gm.floor(gm.tensor([-1.5, 1.5])).tolist()
+    [-2.0, 1.0]
+    """
     return xp.floor(x)
 
 
 @primitive(_real_numeric)
 def floor_divide(xp: Any, x: Array, y: Array) -> Array:
-    """`x // y`."""
+    """`x // y`.
+
+    >>> gm.floor_divide(gm.tensor([-7, 7]), 2).tolist()
+    [-4, 3]
+    """
     return xp.floor_divide(x, y)
 
 
@@ -169,7 +225,11 @@ floor_divide.grad_maker(zero_maker)
 
 @primitive(_real_numeric)
 def remainder(xp: Any, x: Array, y: Array) -> Array:
-    """`x % y`, which has the sign of `y`."""
+    """`x % y`, which has the sign of `y`.
+
+    >>> gm.remainder(gm.tensor([-7, 7]), 3).tolist()
+    [2, 1]
+    """
     return xp.remainder(x, y)
 
 
@@ -180,13 +240,21 @@ def remainder_grad(grad: Tensor, x: Tensor, y: Tensor) -> Any:
 
 @primitive(ordered)
 def maximum(xp: Any, x: Array, y: Array) -> Array:
-    """The greater of each pair. NaN wins, and a tie shares the gradient evenly."""
+    """The greater of each pair. NaN wins, and a tie shares the gradient evenly.
+
+    >>> gm.maximum(gm.tensor([1, 5]), 3).tolist()
+    [3, 5]
+    """
     return xp.maximum(x, y)
 
 
 @primitive(ordered)
 def minimum(xp: Any, x: Array, y: Array) -> Array:
-    """The lesser of each pair. NaN wins, and a tie shares the gradient evenly."""
+    """The lesser of each pair. NaN wins, and a tie shares the gradient evenly.
+
+    >>> gm.minimum(gm.tensor([1, 5]), 3).tolist()
+    [1, 3]
+    """
     return xp.minimum(x, y)
 
 
@@ -199,7 +267,11 @@ def extreme_grad(grad: Tensor, x: Tensor, y: Tensor, out: Tensor) -> Any:
 
 @primitive(elementwise)
 def conj(xp: Any, x: Array) -> Array:
-    """The complex conjugate."""
+    """The complex conjugate.
+
+    >>> gm.conj(gm.tensor(1 + 2j)).item()
+    (1-2j)
+    """
     return xp.conj(x) if x.dtype in dtypes.COMPLEXES else x
 
 
@@ -210,7 +282,11 @@ def conj_grad(grad: Tensor) -> Tensor:
 
 @primitive(_to_real)
 def imag(xp: Any, x: Array) -> Array:
-    """The imaginary part."""
+    """The imaginary part.
+
+    >>> gm.imag(gm.tensor(1 + 2j)).item()
+    2.0
+    """
     return xp.imag(x)
 
 
@@ -220,20 +296,36 @@ def imag_grad(grad: Tensor) -> Tensor:
 
 
 def real(x: Any) -> Tensor:
-    """The real part."""
+    """The real part.
+
+    >>> gm.real(gm.tensor(1 + 2j)).item()
+    1.0
+    """
     x = operand(x)
     return astype(x, dtypes.real_dtype(x.dtype))
 
 
 def positive(x: Any) -> Tensor:
-    """`+x`, a copy."""
+    """`+x`, a copy.
+
+    >>> gm.positive(gm.tensor([1, -2])).tolist()
+    [1, -2]
+    """
     x = operand(x)
     return astype(x, x.dtype, copy=True)
 
 
 def clip(x: Any, min: Any = None, max: Any = None) -> Tensor:
-    """`x` limited to the interval from `min` to `max`. At a bound, the gradient passes to `x`."""
+    """`x` limited to the interval from `min` to `max`. At a bound, the gradient passes to `x`.
+
+    >>> gm.clip(gm.tensor([-5, 1, 5]), 0, 2).tolist()
+    [0, 1, 2]
+    """
     clipped = operand(x)
+    if clipped.dtype in dtypes.INTEGERS:  # as in NumPy, a bound beyond the dtype's range binds nothing
+        lowest, highest = dtypes.limits(clipped.dtype)
+        min = None if type(min) is int and min < lowest else min
+        max = None if type(max) is int and max > highest else max
     if min is not None:
         clipped = where((clipped >= min) | isnan(clipped), clipped, min)
     if max is not None:

@@ -28,7 +28,11 @@ def _cast_rule(x: Array, *, in_dtype: DTypeLike, out_dtype: DTypeLike) -> tuple[
 
 @primitive(movement, _cast_rule)
 def cast(xp: Any, x: Array, *, in_dtype: DType, out_dtype: DType) -> Array:
-    """A copy of `x` in another dtype. From complex to real, it keeps the real part."""
+    """A copy of `x` in another dtype. From complex to real, it keeps the real part.
+
+    >>> gm.ops.cast(gm.tensor([1.75]), in_dtype=gm.float32, out_dtype=gm.int8).tolist()
+    [1]
+    """
     _, out_dtype = _cast_rule(x, in_dtype=in_dtype, out_dtype=out_dtype)
     drops_imaginary = x.dtype in COMPLEXES and out_dtype not in COMPLEXES and out_dtype != bool_
     return (x.real if drops_imaginary else x).astype(out_dtype)
@@ -52,7 +56,11 @@ def identity_grad(grad: Tensor) -> Tensor:
 
 @primitive(movement, same)
 def detach(xp: Any, x: Array) -> Array:
-    """The values of `x`, off the tape. Later writes to either leave the other alone."""
+    """The values of `x`, off the tape. Later writes to either leave the other alone.
+
+    >>> gm.ones(2, requires_grad=True).detach().requires_grad
+    False
+    """
     return x
 
 
@@ -71,20 +79,33 @@ def to_device_grad(grad: Tensor, *, source: Device, device: Device) -> Tensor:
 
 
 def astype(x: Any, dtype: DTypeLike, copy: bool = False) -> Tensor:
-    """`x` in another dtype. If it has that dtype already, this is `x` itself, unless `copy` is set."""
+    """`x` in another dtype. If it has that dtype already, this is `x` itself, unless `copy` is set.
+
+    >>> x = gm.ones(2)
+    >>> x.astype("float32") is x, x.astype("float64").dtype
+    (True, dtype('float64'))
+    """
     x, dtype = operand(x), as_dtype(dtype)
     converted: Tensor = cast(x, in_dtype=x.dtype, out_dtype=dtype) if copy else in_dtype(x, dtype)
     return converted
 
 
 def clone(x: Any) -> Tensor:
-    """A copy in a new buffer, which passes its gradient on to `x`."""
+    """A copy in a new buffer, which passes its gradient on to `x`.
+
+    >>> gm.grad(lambda x: 3 * x.clone())(1.0).item()
+    3.0
+    """
     x = operand(x)
     return astype(x, x.dtype, copy=True)
 
 
 def to(x: Tensor, device: DeviceLike | DTypeLike | None = None, dtype: DTypeLike | None = None) -> Tensor:
-    """`x` on another device, in another dtype, or both; `x` itself if nothing changes."""
+    """`x` on another device, in another dtype, or both; `x` itself if nothing changes.
+
+    >>> gm.ones(2).to("cpu", gm.float16).dtype
+    dtype('float16')
+    """
     target, dtype = device_and_dtype(device, dtype)
     x = x if dtype is None else astype(x, dtype)
     return x if target in (None, device_of(x)) else to_device(x, source=device_of(x), device=target)

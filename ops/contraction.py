@@ -72,8 +72,9 @@ def contract(xp: Any, x: Array, y: Array, *, spec: str) -> Array:
 @contract.grad_maker_with(x="y", y="x")
 def contract_grad(grad: Tensor, x: Tensor, y: Tensor, *, spec: str) -> Any:
     a, b, out = labels_of(spec)
-    return lambda: contract(grad, y, spec=f"{out},{b}->{a}"), lambda: contract(
-        x, grad, spec=f"{a},{out}->{b}"
+    return (
+        lambda: contract(grad, y, spec=f"{out},{b}->{a}"),
+        lambda: contract(x, grad, spec=f"{a},{out}->{b}"),
     )
 
 
@@ -100,7 +101,11 @@ def _matmul_spec(x: Shape, y: Shape) -> tuple[str, Shape, Shape]:
 
 @composite(contraction)
 def matmul(x: Tensor, y: Tensor) -> Tensor:
-    """`x @ y`: the matrix product over the last two axes, broadcast over the others."""
+    """`x @ y`: the matrix product over the last two axes, broadcast over the others.
+
+    >>> gm.matmul(gm.tensor([[1, 2], [3, 4]]), gm.tensor([1, 10])).tolist()
+    [21, 43]
+    """
     spec, x_shape, y_shape = _matmul_spec(x.shape, y.shape)
     x = x if x.shape == x_shape else reshape_op(x, shape=x_shape)
     y = y if y.shape == y_shape else reshape_op(y, shape=y_shape)
@@ -112,14 +117,20 @@ def linear_op(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """`x @ weight.T + bias`."""
     if weight.ndim != 2 or x.shape[-1:] != weight.shape[1:]:
         raise ValueError(
-            f"linear got an input of shape {x.shape} and a weight of shape {weight.shape}; the weight must be "
-            "(out_features, in_features), and the input's last axis in_features long"
+            f"linear got an input of shape {x.shape} and a weight of shape {weight.shape}; the weight "
+            "must be (out_features, in_features), and the input's last axis in_features long"
         )
+    if bias is not None and bias.shape != weight.shape[:1]:
+        raise ValueError(f"linear needs a bias of shape {weight.shape[:1]}, got {bias.shape}")
     batch = string.ascii_uppercase[: x.ndim - 1]
     product = contract(x, weight, spec=f"{batch}k,jk->{batch}j")
     return product if bias is None else product + bias
 
 
 def linear(x: Any, weight: Any, bias: Any = None) -> Tensor:
-    """`x @ weight.T + bias`, with `weight` of shape `(out_features, in_features)`."""
+    """`x @ weight.T + bias`, with `weight` of shape `(out_features, in_features)`.
+
+    >>> F.linear([1.0, 2.0], [[3.0, 4.0]], [0.5]).tolist()
+    [11.5]
+    """
     return linear_op(x, weight, bias)

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from gradmaker.autograd import Tensor, composite, primitive
-from gradmaker.devices import Array, DType
+from gradmaker.devices import Array, DType, dtypes
 from gradmaker.ops.contraction import contract
-from gradmaker.ops.families import Plain, Shape, filled, layer, movement, operand
+from gradmaker.ops.families import NUMBERS, REALS, Plain, Promoting, Shape, filled, layer, movement, operand
 from gradmaker.ops.logic import where
 from gradmaker.ops.movement import Axes, Key, assemble, flip, get_slice, moveaxis, set_slice, swapaxes
-from gradmaker.ops.reduction import first_hit, kept, max_op, mean
+from gradmaker.ops.reduction import first_hit, is_extreme, kept, max_op, mean
 
 Margins = tuple[tuple[int, int], ...]
 """How much is added before and after each of the last axes."""
@@ -32,21 +32,26 @@ def _padded(x: Tensor, margins: Margins, value: float = 0) -> Tensor:
     shape, key = _interior(x.shape, margins)
     if shape == x.shape:
         return x
-    return (
-        assemble(x, shape=shape, keys=(key,))
-        if value == 0
-        else set_slice(filled(shape, value, x), x, key=key)
-    )
+    if value == 0:
+        return assemble(x, shape=shape, keys=(key,))
+    return set_slice(filled(shape, value, x), x, key=key)
 
 
 def pad(x: Any, pad_width: Any, mode: str = "constant", constant_values: float = 0) -> Tensor:
-    """`x` with a constant added at the ends of its axes. `pad_width` is as in NumPy: `(before, after)` by axis."""
+    """`x` with a constant added at the ends of its axes. `pad_width` is `(before, after)` by axis.
+
+    >>> gm.pad(gm.tensor([1, 2]), (1, 2)).tolist()
+    [0, 1, 2, 0, 0]
+    """
     x, widths = operand(x), np.asarray(pad_width)
-    if mode != "constant":
-        raise ValueError(f"pad has only mode='constant', got {mode!r}")
+    value = np.asarray(constant_values)
+    if mode != "constant" or value.ndim:
+        raise ValueError(f"pad has only mode='constant' with one value; got {mode!r} and {constant_values}")
+    dtypes.check_range(value.item(), x.dtype)
     if widths.dtype.kind not in "iu" or (widths < 0).any():
         raise ValueError(f"pad needs widths that are whole numbers and not negative, got {pad_width!r}")
-    padded = _padded(x, tuple(map(tuple, np.broadcast_to(widths, (x.ndim, 2)).tolist())), constant_values)
+    margins = tuple((before, after) for before, after in np.broadcast_to(widths, (x.ndim, 2)).tolist())
+    padded = _padded(x, margins, value.item())
     return padded.clone() if padded is x else padded
 
 
@@ -77,7 +82,7 @@ def windows_grad(grad: Tensor, x_shape: Shape, *, stride: Shape, dilation: Shape
 
 
 def window_keys(shape: Shape, stride: Shape, dilation: Shape) -> Iterator[tuple[Key, Key]]:
-    """For each place in a window: its key in windows of this shape, and the key of the same elements in the original."""
+    """For each place in a window: the key of its elements in windows of this shape, and in the original."""
     counts, size = shape[-2 * len(stride) : -len(stride)], shape[-len(stride) :]
     for place in itertools.product(*map(range, size)):
         spans = zip(place, dilation, counts, stride)
@@ -103,7 +108,10 @@ def _grouped(x: Tensor, axis: int, groups: int) -> Tensor:
 
 
 def _labels(rank: int) -> tuple[str, str]:
-    """Labels for the output's positions and the kernel's. Others: n batch, g group, c and m channels in and out."""
+    """Labels for the output's positions and the kernel's.
+
+    The other labels are n for the batch, g for the group, and c and m for the channels in and out.
+    """
     return "DHW"[-rank:], "dhw"[-rank:]
 
 
@@ -141,10 +149,8 @@ def convolve_grad(
         filters = _grouped(weight, 0, groups)
         margins = tuple((d * (k - 1) - a, d * (k - 1) - b) for k, d, (a, b) in zip(size, dilation, padding))
         if max(stride) == 1 and min(map(min, margins)) >= 0:  # again a convolution, by mirrored filters
-            mirrored = flip(
-                swapaxes(filters, 1, 2).reshape((x_shape[1], weight_shape[0] // groups, *size)),
-                range(2, grad.ndim),
-            )
+            reversed_roles = swapaxes(filters, 1, 2).reshape((x_shape[1], weight_shape[0] // groups, *size))
+            mirrored = flip(reversed_roles, range(2, grad.ndim))
             return convolve(grad, mirrored, stride=stride, padding=margins, dilation=dilation, groups=groups)
         spread = contract(_grouped(grad, 1, groups), filters, spec=f"ngm{at},gmc{within}->n{at}{within}gc")
         spread = moveaxis(spread.reshape((*spread.shape[:-2], x_shape[1])), -1, 1)
@@ -159,7 +165,23 @@ def convolve_grad(
     return of_input, of_weight
 
 
-@composite(Plain(), compile_from=1 << 12)
+@composite(layer, name="conv2d")
+def conv2d_op(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    *,
+    stride: Shape,
+    padding: Margins,
+    dilation: Shape,
+    groups: int,
+) -> Tensor:
+    """`convolve` plus a bias for each channel. It is one op so that 16-bit floats are rounded once."""
+    out = convolve(x, weight, stride=stride, padding=padding, dilation=dilation, groups=groups)
+    return out + bias.reshape(-1, 1, 1)
+
+
+@composite(Promoting(accepts=REALS & NUMBERS), compile_from=1 << 12)
 def max_pool(x: Tensor, *, size: Shape, stride: Shape, padding: Margins, dilation: Shape) -> Tensor:
     """The greatest element of each window."""
     seen = windows(_padded(x, padding, _lowest(x)), size=size, stride=stride, dilation=dilation)
@@ -176,7 +198,11 @@ def max_pool_grad(
 ) -> Tensor:
     seen = windows(_padded(x, padding, _lowest(x)), size=size, stride=stride, dilation=dilation)
     axis = tuple(range(x.ndim, seen.ndim))
-    places, first = first_hit(seen, kept(out, seen.shape, axis), axis)
+    hits = is_extreme(seen, kept(out, seen.shape, axis))
+    if any(map(any, padding)):  # which must not take the gradient of a window that is all -inf
+        inside = _padded(filled(x.shape[-len(size) :], 1, hits), padding)
+        hits = hits & windows(inside, size=size, stride=stride, dilation=dilation)
+    places, first = first_hit(hits, axis)
     shape, key = _interior(x.shape, padding)
     spread = where(places == first, kept(grad, seen.shape, axis), 0)
     return get_slice(overlap_add(spread, shape=shape, stride=stride, dilation=dilation), key=key)
@@ -184,7 +210,7 @@ def max_pool_grad(
 
 def per_axis(value: Axes, rank: int, name: str, least: int = 1) -> Shape:
     """A number or a number for each axis, as a tuple."""
-    numbers = tuple(map(operator.index, value)) if np.iterable(value) else (operator.index(value),) * rank  # type: ignore[arg-type]
+    numbers = tuple(map(operator.index, value)) if np.iterable(value) else (operator.index(value),) * rank
     if len(numbers) != rank or min(numbers) < least:
         raise ValueError(
             f"{name} must be a whole number of at least {least}, or {rank} of them; got {value!r}"
@@ -193,13 +219,13 @@ def per_axis(value: Axes, rank: int, name: str, least: int = 1) -> Shape:
 
 
 def _margins(padding: Axes | str, size: Shape, stride: Shape, dilation: Shape) -> Margins:
+    if not isinstance(padding, str):
+        return tuple((n, n) for n in per_axis(padding, len(size), "padding", least=0))
     if padding == "same" and max(stride) == 1:
         return tuple((d * (k - 1) // 2, (d * (k - 1) + 1) // 2) for k, d in zip(size, dilation))
-    if isinstance(padding, str) and padding != "valid":
+    if padding != "valid":
         raise ValueError(f"padding must be numbers, 'valid', or 'same' with a stride of 1; got {padding!r}")
-    return tuple(
-        (n, n) for n in per_axis(0 if isinstance(padding, str) else padding, len(size), "padding", 0)
-    )
+    return ((0, 0),) * len(size)
 
 
 def conv2d(
@@ -211,9 +237,12 @@ def conv2d(
     dilation: Axes = 1,
     groups: int = 1,
 ) -> Tensor:
-    """Convolve images `(batch, channels, height, width)` with filters `(out, channels / groups, height, width)`.
+    """Convolve images `(batch, channels, height, width)` with filters `(out, channels / groups, h, w)`.
 
     As in PyTorch, the filters are not mirrored, and the batch axis may be left out.
+
+    >>> F.conv2d(gm.ones((8, 3, 6, 6)), gm.ones((5, 3, 3, 3)), stride=2, padding=1).shape
+    (8, 5, 3, 3)
     """
     x, weight = operand(x), operand(weight)
     if (
@@ -223,33 +252,26 @@ def conv2d(
         or weight.shape[0] % max(groups, 1)
     ):
         raise ValueError(
-            f"conv2d got an input of shape {x.shape} and a weight of shape {weight.shape} with groups={groups}; "
-            "they must be (batch, channels, height, width) and (out, channels / groups, height, width)"
+            f"conv2d got an input of shape {x.shape} and a weight of shape {weight.shape} with "
+            f"groups={groups}; they must be (batch, channels, height, width) and "
+            "(out, channels / groups, height, width)"
         )
     if bias is not None and operand(bias).shape != weight.shape[:1]:
         raise ValueError(f"conv2d needs a bias of shape {weight.shape[:1]}, got {operand(bias).shape}")
     stride, dilation = per_axis(stride, 2, "stride"), per_axis(dilation, 2, "dilation")
     margins = _margins(padding, weight.shape[2:], stride, dilation)
-    out = convolve(
-        x if x.ndim == 4 else x[None],
-        weight,
-        stride=stride,
-        padding=margins,
-        dilation=dilation,
-        groups=groups,
-    )
-    out = out if x.ndim == 4 else out[0]
-    return out if bias is None else out + operand(bias).reshape(-1, 1, 1)
+    attrs = {"stride": stride, "padding": margins, "dilation": dilation, "groups": groups}
+    images = x if x.ndim == 4 else x[None]
+    out = convolve(images, weight, **attrs) if bias is None else conv2d_op(images, weight, bias, **attrs)
+    return out if x.ndim == 4 else out[0]
 
 
 def _pooling(
     x: Tensor, kernel_size: Axes, stride: Axes | None, padding: Axes, dilation: Axes
 ) -> dict[str, Any]:
     size = per_axis(kernel_size, 2, "kernel_size")
-    stride, dilation = (
-        per_axis(size if stride is None else stride, 2, "stride"),
-        per_axis(dilation, 2, "dilation"),
-    )
+    stride = per_axis(size if stride is None else stride, 2, "stride")
+    dilation = per_axis(dilation, 2, "dilation")
     margins = _margins(padding, size, stride, dilation)
     if x.ndim not in (3, 4):
         raise ValueError(f"pooling needs (batch, channels, height, width), got shape {x.shape}")
@@ -261,13 +283,21 @@ def _pooling(
 def max_pool2d(
     x: Any, kernel_size: Axes, stride: Axes | None = None, padding: Axes = 0, dilation: Axes = 1
 ) -> Tensor:
-    """The greatest element of each window. Of equal elements, the first gets the whole gradient."""
+    """The greatest element of each window. Of equal elements, the first gets the whole gradient.
+
+    >>> F.max_pool2d(gm.tensor([[[1, 2, 5, 0], [4, 3, 0, 0]]]), 2).tolist()
+    [[[4, 5]]]
+    """
     x = operand(x)
     return max_pool(x, **_pooling(x, kernel_size, stride, padding, dilation))
 
 
 def avg_pool2d(x: Any, kernel_size: Axes, stride: Axes | None = None, padding: Axes = 0) -> Tensor:
-    """The mean of each window, in which padding counts as zeros."""
+    """The mean of each window, in which padding counts as zeros.
+
+    >>> F.avg_pool2d(gm.tensor([[[1, 2, 5, 0], [4, 3, 0, 0]]]), 2).tolist()
+    [[[2.5, 1.25]]]
+    """
     x = operand(x)
     attrs = _pooling(x, kernel_size, stride, padding, 1)
     return mean(windows(_padded(x, attrs.pop("padding")), **attrs), (-2, -1))

@@ -27,8 +27,8 @@ from gradmaker.devices import (
     transfer,
 )
 from gradmaker.ops.casting import astype, detach, to
-from gradmaker.ops.families import Shape, holds_tensors, movement, operand
-from gradmaker.ops.movement import broadcast_to, stack
+from gradmaker.ops.families import Shape, holds_tensors, movement, operand, stacked
+from gradmaker.ops.movement import broadcast_to
 
 ShapeLike: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 
@@ -54,7 +54,8 @@ iota.grad_maker(zero_maker)
 
 def as_shape(shape: ShapeLike) -> Shape:
     """A length or a sequence of lengths, as a tuple."""
-    lengths = tuple(map(operator.index, shape if isinstance(shape, Sequence) or np.ndim(shape) else [shape]))  # type: ignore[arg-type]
+    given: Any = shape
+    lengths = tuple(map(operator.index, given if isinstance(given, Sequence) or np.ndim(given) else [given]))
     if lengths and min(lengths) < 0:
         raise ValueError(f"a shape cannot have a negative length, got {lengths}")
     return lengths
@@ -71,29 +72,28 @@ def tensor(
 
     Arrays keep their dtype, and Python floats take the default. A tensor gives a fresh leaf,
     but a list of tensors is stacked, and their gradients flow.
+
+    >>> gm.tensor([1.5, 2], requires_grad=True)
+    tensor([1.5, 2. ], dtype=float32, device='cpu', requires_grad=True)
     """
+    dtype = None if dtype is None else as_dtype(dtype)
     if isinstance(data, Tensor):
-        return _leaf(to(astype(detach(data), dtype or data.dtype, copy=True), device), requires_grad)
-    if holds_tensors(data):
-        first = next(x for x in data if isinstance(x, Tensor) or holds_tensors(x))
-        like = first if isinstance(first, Tensor) else tensor(first, dtype)
-        inexact = like.dtype if like.dtype in dtypes.INEXACT else None
-        items = [
-            x
-            if isinstance(x, Tensor)
-            else tensor(x, dtype or (inexact if type(x) in (int, float) else None), like.device)
-            for x in data
-        ]
-        return _leaf(to(stack(items), device, dtype), requires_grad)
-    on_gpu = device is None and is_array(data) and not isinstance(data, np.ndarray)
-    array = to_array(
-        data, None if dtype is None else as_dtype(dtype), device_of(data) if on_gpu else as_device(device)
-    )
-    return _leaf(constant(array), requires_grad)
+        made = to(astype(detach(data), data.dtype if dtype is None else dtype, copy=True), device)
+    elif holds_tensors(data):
+        made = to(stacked(data, dtype), device)
+    else:
+        on_gpu = device is None and is_array(data) and not isinstance(data, np.ndarray)
+        made = constant(to_array(data, dtype, device_of(data) if on_gpu else as_device(device)))
+    return _leaf(made, requires_grad)
 
 
 def asarray(data: Any, dtype: DTypeLike | None = None, device: DeviceLike | None = None) -> Tensor:
-    """`data` itself if it is a tensor of that dtype and device, and otherwise a converted copy."""
+    """`data` itself if it is a tensor of that dtype and device, and otherwise a converted copy.
+
+    >>> x = gm.asarray([1, 2])
+    >>> gm.asarray(x) is x
+    True
+    """
     return to(data, device, dtype) if isinstance(data, Tensor) else tensor(data, dtype, device)
 
 
@@ -104,22 +104,27 @@ def full(
     device: DeviceLike | None = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    """A tensor of one value, which must be in the range of the dtype. A tensor as the value gets its gradient."""
+    """A tensor of one value, which must be in the dtype's range. A tensor as the value gets its gradient.
+
+    >>> gm.full((2, 2), 7).tolist()
+    [[7, 7], [7, 7]]
+    """
     shape = as_shape(shape)
-    value = fill_value.item() if isinstance(fill_value, np.generic) else fill_value
+    is_numpy_number = isinstance(fill_value, np.generic | np.ndarray) and fill_value.ndim == 0
+    value = fill_value.item() if is_numpy_number else fill_value
     if type(value) not in dtypes.SCALAR_TYPES:
         source = to(operand(value), device, dtype)
         return _leaf(astype(broadcast_to(source, shape), source.dtype, copy=True), requires_grad)
-    dtype = as_dtype(
-        getattr(fill_value, "dtype", dtypes.scalar_dtype(type(value))) if dtype is None else dtype
-    )
+    if dtype is None:
+        dtype = fill_value.dtype if is_numpy_number else dtypes.scalar_dtype(type(value))
+    dtype = as_dtype(dtype)
     if 0 in shape:
         value = 0
     dtypes.check_range(value, dtype)
-    if dtype not in dtypes.COMPLEXES:
-        value = (
-            bool(value) if dtype == dtypes.bool_ else float(value) if dtype in dtypes.FLOATS else int(value)
-        )
+    if dtype in dtypes.FLOATS:
+        value = float(value)
+    elif dtype not in dtypes.COMPLEXES:
+        value = bool(value) if dtype == dtypes.bool_ else int(value)
     return _leaf(full_op(shape=shape, value=value, dtype=dtype, device=as_device(device)), requires_grad)
 
 
@@ -130,10 +135,15 @@ def full_like(
     device: DeviceLike | None = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    """`full` with the shape, dtype and device of `x`, on which the result does not depend."""
+    """`full` with the shape, dtype and device of `x`, on which the result does not depend.
+
+    >>> gm.full_like(gm.ones(2), 7).tolist()
+    [7.0, 7.0]
+    """
     x = x if hasattr(x, "dtype") else operand(x)
     dtype = x.dtype if dtype is None else dtype
-    return full(x.shape, fill_value, dtype, device or device_of(x).runner, requires_grad)
+    device = device_of(x).runner if device is None else device
+    return full(x.shape, fill_value, dtype, device, requires_grad)
 
 
 def zeros(
@@ -142,7 +152,11 @@ def zeros(
     device: DeviceLike | None = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    """A tensor of zeros."""
+    """A tensor of zeros.
+
+    >>> gm.zeros((1, 2)).tolist()
+    [[0.0, 0.0]]
+    """
     return full(shape, 0.0, _not_a_length(dtype), device, requires_grad)
 
 
@@ -152,7 +166,11 @@ def ones(
     device: DeviceLike | None = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    """A tensor of ones."""
+    """A tensor of ones.
+
+    >>> gm.ones(2, gm.int8).tolist()
+    [1, 1]
+    """
     return full(shape, 1.0, _not_a_length(dtype), device, requires_grad)
 
 
@@ -165,14 +183,22 @@ def _not_a_length(dtype: DTypeLike | None) -> DTypeLike | None:
 def zeros_like(
     x: Any, dtype: DTypeLike | None = None, device: DeviceLike | None = None, requires_grad: bool = False
 ) -> Tensor:
-    """Zeros with the shape, dtype and device of `x`."""
+    """Zeros with the shape, dtype and device of `x`.
+
+    >>> gm.zeros_like(gm.tensor([4, 5])).tolist()
+    [0, 0]
+    """
     return full_like(x, 0, dtype, device, requires_grad)
 
 
 def ones_like(
     x: Any, dtype: DTypeLike | None = None, device: DeviceLike | None = None, requires_grad: bool = False
 ) -> Tensor:
-    """Ones with the shape, dtype and device of `x`."""
+    """Ones with the shape, dtype and device of `x`.
+
+    >>> gm.ones_like(gm.tensor([4, 5])).tolist()
+    [1, 1]
+    """
     return full_like(x, 1, dtype, device, requires_grad)
 
 
@@ -194,20 +220,23 @@ def arange(
     device: DeviceLike | None = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    """Evenly spaced values from `start` up to, but not including, `stop`."""
+    """Evenly spaced values from `start` up to, but not including, `stop`.
+
+    >>> gm.arange(1, 8, 3).tolist()
+    [1, 4, 7]
+    """
     start, stop = (0, start) if stop is None else (start, stop)
     if step == 0:
         raise ValueError("arange needs a step other than 0")
     whole = all(isinstance(n, int | np.integer) for n in (start, stop, step))
-    length = (
-        len(range(int(start), int(stop), int(step))) if whole else max(math.ceil((stop - start) / step), 0)
-    )
+    if whole:
+        length = len(range(int(start), int(stop), int(step)))
+    else:
+        length = max(math.ceil((stop - start) / step), 0)
     values = iota(length=length, dtype=dtypes.int64 if whole else dtypes.float64, device=as_device(device))
     values = values if (start, step) == (0, 1) else values * step + start
-    return _leaf(
-        astype(values, dtypes.scalar_dtype(int if whole else float) if dtype is None else dtype),
-        requires_grad,
-    )
+    dtype = dtypes.scalar_dtype(int if whole else float) if dtype is None else dtype
+    return _leaf(astype(values, dtype), requires_grad)
 
 
 def linspace(
@@ -219,8 +248,12 @@ def linspace(
     endpoint: bool = True,
     requires_grad: bool = False,
 ) -> Tensor:
-    """`num` evenly spaced values from `start` to `stop`."""
-    values = np.linspace(start, stop, num, endpoint=endpoint)
+    """`num` evenly spaced values from `start` to `stop`.
+
+    >>> gm.linspace(0, 1, 3).tolist()
+    [0.0, 0.5, 1.0]
+    """
+    values = np.linspace(np.asarray(start), np.asarray(stop), num, endpoint=endpoint)
     kind = complex if values.dtype.kind == "c" else float
     return tensor(values, dtypes.scalar_dtype(kind) if dtype is None else dtype, device, requires_grad)
 
@@ -233,11 +266,11 @@ def eye(
     device: DeviceLike | None = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    """A matrix with ones on its `k`-th diagonal and zeros elsewhere."""
-    rows, columns = (
-        arange(n, device=device) for n in as_shape((n_rows, n_rows if n_cols is None else n_cols))
-    )
-    return _leaf(
-        astype(rows[:, None] + k == columns, dtypes.get_default_dtype() if dtype is None else dtype),
-        requires_grad,
-    )
+    """A matrix with ones on its `k`-th diagonal and zeros elsewhere.
+
+    >>> gm.eye(2, 3, k=1).tolist()
+    [[0.0, 1.0, 0.0], [0.0, 0.0, 1.0]]
+    """
+    n_rows, n_cols = as_shape((n_rows, n_rows if n_cols is None else n_cols))
+    on_diagonal = arange(n_rows, device=device)[:, None] + k == arange(n_cols, device=device)
+    return _leaf(astype(on_diagonal, dtypes.get_default_dtype() if dtype is None else dtype), requires_grad)

@@ -31,14 +31,17 @@ _RENAMED: dict[str, Any] = {
     "amin": reduction.min,
     "concatenate": movement.concat,
     "conjugate": arithmetic.conj,
+    "copy": lambda x: x.clone(),
     "invert": logic.bitwise_invert,
     "left_shift": logic.bitwise_left_shift,
     "matmul": contraction.matmul,
     "ndim": lambda x: x.ndim,
     "pad": convolution.pad,
     "power": arithmetic.pow,
+    "ravel": lambda x: x.ravel(),
     "right_shift": logic.bitwise_right_shift,
     "shape": lambda x: x.shape,
+    "size": lambda x, axis=None: x.size if axis is None else x.shape[axis],
 }
 
 
@@ -69,12 +72,12 @@ def _in_numpy(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -
 
 def array_ufunc(self: Any, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
     """NumPy's `__array_ufunc__` protocol."""
-    ours = _ours(ufunc) if method == "__call__" and not kwargs else None
-    return (
-        ours(*args)
-        if ours
-        else _in_numpy(ufunc if method == "__call__" else getattr(ufunc, method), args, kwargs)
-    )
+    if method == "at" and isinstance(args[0], Tensor):  # it would write, even to a read-only array
+        raise TypeError(f"np.{ufunc.__name__}.at cannot write to a tensor; assign to x[indices] instead")
+    if method != "__call__":
+        return _in_numpy(getattr(ufunc, method), args, kwargs)
+    ours = None if kwargs else _ours(ufunc)
+    return ours(*args) if ours else _in_numpy(ufunc, args, kwargs)
 
 
 @cache

@@ -12,7 +12,11 @@ from gradmaker.ops.families import floating, real_floating
 
 @primitive(floating)
 def sqrt(xp: Any, x: Array) -> Array:
-    """The square root."""
+    """The square root.
+
+    >>> gm.sqrt(gm.tensor([4, 9])).tolist()
+    [2.0, 3.0]
+    """
     return xp.sqrt(x)
 
 
@@ -23,7 +27,11 @@ def sqrt_grad(grad: Tensor, out: Tensor) -> Tensor:
 
 @primitive(floating)
 def exp(xp: Any, x: Array) -> Array:
-    """The exponential."""
+    """The exponential.
+
+    >>> print(f"{gm.exp(1.0):.4f}")
+    2.7183
+    """
     return xp.exp(x)
 
 
@@ -34,7 +42,11 @@ def exp_grad(grad: Tensor, out: Tensor) -> Tensor:
 
 @primitive(floating)
 def expm1(xp: Any, x: Array) -> Array:
-    """`exp(x) - 1`, accurate near 0."""
+    """`exp(x) - 1`, accurate near 0.
+
+    >>> print(f"{gm.expm1(1e-20):.1e}")
+    1.0e-20
+    """
     return xp.expm1(x)
 
 
@@ -45,7 +57,11 @@ def expm1_grad(grad: Tensor, x: Tensor) -> Tensor:
 
 @primitive(floating)
 def log1p(xp: Any, x: Array) -> Array:
-    """`log(1 + x)`, accurate near 0."""
+    """`log(1 + x)`, accurate near 0.
+
+    >>> print(f"{gm.log1p(1e-20):.1e}")
+    1.0e-20
+    """
     return xp.log1p(x)
 
 
@@ -56,7 +72,11 @@ def log1p_grad(grad: Tensor, x: Tensor) -> Tensor:
 
 @primitive(floating)
 def sin(xp: Any, x: Array) -> Array:
-    """The sine."""
+    """The sine.
+
+    >>> print(f"{gm.sin(gm.pi / 6):.4f}")
+    0.5000
+    """
     return xp.sin(x)
 
 
@@ -67,7 +87,11 @@ def sin_grad(grad: Tensor, x: Tensor) -> Tensor:
 
 @primitive(floating)
 def cos(xp: Any, x: Array) -> Array:
-    """The cosine."""
+    """The cosine.
+
+    >>> print(f"{gm.cos(gm.pi / 3):.4f}")
+    0.5000
+    """
     return xp.cos(x)
 
 
@@ -78,7 +102,11 @@ def cos_grad(grad: Tensor, x: Tensor) -> Tensor:
 
 @primitive(floating)
 def tanh(xp: Any, x: Array) -> Array:
-    """The hyperbolic tangent."""
+    """The hyperbolic tangent.
+
+    >>> gm.tanh(gm.tensor([-gm.inf, 0, gm.inf])).tolist()
+    [-1.0, 0.0, 1.0]
+    """
     return xp.tanh(x)
 
 
@@ -89,7 +117,11 @@ def tanh_grad(grad: Tensor, out: Tensor) -> Tensor:
 
 @primitive(real_floating)
 def expit(xp: Any, x: Array) -> Array:
-    """The logistic sigmoid, `1 / (1 + exp(-x))`."""
+    """The logistic sigmoid, `1 / (1 + exp(-x))`.
+
+    >>> gm.special.expit(gm.tensor([-200, 0, 200])).tolist()
+    [0.0, 0.5, 1.0]
+    """
     small = xp.exp(-xp.abs(x))  # which cannot overflow
     return xp.maximum(small, x >= 0) / (1 + small)
 
@@ -101,7 +133,11 @@ def expit_grad(grad: Tensor, out: Tensor) -> Tensor:
 
 @primitive(real_floating)
 def erf(xp: Any, x: Array) -> Array:
-    """The error function."""
+    """The error function.
+
+    >>> print(f"{gm.special.erf(1.0):.4f}")
+    0.8427
+    """
     return backend_of(x).special("erf")(x)
 
 
@@ -112,7 +148,11 @@ def erf_grad(grad: Tensor, x: Tensor) -> Tensor:
 
 @primitive(real_floating)
 def erfc(xp: Any, x: Array) -> Array:
-    """`1 - erf(x)`, accurate for large `x`."""
+    """`1 - erf(x)`, accurate for large `x`.
+
+    >>> print(f"{gm.special.erfc(5.0):.2e}")
+    1.54e-12
+    """
     return backend_of(x).special("erfc")(x)
 
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from gradmaker.autograd.mode import current_mode
 from gradmaker.autograd.op import Op, Rule, registry
 from gradmaker.autograd.tensor import Tensor
 from gradmaker.autograd.tracer import constant
+from gradmaker.autograd.tree import flatten
 from gradmaker.devices import Device, DType, as_device, device_of, dtypes, is_array, to_array
 from gradmaker.devices.dtypes import INEXACT, INTEGERS, SCALAR_TYPES
 
@@ -26,7 +27,7 @@ def operand(x: Any) -> Tensor:
         bare: Tensor = x
         return bare
     if holds_tensors(x):
-        return registry["stack"](*map(operand, x), axis=0)
+        return stacked(x)
     made: Tensor = constant(to_array(x, None, device_of(x) if is_array(x) else as_device(None)))
     return made
 
@@ -39,6 +40,23 @@ def holds_tensors(data: Any) -> bool:
     return not kinds <= SCALAR_TYPES and any(isinstance(x, Tensor) or holds_tensors(x) for x in data)
 
 
+def stacked(data: Any, dtype: DType | None = None) -> Tensor:
+    """Nested lists that hold tensors, as one tensor. Numbers among them are weak."""
+    leaves = [x.item() if isinstance(x, np.generic) else x for x in flatten(data)[0]]
+    device = next(x.device.runner for x in leaves if isinstance(x, Tensor))
+    if dtype is None:
+        numbers = [x for x in leaves if type(x) in SCALAR_TYPES]
+        dtype = dtypes.common_dtype({x.dtype for x in leaves if hasattr(x, "dtype")}, numbers)
+
+    def convert(item: Any) -> Any:
+        if holds_tensors(item):
+            return registry["stack"](*map(convert, item), axis=0)
+        return in_dtype(item, dtype) if isinstance(item, Tensor) else constant(to_array(item, dtype, device))
+
+    made: Tensor = convert(data)
+    return made
+
+
 def in_dtype(x: Any, dtype: DType) -> Any:
     """An operand in `dtype`: itself if it is already."""
     return x if x.dtype == dtype else registry["cast"](x, in_dtype=x.dtype, out_dtype=dtype)
@@ -47,6 +65,10 @@ def in_dtype(x: Any, dtype: DType) -> Any:
 def filled(shape: Shape, value: Any, like: Any) -> Tensor:
     """A constant in the dtype and on the device of `like`."""
     return registry["full"](shape=shape, value=value, dtype=like.dtype, device=device_of(like).runner)
+
+
+def _refuse_dtype(op: Op, dtype: DType) -> NoReturn:
+    raise TypeError(f"{op.name} does not take {dtype}; convert with astype first")
 
 
 @dataclass(frozen=True)
@@ -70,13 +92,16 @@ class Promoting(Plain):
 
     floating: bool = False  # whether integers become the default float
     keeps: tuple[int, ...] = ()
+    accepts: frozenset[DType] = dtypes.ALL
 
     def prepare(self, op: Op, args: Sequence[Any]) -> Sequence[Any]:
         args = super().prepare(op, args)
         found = {x.dtype for i, x in enumerate(args) if x is not None and i not in self.keeps}
-        if len(found) == 1 and (not self.floating or found <= INEXACT):
+        if len(found) == 1 and found <= self.accepts and (not self.floating or found <= INEXACT):
             return args
-        dtype = dtypes.common_dtype(found, [0.0] * self.floating)
+        dtype = dtypes.common_dtype(found, [0.0] if self.floating else [])
+        if dtype not in self.accepts:
+            _refuse_dtype(op, dtype)
         return [x if x is None or i in self.keeps else in_dtype(x, dtype) for i, x in enumerate(args)]
 
 
@@ -135,39 +160,43 @@ class Elementwise:
         given = [x if type(x) in SCALAR_TYPES else operand(x) for x in given]
         numbers = [x for x in given if type(x) in SCALAR_TYPES]
         arrays = [x for x in given if type(x) not in SCALAR_TYPES]
-        dtype = dtypes.common_dtype([x.dtype for x in arrays], numbers + [0.0] * self.floating)
-        if dtype in INTEGERS:
-            low, high = dtypes.limits(dtype)
-            for number in numbers:
-                if not low <= number <= high and self.result is _boolean:
-                    dtype = dtypes.int64 if dtype.itemsize < 8 and abs(number) < 2**63 else dtypes.float64
-                elif not low <= number <= high:
-                    raise OverflowError(
-                        f"{op.name}: {number} is outside the range of {dtype}; use astype first"
-                    )
+        dtype = self._common_dtype(op, arrays, numbers)
         if dtype not in self.accepts:
-            raise TypeError(f"{op.name} does not take {dtype}; convert with astype first")
+            _refuse_dtype(op, dtype)
         if not arrays:
             device: Device = as_device(None) if beside is None else device_of(beside).runner
             given[0] = registry["full"](shape=(), value=given[0], dtype=dtype, device=device)
-        kind = bool if dtype == dtypes.bool_ else int if dtype in INTEGERS else None
-        return [
-            in_dtype(x, dtype)
-            if hasattr(x, "dtype")
-            else kind(x)
-            if kind
-            else x + 0.0
-            if type(x) is bool
-            else x
-            for x in given
-        ]
+        return [in_dtype(x, dtype) if hasattr(x, "dtype") else _number_for(x, dtype) for x in given]
+
+    def _common_dtype(self, op: Op, arrays: list[Any], numbers: list[Any]) -> DType:
+        dtype = dtypes.common_dtype([x.dtype for x in arrays], [*numbers, 0.0] if self.floating else numbers)
+        if dtype in INTEGERS:
+            low, high = dtypes.limits(dtype)
+            for number in numbers:
+                if low <= number <= high:
+                    continue
+                if self.result is not _boolean:
+                    raise OverflowError(
+                        f"{op.name}: {number} is outside the range of {dtype}; use astype first"
+                    )
+                # A comparison has an answer all the same, in a dtype that holds the number.
+                dtype = dtypes.int64 if dtype.itemsize < 8 and abs(number) < 2**63 else dtypes.float64
+        return dtype
+
+
+def _number_for(number: Any, dtype: DType) -> Any:
+    """A Python number of a type with which NumPy keeps an array in `dtype`."""
+    if dtype in INTEGERS:
+        return int(number)
+    return float(number) if type(number) is bool and dtype in INEXACT else number
 
 
 def _boolean(_: DType) -> DType:
     return dtypes.bool_
 
 
-def _reduced(x: Any, *, axis: Shape, keepdims: bool) -> tuple[Shape, DType]:
+def reduced(x: Any, *, axis: Shape, keepdims: bool) -> tuple[Shape, DType]:
+    """The rule of a reduction."""
     shape = [1 if i in axis else n for i, n in enumerate(x.shape) if keepdims or i not in axis]
     return tuple(shape), x.dtype
 
@@ -189,9 +218,12 @@ bitwise = Elementwise(INTEGERS | {dtypes.bool_})
 predicate = Elementwise(result=_boolean)
 ordering = Elementwise(REALS, result=_boolean)
 
-reduction = Plain(_reduced, computes=True)
+reduction = Plain(reduced, computes=True)
+ordered_reduction = Promoting(reduced, computes=True, accepts=REALS)
 movement = Plain()
 joining = Promoting()
 contraction = Promoting(computes=True)
 layer = Promoting(computes=True, floating=True)
-"""Composites that compute in floats, such as softmax or convolution."""
+"""Composites that compute in floats, such as the mean or convolution."""
+real_layer = replace(layer, accepts=dtypes.FLOATS)
+"""Those that have no meaning for complex numbers, such as softmax."""

@@ -15,7 +15,16 @@ from gradmaker.autograd.var import refuse_traced
 from gradmaker.devices import Array, DType, DTypeLike, backend_of, device_of, dtypes
 from gradmaker.ops.casting import astype, detach
 from gradmaker.ops.creation import asarray, full, positions
-from gradmaker.ops.families import Elementwise, Plain, Shape, broadcast_shape, movement, operand
+from gradmaker.ops.families import (
+    Elementwise,
+    Plain,
+    Promoting,
+    Shape,
+    broadcast_shape,
+    holds_tensors,
+    movement,
+    operand,
+)
 from gradmaker.ops.logic import where
 from gradmaker.ops.movement import Key, along, broadcast_to, get_slice, moveaxis, set_slice, sliced
 
@@ -37,7 +46,10 @@ check_index.grad_maker(zero_maker)
 def _gather_rule(x: Array, *indices: Array) -> tuple[Shape, DType]:
     if any(index.dtype not in dtypes.INTEGERS for index in indices):
         raise IndexError("indices must be integers or booleans; convert them with astype(gm.int64)")
-    return broadcast_shape(*indices) + x.shape[len(indices) :], x.dtype
+    try:
+        return broadcast_shape(*indices) + x.shape[len(indices) :], x.dtype
+    except ValueError as error:
+        raise IndexError(*error.args) from None
 
 
 @primitive(movement, _gather_rule)
@@ -67,7 +79,7 @@ def scatter_add_grad(grad: Tensor, *indices: Tensor) -> Any:
     return gather(grad, *indices), *[None] * len(indices)
 
 
-@primitive(movement, lambda targets, *, length: ((length,), dtypes.int64))
+@primitive(Promoting(accepts=dtypes.INTEGERS), lambda targets, *, length: ((length,), dtypes.int64))
 def last_writer(xp: Any, targets: Array, *, length: int) -> Array:
     """For each place below `length`, the last position in the vector `targets` that names it, or -1."""
     writers = xp.full(length, -1, dtypes.int64)
@@ -91,11 +103,7 @@ def _normalised(item: Any) -> Any:
     if isinstance(item, np.integer):
         return int(item)
     if not isinstance(item, Tensor):
-        item = (
-            operand(item)
-            if isinstance(item, list | tuple) and any(isinstance(i, Tensor) for i in item)
-            else np.asarray(item)
-        )
+        item = operand(item) if holds_tensors(item) else np.asarray(item)
         item = item.astype(np.int64) if item.size == 0 and item.dtype.kind == "f" else item
     if item.dtype.kind not in "biu":
         raise IndexError(
@@ -118,14 +126,20 @@ def _true_positions(mask: Any) -> tuple[Array, ...]:
     return np.nonzero(np.atleast_1d(mask))
 
 
+def _is_mask(item: Any) -> bool:
+    return hasattr(item, "dtype") and item.dtype == dtypes.bool_
+
+
+def _span(item: Any) -> int:
+    """How many axes an item of a key uses up."""
+    if item is None or item is Ellipsis:
+        return 0
+    return len(item.shape) if _is_mask(item) else 1
+
+
 def _advanced(x: Tensor, key: Key) -> Tensor:
     """`x[key]` for a key with arrays: the basic part first, then one gather."""
-    spans = [
-        item.ndim
-        if getattr(item, "dtype", None) == dtypes.bool_
-        else int(item is not None and item is not Ellipsis)
-        for item in key
-    ]
+    spans = list(map(_span, key))
     if sum(spans) > x.ndim:
         raise IndexError(f"too many indices ({sum(spans)}) for shape {x.shape}")
     basic: list[Any] = []
@@ -141,7 +155,7 @@ def _advanced(x: Tensor, key: Key) -> Tensor:
             basic.append(item)
             source, target = source + span, target + 1
             continue
-        if getattr(item, "dtype", None) != dtypes.bool_:
+        if not _is_mask(item):
             indices.append(item)
         elif item.shape == x.shape[source : source + span]:
             indices += _true_positions(item)
@@ -165,7 +179,11 @@ def _advanced(x: Tensor, key: Key) -> Tensor:
 
 
 def getitem(x: Tensor, key: Any) -> Tensor:
-    """`x[key]`, in any of NumPy's forms."""
+    """`x[key]`, in any of NumPy's forms.
+
+    >>> gm.arange(6).reshape(2, 3)[::-1, [0, 2]].tolist()
+    [[3, 5], [0, 2]]
+    """
     items, is_basic = _parse(key)
     return sliced(x, items) if is_basic else _advanced(x, items)
 
@@ -174,6 +192,8 @@ def _fitted(value: Any, x: Tensor, shape: Shape) -> Tensor:
     """`value` in the dtype of `x`, broadcast to `shape`."""
     if type(value) in dtypes.SCALAR_TYPES:
         return full(shape, value, x.dtype, x.device.runner)
+    if isinstance(value, Tensor) and value.dtype in dtypes.COMPLEXES and x.dtype not in dtypes.COMPLEXES:
+        raise TypeError(f"the value is complex and the tensor is {x.dtype}; assign its .real")
     fitted = astype(value, x.dtype) if isinstance(value, Tensor) else asarray(value, x.dtype, x.device.runner)
     while fitted.ndim > len(shape) and fitted.shape[0] == 1:
         fitted = get_slice(fitted, key=(0,))
@@ -181,42 +201,59 @@ def _fitted(value: Any, x: Tensor, shape: Shape) -> Tensor:
 
 
 def setitem(x: Tensor, key: Any, value: Any) -> None:
-    """`x[key] = value`, differentiably. Of several writes to one element, the last wins."""
+    """`x[key] = value`, differentiably. Of several writes to one element, the last wins.
+
+    >>> x = gm.zeros(3)
+    >>> x[[1, 1]] = [4, 9]
+    >>> x.tolist()
+    [0.0, 9.0, 0.0]
+    """
     items, is_basic = _parse(key)
     if is_basic:
         shape, _ = get_slice.infer([x], {"key": items})
-        return assign(x, set_slice(x, _fitted(value, x, shape), key=items))
-    mask = items[0]
-    if len(items) == 1 and mask.dtype == dtypes.bool_ and mask.shape == x.shape and np.ndim(value) == 0:
-        return assign(x, where(asarray(mask, device=x.device.runner), _fitted(value, x, ()), x))
-    targets = _advanced(positions(x.size, x).reshape(x.shape), items)
-    values = _fitted(value, x, targets.shape).reshape(-1)
-    if values.size:
-        writers = last_writer(targets.reshape(-1), length=x.size).reshape(x.shape)
-        assign(x, where(writers >= 0, gather(values, writers), x))
-    return None
+        assign(x, set_slice(x, _fitted(value, x, shape), key=items))
+    elif len(items) == 1 and _is_mask(items[0]) and items[0].shape == x.shape and np.ndim(value) == 0:
+        assign(x, where(asarray(items[0], device=x.device.runner), _fitted(value, x, ()), x))
+    else:
+        targets = _advanced(positions(x.size, x).reshape(x.shape), items)
+        values = _fitted(value, x, targets.shape).reshape(-1)
+        if values.size:
+            writers = last_writer(targets.reshape(-1), length=x.size).reshape(x.shape)
+            assign(x, where(writers >= 0, gather(values, writers), x))
 
 
 def take(x: Any, indices: Any, axis: int | None = None) -> Tensor:
-    """The slices of `x` at `indices` along an axis, or the elements of the flattened tensor."""
+    """The slices of `x` at `indices` along an axis, or the elements of the flattened tensor.
+
+    >>> gm.take(gm.tensor([[1, 2, 3], [4, 5, 6]]), [2, 0], axis=1).tolist()
+    [[3, 1], [6, 4]]
+    """
     x = operand(x)
     x, axis = (x.reshape(-1), 0) if axis is None else (x, normalize_axis_index(axis, x.ndim))
-    return _advanced(x, along(axis, _normalised(operand(indices))))
+    index = asarray(_normalised(indices), device=device_of(x).runner)
+    return _advanced(x, along(axis, astype(index, dtypes.int64) if _is_mask(index) else index))
 
 
 def take_along_axis(x: Any, indices: Any, axis: int = -1) -> Tensor:
-    """From each line of `x` along an axis, the elements at that line's `indices`."""
+    """From each line of `x` along an axis, the elements at that line's `indices`.
+
+    >>> gm.take_along_axis(gm.tensor([[1, 2, 3], [4, 5, 6]]), [[2], [0]]).tolist()
+    [[3], [4]]
+    """
     x, indices = operand(x), operand(indices)
     axis = normalize_axis_index(axis, x.ndim)
     if indices.ndim != x.ndim:
         raise ValueError(f"take_along_axis needs as many axes in the indices {indices.shape} as in {x.shape}")
-    return gather(
-        x, *[indices if i == axis else positions(n, x, x.ndim - 1 - i) for i, n in enumerate(x.shape)]
-    )
+    key = [indices if i == axis else positions(n, x, x.ndim - 1 - i) for i, n in enumerate(x.shape)]
+    return gather(x, *key)
 
 
 def one_hot(x: Any, num_classes: int, dtype: DTypeLike = dtypes.int64) -> Tensor:
-    """A new last axis with 1 at each element's value, and 0 elsewhere. A value out of range is an error."""
+    """A new last axis with 1 at each element's value, and 0 elsewhere. A value out of range is an error.
+
+    >>> F.one_hot(gm.tensor([2, 0]), 3).tolist()
+    [[0, 0, 1], [1, 0, 0]]
+    """
     labels = check_index(x, length=num_classes, what="class")
     return astype(labels[..., None] == positions(num_classes, labels), dtype)
 
@@ -230,7 +267,11 @@ def embedding_op(ids: Tensor, weight: Tensor, *, padding_idx: int | None) -> Ten
 
 
 def embedding(ids: Any, weight: Any, padding_idx: int | None = None) -> Tensor:
-    """The rows of `weight` at `ids`. The row at `padding_idx` is read as stored, and gets no gradient."""
+    """The rows of `weight` at `ids`. The row at `padding_idx` is read as stored, and gets no gradient.
+
+    >>> F.embedding(gm.tensor([1, 1, 0]), gm.tensor([[0.5], [2.0]])).tolist()
+    [[2.0], [2.0], [0.5]]
+    """
     weight = operand(weight)
     if weight.ndim != 2:
         raise ValueError(f"embedding needs a weight with two axes, got shape {weight.shape}")

@@ -5,70 +5,211 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from gradmaker.autograd import Op, Tensor, primitive, zero_maker
+from gradmaker.autograd import Tensor, primitive, zero_maker
 from gradmaker.devices import Array
 from gradmaker.devices.dtypes import INTEGERS
 from gradmaker.ops.families import Elementwise, bitwise, ordering, predicate
 
 
-def _step_function(name: str, family: Elementwise, doc: str, unary: bool = False) -> Op:
-    """The op that is NumPy's function of this name, and has no gradient."""
+@primitive(predicate)
+def equal(xp: Any, x: Array, y: Array) -> Array:
+    """`x == y`.
 
-    def of_one(xp: Any, x: Array) -> Array:
-        return getattr(xp, name)(x)
-
-    def of_two(xp: Any, x: Array, y: Array) -> Array:
-        return getattr(xp, name)(x, y)
-
-    kernel = of_one if unary else of_two
-    kernel.__doc__ = doc
-    op = primitive(family, name=name)(kernel)
-    op.grad_maker(zero_maker)
-    return op
+    >>> gm.equal(gm.tensor([1, 2]), 2).tolist()
+    [False, True]
+    """
+    return xp.equal(x, y)
 
 
-equal = _step_function("equal", predicate, "`x == y`.")
-not_equal = _step_function("not_equal", predicate, "`x != y`.")
-less = _step_function("less", ordering, "`x < y`.")
-less_equal = _step_function("less_equal", ordering, "`x <= y`.")
-greater = _step_function("greater", ordering, "`x > y`.")
-greater_equal = _step_function("greater_equal", ordering, "`x >= y`.")
-isnan = _step_function("isnan", predicate, "Whether each element is NaN.", unary=True)
-isinf = _step_function("isinf", predicate, "Whether each element is infinite.", unary=True)
-isfinite = _step_function(
-    "isfinite", predicate, "Whether each element is neither NaN nor infinite.", unary=True
-)
-bitwise_and = _step_function("bitwise_and", bitwise, "`x & y`.")
-bitwise_or = _step_function("bitwise_or", bitwise, "`x | y`.")
-bitwise_xor = _step_function("bitwise_xor", bitwise, "`x ^ y`.")
-bitwise_invert = _step_function("bitwise_invert", bitwise, "`~x`.", unary=True)
-bitwise_left_shift = _step_function("bitwise_left_shift", Elementwise(INTEGERS), "`x << y`.")
-bitwise_right_shift = _step_function("bitwise_right_shift", Elementwise(INTEGERS), "`x >> y`.")
+@primitive(predicate)
+def not_equal(xp: Any, x: Array, y: Array) -> Array:
+    """`x != y`.
+
+    >>> gm.not_equal(gm.tensor([1, 2]), 2).tolist()
+    [True, False]
+    """
+    return xp.not_equal(x, y)
+
+
+@primitive(ordering)
+def less(xp: Any, x: Array, y: Array) -> Array:
+    """`x < y`.
+
+    >>> gm.less(gm.tensor([1, 2, 3]), 2).tolist()
+    [True, False, False]
+    """
+    return xp.less(x, y)
+
+
+@primitive(ordering)
+def less_equal(xp: Any, x: Array, y: Array) -> Array:
+    """`x <= y`.
+
+    >>> gm.less_equal(gm.tensor([1, 2, 3]), 2).tolist()
+    [True, True, False]
+    """
+    return xp.less_equal(x, y)
+
+
+@primitive(ordering)
+def greater(xp: Any, x: Array, y: Array) -> Array:
+    """`x > y`.
+
+    >>> gm.greater(gm.tensor([1, 2, 3]), 2).tolist()
+    [False, False, True]
+    """
+    return xp.greater(x, y)
+
+
+@primitive(ordering)
+def greater_equal(xp: Any, x: Array, y: Array) -> Array:
+    """`x >= y`.
+
+    >>> gm.greater_equal(gm.tensor([1, 2, 3]), 2).tolist()
+    [False, True, True]
+    """
+    return xp.greater_equal(x, y)
+
+
+@primitive(predicate)
+def isnan(xp: Any, x: Array) -> Array:
+    """Whether each element is NaN.
+
+    >>> gm.isnan(gm.tensor([1, gm.inf, gm.nan])).tolist()
+    [False, False, True]
+    """
+    return xp.isnan(x)
+
+
+@primitive(predicate)
+def isinf(xp: Any, x: Array) -> Array:
+    """Whether each element is infinite.
+
+    >>> gm.isinf(gm.tensor([1, gm.inf, gm.nan])).tolist()
+    [False, True, False]
+    """
+    return xp.isinf(x)
+
+
+@primitive(predicate)
+def isfinite(xp: Any, x: Array) -> Array:
+    """Whether each element is neither NaN nor infinite.
+
+    >>> gm.isfinite(gm.tensor([1, gm.inf, gm.nan])).tolist()
+    [True, False, False]
+    """
+    return xp.isfinite(x)
+
+
+@primitive(bitwise)
+def bitwise_and(xp: Any, x: Array, y: Array) -> Array:
+    """`x & y`.
+
+    >>> gm.bitwise_and(0b110, 0b011).item()
+    2
+    """
+    return xp.bitwise_and(x, y)
+
+
+@primitive(bitwise)
+def bitwise_or(xp: Any, x: Array, y: Array) -> Array:
+    """`x | y`.
+
+    >>> gm.bitwise_or(0b110, 0b011).item()
+    7
+    """
+    return xp.bitwise_or(x, y)
+
+
+@primitive(bitwise)
+def bitwise_xor(xp: Any, x: Array, y: Array) -> Array:
+    """`x ^ y`.
+
+    >>> gm.bitwise_xor(0b110, 0b011).item()
+    5
+    """
+    return xp.bitwise_xor(x, y)
+
+
+@primitive(bitwise)
+def bitwise_invert(xp: Any, x: Array) -> Array:
+    """`~x`.
+
+    >>> gm.bitwise_invert(gm.tensor([True, False])).tolist()
+    [False, True]
+    """
+    return xp.bitwise_invert(x)
+
+
+@primitive(Elementwise(INTEGERS))
+def bitwise_left_shift(xp: Any, x: Array, y: Array) -> Array:
+    """`x << y`.
+
+    >>> gm.bitwise_left_shift(1, gm.arange(3)).tolist()
+    [1, 2, 4]
+    """
+    return xp.bitwise_left_shift(x, y)
+
+
+@primitive(Elementwise(INTEGERS))
+def bitwise_right_shift(xp: Any, x: Array, y: Array) -> Array:
+    """`x >> y`.
+
+    >>> gm.bitwise_right_shift(8, gm.arange(3)).tolist()
+    [8, 4, 2]
+    """
+    return xp.bitwise_right_shift(x, y)
+
+
+for _op in (equal, not_equal, less, less_equal, greater, greater_equal, isnan, isinf, isfinite):
+    _op.grad_maker(zero_maker)
+for _op in (bitwise_and, bitwise_or, bitwise_xor, bitwise_invert, bitwise_left_shift, bitwise_right_shift):
+    _op.grad_maker(zero_maker)
 
 
 def logical_not(x: Any) -> Tensor:
-    """Whether each element is zero."""
+    """Whether each element is zero.
+
+    >>> gm.logical_not(gm.tensor([0, 2])).tolist()
+    [True, False]
+    """
     return equal(x, False)
 
 
 def logical_and(x: Any, y: Any) -> Tensor:
-    """Whether both are other than zero."""
+    """Whether both are other than zero.
+
+    >>> gm.logical_and([0, 2, 2], [0, 0, 1]).tolist()
+    [False, False, True]
+    """
     return not_equal(x, False) & not_equal(y, False)
 
 
 def logical_or(x: Any, y: Any) -> Tensor:
-    """Whether either is other than zero."""
+    """Whether either is other than zero.
+
+    >>> gm.logical_or([0, 2, 2], [0, 0, 1]).tolist()
+    [False, True, True]
+    """
     return not_equal(x, False) | not_equal(y, False)
 
 
 def logical_xor(x: Any, y: Any) -> Tensor:
-    """Whether exactly one is other than zero."""
+    """Whether exactly one is other than zero.
+
+    >>> gm.logical_xor([0, 2, 2], [0, 0, 1]).tolist()
+    [False, True, False]
+    """
     return not_equal(x, False) ^ not_equal(y, False)
 
 
 @primitive(Elementwise(conditions=1))
 def where(xp: Any, condition: Array, x: Array, y: Array) -> Array:
-    """`x` where the condition holds and `y` elsewhere. A NaN in the branch not taken reaches no gradient."""
+    """`x` where the condition holds and `y` elsewhere. A NaN in the branch not taken reaches no gradient.
+
+    >>> gm.where(gm.tensor([True, False]), gm.tensor([1, 2]), 0).tolist()
+    [1, 0]
+    """
     return xp.where(condition, x, y)
 
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from gradmaker.autograd.mode import current_mode
 from gradmaker.autograd.op import Op
-from gradmaker.autograd.tensor import assign
+from gradmaker.autograd.tensor import Tensor, assign
 from gradmaker.devices import PINNED, dtypes, is_array
 from gradmaker.ops import (
     arithmetic,
@@ -22,12 +22,10 @@ from gradmaker.ops import (
     movement,
     reduction,
 )
+from gradmaker.ops.views import read_only
 
-if TYPE_CHECKING:
-    from gradmaker.autograd.tensor import Tensor
-
-Binary = Callable[[Any, Any], "Tensor"]
-_OPERANDS = (int, float, complex, list, tuple, np.ndarray, np.generic)
+Binary = Callable[[Any, Any], Tensor]
+_OPERANDS = (Tensor, int, float, complex, list, tuple, np.ndarray, np.generic)
 
 
 def _operators(op: Op) -> tuple[Binary, Binary, Binary]:
@@ -35,7 +33,7 @@ def _operators(op: Op) -> tuple[Binary, Binary, Binary]:
     prepare, apply = op.family.prepare, op.apply
 
     def forward(x: Any, y: Any) -> Any:
-        if not (isinstance(y, _OPERANDS) or hasattr(y, "_node") or is_array(y)):
+        if not (isinstance(y, _OPERANDS) or is_array(y)):
             return NotImplemented
         return apply(prepare(op, (x, y)), {}, current_mode())
 
@@ -44,8 +42,8 @@ def _operators(op: Op) -> tuple[Binary, Binary, Binary]:
 
     def in_place(x: Any, y: Any) -> Any:
         result = op(x, y)
-        # Like NumPy's scalars, a 0-d tensor is replaced and not changed, unless it is being trained.
-        if not x.shape and not (x.requires_grad and x.is_leaf):
+        # Like NumPy's scalars, a 0-d tensor is replaced and not changed, unless it is a parameter.
+        if not x.shape and type(x) is Tensor and not (x.requires_grad and x.is_leaf):
             return result
         if result.shape != x.shape:
             raise ValueError(
@@ -60,6 +58,7 @@ def _operators(op: Op) -> tuple[Binary, Binary, Binary]:
 
 
 def _kind(dtype: dtypes.DType) -> int:
+    """0, 1, 2 or 3 for booleans, integers, floats or complex numbers."""
     return (dtype != dtypes.bool_) + (dtype in dtypes.INEXACT) + (dtype in dtypes.COMPLEXES)
 
 
@@ -148,12 +147,13 @@ class Methods:
     @property
     def real(self) -> Tensor:
         """The real part."""
-        return arithmetic.real(self)
+        part = arithmetic.real(self)
+        return part if part is self else read_only(part, "the real part of a complex tensor")
 
     @property
     def imag(self) -> Tensor:
         """The imaginary part."""
-        return arithmetic.imag(self)
+        return read_only(arithmetic.imag(self), "the imaginary part")
 
     def __iter__(self: Any) -> Iterator[Tensor]:
         return (self[i] for i in range(len(self)))
@@ -166,7 +166,11 @@ class Methods:
         return casting.to(self, PINNED)
 
     def reshape(self, *shape: Any) -> Tensor:
-        """The same elements in another shape, given as lengths or as one sequence."""
+        """The same elements in another shape, given as lengths or as one sequence.
+
+        >>> gm.arange(6).reshape(2, -1).shape
+        (2, 3)
+        """
         return movement.reshape(self, _one_sequence(shape))
 
     def ravel(self) -> Tensor:
@@ -174,7 +178,11 @@ class Methods:
         return movement.reshape(self, -1)
 
     def transpose(self: Any, *axes: Any) -> Tensor:
-        """The axes in the order given, or reversed. To exchange two, use `swapaxes`."""
+        """The axes in the order given, or reversed. To exchange two, use `swapaxes`.
+
+        >>> gm.ones((2, 3, 4)).transpose(2, 0, 1).shape
+        (4, 2, 3)
+        """
         if len(axes) == 2 and not (self.ndim == 2 and [axis % 2 for axis in axes] == [1, 0]):
             raise TypeError(
                 f"x.transpose{axes} exchanges two axes in PyTorch and lists them all in NumPy; "
@@ -183,12 +191,20 @@ class Methods:
         return movement.transpose(self, _one_sequence(axes) if axes else None)
 
     def max(self, *positional: Any, axis: Any = None, keepdims: bool = False) -> Tensor:
-        """The greatest element over some axes. The axis goes by keyword."""
+        """The greatest element over some axes. The axis goes by keyword.
+
+        >>> gm.tensor([[1, 4], [3, 2]]).max(axis=1).tolist()
+        [4, 3]
+        """
         _refuse_positional_axis("max", positional)
         return reduction.max(self, axis, keepdims)
 
     def min(self, *positional: Any, axis: Any = None, keepdims: bool = False) -> Tensor:
-        """The least element over some axes. The axis goes by keyword."""
+        """The least element over some axes. The axis goes by keyword.
+
+        >>> gm.tensor([[1, 4], [3, 2]]).min(axis=1).tolist()
+        [1, 2]
+        """
         _refuse_positional_axis("min", positional)
         return reduction.min(self, axis, keepdims)
 
@@ -204,12 +220,5 @@ def _refuse_positional_axis(name: str, positional: tuple[Any, ...]) -> None:
 def bind(tensor_class: type) -> None:
     """Give `Tensor` everything in `Methods`."""
     for name, member in vars(Methods).items():
-        if name not in (
-            "__dict__",
-            "__doc__",
-            "__module__",
-            "__weakref__",
-            "__firstlineno__",
-            "__static_attributes__",
-        ):
+        if callable(member) or isinstance(member, property) or name == "__array_priority__":
             setattr(tensor_class, name, member)

@@ -14,7 +14,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from gradmaker.autograd import Patch, Tensor, composite, primitive
 from gradmaker.devices import Array, DType
 from gradmaker.ops.families import Promoting, Shape, filled, joining, movement, operand, same
-from gradmaker.ops.views import view_of
+from gradmaker.ops.views import read_only, view_of
 
 Key: TypeAlias = tuple[Any, ...]
 """A basic index: integers, slices, None and `...`."""
@@ -109,7 +109,7 @@ def assemble_grad(grad: Tensor, *, keys: tuple[Key, ...]) -> list[Tensor]:
     return [get_slice(grad, key=key) for key in keys]
 
 
-def along(axis: int, index: int | slice) -> Key:
+def along(axis: int, index: int | slice | Tensor) -> Key:
     """The key that applies `index` to one axis."""
     return (slice(None),) * axis + (index,)
 
@@ -168,26 +168,42 @@ def _lengths(shape: Any) -> Shape:
 
 
 def reshape(x: Any, shape: Axes) -> Tensor:
-    """The same elements in another shape, of which one length may be -1."""
+    """The same elements in another shape, of which one length may be -1.
+
+    >>> gm.reshape(gm.arange(4), (2, -1)).tolist()
+    [[0, 1], [2, 3]]
+    """
     x = operand(x)
     return view_of(x, reshape_op, {"shape": _lengths(shape)}, lambda old, new, shape: new.reshape(old.shape))
 
 
 def permute_dims(x: Any, axes: Sequence[int]) -> Tensor:
-    """`x` with its axes in the order given."""
+    """`x` with its axes in the order given.
+
+    >>> gm.permute_dims(gm.ones((2, 3, 4)), (2, 0, 1)).shape
+    (4, 2, 3)
+    """
     x = operand(x)
     attrs = {"axes": normalize_axis_tuple(axes, x.ndim)}
     return view_of(x, permute, attrs, lambda old, new, axes: permute(new, axes=_inverse(axes)))
 
 
 def transpose(x: Any, axes: Sequence[int] | None = None) -> Tensor:
-    """`x` with its axes in the order given, or reversed."""
+    """`x` with its axes in the order given, or reversed.
+
+    >>> gm.transpose(gm.ones((2, 3, 4))).shape
+    (4, 3, 2)
+    """
     x = operand(x)
     return permute_dims(x, range(x.ndim)[::-1] if axes is None else axes)
 
 
 def swapaxes(x: Any, axis1: int, axis2: int) -> Tensor:
-    """`x` with two axes exchanged."""
+    """`x` with two axes exchanged.
+
+    >>> gm.swapaxes(gm.ones((2, 3, 4)), 0, 1).shape
+    (3, 2, 4)
+    """
     x = operand(x)
     axes = list(range(x.ndim))
     first, second = normalize_axis_index(axis1, x.ndim), normalize_axis_index(axis2, x.ndim)
@@ -196,12 +212,20 @@ def swapaxes(x: Any, axis1: int, axis2: int) -> Tensor:
 
 
 def matrix_transpose(x: Any) -> Tensor:
-    """`x` with its last two axes exchanged."""
+    """`x` with its last two axes exchanged.
+
+    >>> gm.matrix_transpose(gm.ones((2, 3, 4))).shape
+    (2, 4, 3)
+    """
     return swapaxes(x, -2, -1)
 
 
 def moveaxis(x: Any, source: Axes, destination: Axes) -> Tensor:
-    """`x` with some axes moved, and the others in their order."""
+    """`x` with some axes moved, and the others in their order.
+
+    >>> gm.moveaxis(gm.ones((2, 3, 4)), 0, -1).shape
+    (3, 4, 2)
+    """
     x = operand(x)
     sources, places = normalize_axis_tuple(source, x.ndim), normalize_axis_tuple(destination, x.ndim)
     axes = [axis for axis in range(x.ndim) if axis not in sources]
@@ -211,19 +235,31 @@ def moveaxis(x: Any, source: Axes, destination: Axes) -> Tensor:
 
 
 def expand_dims(x: Any, axis: Axes = 0) -> Tensor:
-    """`x` with new axes of length 1."""
+    """`x` with new axes of length 1.
+
+    >>> gm.expand_dims(gm.ones((2, 3)), 1).shape
+    (2, 1, 3)
+    """
     x = operand(x)
     return reshape(x, np.expand_dims(_hollow(x.shape), axis).shape)
 
 
 def squeeze(x: Any, axis: Axes | None = None) -> Tensor:
-    """`x` without the given axes of length 1, or without all of them."""
+    """`x` without the given axes of length 1, or without all of them.
+
+    >>> gm.squeeze(gm.ones((1, 3, 1))).shape
+    (3,)
+    """
     x = operand(x)
     return reshape(x, _hollow(x.shape).squeeze(axis).shape)
 
 
 def flatten(x: Any, start_axis: int = 0, end_axis: int = -1) -> Tensor:
-    """`x` with a run of axes, by default all, joined into one."""
+    """`x` with a run of axes, by default all, joined into one.
+
+    >>> gm.ones((2, 3, 4)).flatten(1).shape
+    (2, 12)
+    """
     x = operand(x)
     start, end = (normalize_axis_index(axis, max(x.ndim, 1)) for axis in (start_axis, end_axis))
     if start > end:
@@ -232,9 +268,12 @@ def flatten(x: Any, start_axis: int = 0, end_axis: int = -1) -> Tensor:
 
 
 def broadcast_to(x: Any, shape: Axes) -> Tensor:
-    """`x` repeated to fill `shape`."""
-    x, shape = operand(x), _lengths(shape)
-    return broadcast(x, shape=shape)
+    """`x` repeated to fill `shape`. As in NumPy, the result cannot be written to.
+
+    >>> gm.broadcast_to(gm.tensor([1, 2]), (2, 2)).tolist()
+    [[1, 2], [1, 2]]
+    """
+    return read_only(broadcast(x, shape=_lengths(shape)), "a broadcast tensor")
 
 
 def sliced(x: Tensor, key: Key) -> Tensor:
@@ -243,24 +282,28 @@ def sliced(x: Tensor, key: Key) -> Tensor:
 
 
 def flip(x: Any, axis: Axes | None = None) -> Tensor:
-    """`x` reversed along some axes, by default all."""
+    """`x` reversed along some axes, by default all.
+
+    >>> gm.flip(gm.arange(3)).tolist()
+    [2, 1, 0]
+    """
     x = operand(x)
     axes = range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim)
     return sliced(x, tuple(slice(None, None, -1 if i in axes else None) for i in range(x.ndim)))
 
 
 def roll(x: Any, shift: Axes, axis: Axes | None = None) -> Tensor:
-    """`x` moved along axes, wrapping round. With no axis, it is moved as if flat."""
+    """`x` moved along axes, wrapping round. With no axis, it is moved as if flat.
+
+    >>> gm.roll(gm.arange(4), 1).tolist()
+    [3, 0, 1, 2]
+    """
     x = operand(x)
     if axis is None:
         return reshape_op(roll(reshape(x, -1), shift, 0), shape=x.shape)
-    shifts, axes = _lengths(shift), _lengths(axis)
-    count = max(len(shifts), len(axes))
-    for places, one in zip(
-        *(each * count if len(each) == 1 else each for each in (shifts, axes)), strict=True
-    ):
+    for places, one in np.broadcast(_lengths(shift), _lengths(axis)):
         one = normalize_axis_index(one, x.ndim)
-        x = rotate(x, shift=places % max(x.shape[one], 1), axis=one)
+        x = rotate(x, shift=int(places) % max(x.shape[one], 1), axis=one)
     rolled: Tensor = x
     return rolled
 
@@ -272,7 +315,11 @@ def _several(arrays: Sequence[Any], name: str) -> list[Tensor]:
 
 
 def concat(arrays: Sequence[Any], axis: int | None = 0) -> Tensor:
-    """Tensors joined end to end along an axis that they have."""
+    """Tensors joined end to end along an axis that they have.
+
+    >>> gm.concat([gm.arange(2), gm.arange(3)]).tolist()
+    [0, 1, 0, 1, 2]
+    """
     xs = _several(arrays, "concat")
     if axis is None:
         xs, axis = [reshape(x, -1) for x in xs], 0
@@ -280,20 +327,32 @@ def concat(arrays: Sequence[Any], axis: int | None = 0) -> Tensor:
 
 
 def stack(arrays: Sequence[Any], axis: int = 0) -> Tensor:
-    """Tensors of one shape joined along a new axis."""
+    """Tensors of one shape joined along a new axis.
+
+    >>> gm.stack([gm.tensor([1, 2]), gm.tensor([3, 4])], axis=1).tolist()
+    [[1, 3], [2, 4]]
+    """
     xs = _several(arrays, "stack")
     return stack_op(*xs, axis=normalize_axis_index(axis, xs[0].ndim + 1))
 
 
 def unstack(x: Any, axis: int = 0) -> tuple[Tensor, ...]:
-    """The slices of `x` along an axis."""
+    """The slices of `x` along an axis.
+
+    >>> [column.tolist() for column in gm.unstack(gm.tensor([[1, 2], [3, 4]]), axis=1)]
+    [[1, 3], [2, 4]]
+    """
     x = operand(x)
     axis = normalize_axis_index(axis, x.ndim)
     return tuple(sliced(x, along(axis, i)) for i in range(x.shape[axis]))
 
 
 def split(x: Any, indices_or_sections: Axes, axis: int = 0) -> list[Tensor]:
-    """`x` cut into a number of equal parts, or at the given positions, as in NumPy."""
+    """`x` cut into a number of equal parts, or at the given positions, as in NumPy.
+
+    >>> [part.tolist() for part in gm.split(gm.arange(6), 2)]
+    [[0, 1, 2], [3, 4, 5]]
+    """
     x = operand(x)
     axis = normalize_axis_index(axis, x.ndim)
     length = x.shape[axis]

@@ -36,17 +36,32 @@ def _mix(z: Any) -> Any:
 
 
 def seed(value: int) -> None:
-    """Start the sequence of draws that belongs to this whole number."""
+    """Start the sequence of draws that belongs to this whole number.
+
+    >>> gm.random.seed(7)
+    >>> gm.random.integers(100, size=3).tolist()
+    [55, 25, 8]
+    """
     set_state(_mix(np.array([operator.index(value) % 2**64], np.uint64))[0])
 
 
 def get_state() -> Tensor:
-    """The generator's state, one uint64, for `set_state`."""
+    """The generator's state, one uint64, for `set_state`.
+
+    >>> gm.random.get_state().dtype
+    dtype('uint64')
+    """
     return clone(_counter)
 
 
 def set_state(state: Any) -> None:
-    """Go back to a state from `get_state`."""
+    """Go back to a state from `get_state`.
+
+    >>> state, first = gm.random.get_state(), gm.random.random().item()
+    >>> gm.random.set_state(state)
+    >>> gm.random.random().item() == first
+    True
+    """
     state = asarray(state, device="cpu")
     if state.shape != () or state.dtype != dtypes.uint64:
         raise ValueError(
@@ -101,7 +116,11 @@ def _parameters(size: ShapeLike | None, *given: Any) -> tuple[Shape, list[Any]]:
 def random(
     size: ShapeLike | None = None, dtype: DTypeLike | None = None, device: DeviceLike | None = None
 ) -> Tensor:
-    """Uniform floats from 0 up to, but not including, 1."""
+    """Uniform floats from 0 up to, but not including, 1.
+
+    >>> print(f"{gm.random.random(10_000).mean():.1f}")
+    0.5
+    """
     dtype = _float(dtype)
     return _fractions(_draw(_parameters(size)[0], device), dtype)
 
@@ -113,7 +132,11 @@ def uniform(
     dtype: DTypeLike | None = None,
     device: DeviceLike | None = None,
 ) -> Tensor:
-    """Uniform floats between `low` and `high`."""
+    """Uniform floats between `low` and `high`.
+
+    >>> print(f"{gm.random.uniform(2, 4, size=10_000).mean():.1f}")
+    3.0
+    """
     dtype, (shape, (low, high)) = _float(dtype), _parameters(size, low, high)
     return astype(random(shape, dtypes.compute_dtype(dtype), device) * (high - low) + low, dtype)
 
@@ -121,12 +144,15 @@ def uniform(
 def standard_normal(
     size: ShapeLike | None = None, dtype: DTypeLike | None = None, device: DeviceLike | None = None
 ) -> Tensor:
-    """Normal floats with mean 0 and standard deviation 1."""
+    """Normal floats with mean 0 and standard deviation 1.
+
+    >>> print(f"{gm.random.standard_normal(10_000).std():.1f}")
+    1.0
+    """
     dtype = _float(dtype)
     radius, turn = (random(size, dtypes.compute_dtype(dtype), device) for _ in range(2))
-    return astype(
-        sqrt(-2.0 * log(1.0 - radius)) * cos(2 * math.pi * turn), dtype
-    )  # Box and Muller's transform
+    # Box and Muller's transform.
+    return astype(sqrt(-2.0 * log(1.0 - radius)) * cos(2 * math.pi * turn), dtype)
 
 
 def normal(
@@ -136,7 +162,11 @@ def normal(
     dtype: DTypeLike | None = None,
     device: DeviceLike | None = None,
 ) -> Tensor:
-    """Normal floats. Gradients flow to `loc` and `scale`."""
+    """Normal floats. Gradients flow to `loc` and `scale`.
+
+    >>> print(f"{gm.random.normal(5, 2, size=10_000).mean():.1f}")
+    5.0
+    """
     dtype, (shape, (loc, scale)) = _float(dtype), _parameters(size, loc, scale)
     if np.isscalar(scale) and scale < 0:  # type: ignore[operator]
         raise ValueError(f"scale cannot be negative, got {scale!r}")
@@ -150,18 +180,24 @@ def integers(
     dtype: DTypeLike = dtypes.int64,
     device: DeviceLike | None = None,
 ) -> Tensor:
-    """Uniform whole numbers from `low` up to, but not including, `high`; or from 0 up to `low`."""
+    """Uniform whole numbers from `low` up to, but not including, `high`; or from 0 up to `low`.
+
+    >>> sorted(set(gm.random.integers(1, 4, size=100).tolist()))
+    [1, 2, 3]
+    """
     low, high = map(operator.index, (0, low) if high is None else (low, high))
     if low >= high:
         raise ValueError(f"integers needs low < high, got {low} and {high}")
+    dtype, span = as_dtype(dtype), high - low
+    if dtype in dtypes.INEXACT:
+        raise TypeError(f"integers needs an integer dtype, not {dtype}; convert the result with astype")
     for bound in (low, high - 1):
-        dtypes.check_range(bound, as_dtype(dtype))
-    shape, span = _parameters(size)[0], high - low
-    if span > 2**48:  # beyond this, 64 bits modulo the span would favour small numbers noticeably
-        raise ValueError(f"integers draws from at most 2**48 values, and this range has {span}")
-    return astype(
-        astype(_draw(shape, device) % span, dtypes.uint64 if low > 2**62 else dtypes.int64) + low, dtype
-    )
+        dtypes.check_range(bound, dtype)
+    if min(2**64 % span, -(2**64) % span) > 2**48:  # 64 bits modulo this span would be noticeably uneven
+        raise ValueError(f"integers cannot draw evenly from {span} values; use up to 2**48, or a power of 2")
+    bits = _draw(_parameters(size)[0], device)
+    offsets = bits % span if span < 2**64 else bits
+    return astype(offsets + low % 2**64, dtype)  # the sum and the cast wrap round, which restores the sign
 
 
 @primitive(movement, lambda keys: (keys.shape, dtypes.int64))
@@ -174,7 +210,11 @@ sort_order.grad_maker(zero_maker)
 
 
 def permutation(x: Any, device: DeviceLike | None = None) -> Tensor:
-    """The numbers below `x` in random order, or the rows of a tensor."""
+    """The numbers below `x` in random order, or the rows of a tensor.
+
+    >>> sorted(gm.random.permutation(4).tolist())
+    [0, 1, 2, 3]
+    """
     if isinstance(x, int | np.integer):
         return sort_order(_draw(as_shape(x), device))
     x = operand(x)
@@ -191,17 +231,19 @@ def dropout_op(x: Tensor, start: Tensor, *, p: float, scale: float) -> Tensor:
 def dropout(x: Any, p: float = 0.5, training: bool = True, mode: str = "upscale_in_train") -> Tensor:
     """In training, set each element to 0 with probability `p`.
 
-    `"upscale_in_train"` divides the others by `1 - p`; `"downscale_in_infer"` multiplies by it in evaluation.
+    `"upscale_in_train"` divides the others by `1 - p`; `"downscale_in_infer"` multiplies in evaluation.
+
+    >>> sorted(set(F.dropout(gm.ones(100), 0.75).tolist()))
+    [0.0, 4.0]
     """
     x = operand(x)
-    if not 0 <= p <= 1 or mode not in ("upscale_in_train", "downscale_in_infer"):
-        raise ValueError(
-            f"dropout needs p from 0 to 1 and mode 'upscale_in_train' or 'downscale_in_infer'; got {p}, {mode!r}"
-        )
+    if not 0 <= p <= 1:
+        raise ValueError(f"dropout needs p from 0 to 1, got {p}")
+    if mode not in ("upscale_in_train", "downscale_in_infer"):
+        raise ValueError(f"dropout takes mode='upscale_in_train' or 'downscale_in_infer', got {mode!r}")
     upscale = mode == "upscale_in_train"
     if not training or p == 0:
         unchanged: Tensor = x if upscale or p == 0 else x * (1.0 - p)
         return unchanged
-    return dropout_op(
-        x, _reserve(x.shape, x.device), p=float(p), scale=1 / (1 - p) if upscale and p < 1 else 1.0
-    )
+    scale = 1 / (1 - p) if upscale and p < 1 else 1.0
+    return dropout_op(x, _reserve(x.shape, x.device), p=float(p), scale=float(scale))

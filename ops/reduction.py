@@ -14,16 +14,25 @@ from gradmaker.ops.arithmetic import abs, log, square
 from gradmaker.ops.casting import astype, detach
 from gradmaker.ops.creation import positions
 from gradmaker.ops.elementary import exp, sqrt
-from gradmaker.ops.families import Shape, filled, layer, operand, reduction
+from gradmaker.ops.families import (
+    Shape,
+    filled,
+    layer,
+    operand,
+    ordered_reduction,
+    real_layer,
+    reduced,
+    reduction,
+)
 from gradmaker.ops.logic import isinf, where
 from gradmaker.ops.movement import Axes, broadcast, reshape
 
 
-def kept(reduced: Tensor, shape: Shape, axis: Shape) -> Tensor:
-    """The result of reducing `shape`, with the reduced axes present, so that it broadcasts against the input."""
-    if reduced.ndim == len(shape):
-        return reduced
-    return reduced.reshape([1 if i in axis else n for i, n in enumerate(shape)])
+def kept(result: Tensor, shape: Shape, axis: Shape) -> Tensor:
+    """The result of reducing `shape`, with the reduced axes present, so that it broadcasts against it."""
+    if result.ndim == len(shape):
+        return result
+    return result.reshape([1 if i in axis else n for i, n in enumerate(shape)])
 
 
 @primitive(reduction, name="sum")
@@ -40,24 +49,22 @@ def sum_grad(grad: Tensor, x_shape: Shape, *, axis: Shape) -> Tensor:
 def _extreme_rule(x: Array, *, axis: Shape, keepdims: bool) -> tuple[Shape, DType]:
     if builtins.any(x.shape[i] == 0 for i in axis):
         raise ValueError("an axis of length 0 has no greatest or least element")
-    assert reduction.rule is not None
-    rule: tuple[Shape, DType] = reduction.rule(x, axis=axis, keepdims=keepdims)
-    return rule
+    return reduced(x, axis=axis, keepdims=keepdims)
 
 
-@primitive(reduction, _extreme_rule, name="max")
+@primitive(ordered_reduction, _extreme_rule, name="max")
 def max_op(xp: Any, x: Array, *, axis: Shape, keepdims: bool) -> Array:
     """The greatest element over some axes."""
     return x.max(axis=axis, keepdims=keepdims)
 
 
-@primitive(reduction, _extreme_rule, name="min")
+@primitive(ordered_reduction, _extreme_rule, name="min")
 def min_op(xp: Any, x: Array, *, axis: Shape, keepdims: bool) -> Array:
     """The least element over some axes."""
     return x.min(axis=axis, keepdims=keepdims)
 
 
-def _hits(x: Tensor, extreme: Tensor) -> Tensor:
+def is_extreme(x: Tensor, extreme: Tensor) -> Tensor:
     """Where `x` is its extreme, which is NaN if any element is."""
     return (x == extreme) | (x != x)
 
@@ -65,29 +72,32 @@ def _hits(x: Tensor, extreme: Tensor) -> Tensor:
 @max_op.grad_maker
 @min_op.grad_maker
 def extremum_grad(grad: Tensor, x: Tensor, out: Tensor, *, axis: Shape) -> Tensor:
-    hits = _hits(x, kept(out, x.shape, axis))
+    hits = is_extreme(x, kept(out, x.shape, axis))
     ties = sum_op(astype(hits, grad.dtype), axis=axis, keepdims=True)
     return where(hits, kept(grad, x.shape, axis) / ties, 0)
 
 
-def first_hit(x: Tensor, extreme: Tensor, axis: Shape) -> tuple[Tensor, Tensor]:
-    """A number for each place along `axis`, counted as if flat, and that of the first where `x` is `extreme`."""
-    count = math.prod(x.shape[i] for i in axis)
-    places = positions(count, x).reshape([n if i in axis else 1 for i, n in enumerate(x.shape)])
-    return places, min_op(where(_hits(x, extreme), places, count), axis=axis, keepdims=True)
+def first_hit(hits: Tensor, axis: Shape) -> tuple[Tensor, Tensor]:
+    """A number for each place along `axis`, counted as if flat, and that of the first which is a hit."""
+    count = math.prod(hits.shape[i] for i in axis)
+    places = positions(count, hits).reshape([n if i in axis else 1 for i, n in enumerate(hits.shape)])
+    return places, min_op(where(hits, places, count), axis=axis, keepdims=True)
 
 
-@composite(reduction)
+@composite(ordered_reduction)
 def arg_extreme(x: Tensor, *, axis: int, greatest: bool) -> Tensor:
     """The position of the first greatest or least element along an axis, which is kept with length 1."""
     extreme = (max_op if greatest else min_op)(x, axis=(axis,), keepdims=True)
-    return astype(first_hit(x, extreme, (axis,))[1], dtypes.int64)
+    _, first = first_hit(is_extreme(x, extreme), (axis,))
+    return astype(first, dtypes.int64)
+
+
+def _arg_extreme_kernel(xp: Any, x: Array, *, axis: int, greatest: bool) -> Array:
+    return (xp.argmax if greatest else xp.argmin)(x, axis, keepdims=True)
 
 
 arg_extreme.grad_maker(zero_maker)
-arg_extreme.kernel = lambda xp, x, *, axis, greatest: (xp.argmax if greatest else xp.argmin)(
-    x, axis, keepdims=True
-)
+arg_extreme.kernel = _arg_extreme_kernel  # one pass, where the decomposition takes five
 
 
 @composite(layer, name="mean")
@@ -109,7 +119,7 @@ def peak(x: Tensor, axis: Shape) -> Tensor:
     return where(isinf(greatest), 0, greatest)
 
 
-@composite(layer, compile_from=1 << 14, name="logsumexp")
+@composite(real_layer, compile_from=1 << 14, name="logsumexp")
 def logsumexp_op(x: Tensor, *, axis: Shape) -> Tensor:
     """`log(sum(exp(x)))` over some axes, which are kept with length 1."""
     shift = peak(x, axis)
@@ -119,11 +129,17 @@ def logsumexp_op(x: Tensor, *, axis: Shape) -> Tensor:
 
 def axes_of(x: Tensor, axis: Axes | None) -> Shape:
     """An `axis` argument as a sorted tuple."""
+    if type(axis) is bool:  # PyTorch's `x.std(False)`
+        raise TypeError(f"an axis must be an integer, not {axis}; for a variance's divisor, pass ddof=")
     return tuple(range(x.ndim) if axis is None else sorted(normalize_axis_tuple(axis, x.ndim)))
 
 
 def sum(x: Any, axis: Axes | None = None, dtype: DTypeLike | None = None, keepdims: bool = False) -> Tensor:
-    """The sum over some axes, by default all. Booleans and integers add up in 64 bits."""
+    """The sum over some axes, by default all. Booleans and integers add up in 64 bits.
+
+    >>> gm.sum(gm.tensor([[1, 2], [3, 4]]), axis=0).tolist()
+    [4, 6]
+    """
     x = operand(x)
     if dtype is None and x.dtype not in dtypes.INEXACT:
         dtype = dtypes.uint64 if x.dtype.kind == "u" else dtypes.int64
@@ -131,7 +147,11 @@ def sum(x: Any, axis: Axes | None = None, dtype: DTypeLike | None = None, keepdi
 
 
 def mean(x: Any, axis: Axes | None = None, dtype: DTypeLike | None = None, keepdims: bool = False) -> Tensor:
-    """The mean over some axes, by default all. Booleans and integers give the default float."""
+    """The mean over some axes, by default all. Booleans and integers give the default float.
+
+    >>> gm.mean(gm.tensor([[1, 2], [3, 4]]), axis=1).tolist()
+    [1.5, 3.5]
+    """
     x = operand(x)
     return mean_op(x if dtype is None else astype(x, dtype), axis=axes_of(x, axis), keepdims=keepdims)
 
@@ -139,7 +159,11 @@ def mean(x: Any, axis: Axes | None = None, dtype: DTypeLike | None = None, keepd
 def var(
     x: Any, axis: Axes | None = None, *, ddof: float = 0, correction: float = 0, keepdims: bool = False
 ) -> Tensor:
-    """The variance. As in NumPy, it divides by the count less `ddof` (or `correction`), by default 0."""
+    """The variance. As in NumPy, it divides by the count less `ddof` (or `correction`), by default 0.
+
+    >>> gm.var(gm.tensor([1, 3])).item(), gm.var(gm.tensor([1, 3]), ddof=1).item()
+    (1.0, 2.0)
+    """
     x = operand(x)
     axes = axes_of(x, axis)
     wide = astype(x, dtypes.compute_dtype(x.dtype))
@@ -153,42 +177,60 @@ def var(
 def std(
     x: Any, axis: Axes | None = None, *, ddof: float = 0, correction: float = 0, keepdims: bool = False
 ) -> Tensor:
-    """The standard deviation, the square root of `var`. Where it is 0, so is its gradient."""
+    """The standard deviation, the square root of `var`. Where it is 0, so is its gradient.
+
+    >>> gm.std(gm.tensor([1, 5])).item()
+    2.0
+    """
     x = operand(x)
-    variance = var(
-        astype(x, dtypes.compute_dtype(x.dtype)), axis, ddof=ddof, correction=correction, keepdims=keepdims
-    )
+    wide = astype(x, dtypes.compute_dtype(x.dtype))
+    variance = var(wide, axis, ddof=ddof, correction=correction, keepdims=keepdims)
     root = where(variance == 0, 0, sqrt(variance))
     return astype(root, x.dtype) if x.dtype in dtypes.HALVES else root
 
 
 def max(x: Any, axis: Axes | None = None, keepdims: bool = False) -> Tensor:
-    """The greatest element over some axes, by default all. Ties share the gradient evenly."""
+    """The greatest element over some axes, by default all. Ties share the gradient evenly.
+
+    >>> gm.grad(gm.max)(gm.tensor([3.0, 1.0, 3.0])).tolist()
+    [0.5, 0.0, 0.5]
+    """
     x = operand(x)
     return max_op(x, axis=axes_of(x, axis), keepdims=keepdims)
 
 
 def min(x: Any, axis: Axes | None = None, keepdims: bool = False) -> Tensor:
-    """The least element over some axes, by default all. Ties share the gradient evenly."""
+    """The least element over some axes, by default all. Ties share the gradient evenly.
+
+    >>> gm.min(gm.tensor([[1, 4], [3, 2]]), axis=0).tolist()
+    [1, 2]
+    """
     x = operand(x)
     return min_op(x, axis=axes_of(x, axis), keepdims=keepdims)
 
 
 def any(x: Any, axis: Axes | None = None, keepdims: bool = False) -> Tensor:
-    """Whether any element is other than zero."""
+    """Whether any element is other than zero.
+
+    >>> gm.any(gm.tensor([[0, 0], [0, 2]]), axis=1).tolist()
+    [False, True]
+    """
     return sum(operand(x) != 0, axis, keepdims=keepdims) > 0
 
 
 def all(x: Any, axis: Axes | None = None, keepdims: bool = False) -> Tensor:
-    """Whether every element is other than zero."""
+    """Whether every element is other than zero.
+
+    >>> gm.all(gm.tensor([[1, 2], [0, 2]]), axis=1).tolist()
+    [True, False]
+    """
     return sum(operand(x) == 0, axis, keepdims=keepdims) == 0
 
 
-def _dropped(reduced: Tensor, x: Tensor, axis: int | Axes | None, keepdims: bool) -> Tensor:
-    axes = axes_of(x, axis)
-    return reduced.reshape(
-        [1 if i in axes else n for i, n in enumerate(x.shape) if keepdims or i not in axes]
-    )
+def _dropped(result: Tensor, x: Tensor, axis: Axes | None, keepdims: bool) -> Tensor:
+    """A result that has its reduced axes, in the shape that the caller asked for."""
+    shape, _ = reduced(x, axis=axes_of(x, axis), keepdims=keepdims)
+    return result.reshape(shape)
 
 
 def _arg(x: Any, axis: int | None, keepdims: bool, greatest: bool) -> Tensor:
@@ -198,16 +240,28 @@ def _arg(x: Any, axis: int | None, keepdims: bool, greatest: bool) -> Tensor:
 
 
 def argmax(x: Any, axis: int | None = None, keepdims: bool = False) -> Tensor:
-    """The position of the first greatest element along an axis, or in the flattened tensor."""
+    """The position of the first greatest element along an axis, or in the flattened tensor.
+
+    >>> gm.argmax(gm.tensor([1, 7, 7])).item()
+    1
+    """
     return _arg(x, axis, keepdims, True)
 
 
 def argmin(x: Any, axis: int | None = None, keepdims: bool = False) -> Tensor:
-    """The position of the first least element along an axis, or in the flattened tensor."""
+    """The position of the first least element along an axis, or in the flattened tensor.
+
+    >>> gm.argmin(gm.tensor([[1, 4], [3, 2]]), axis=0).tolist()
+    [0, 1]
+    """
     return _arg(x, axis, keepdims, False)
 
 
 def logsumexp(x: Any, axis: Axes | None = None, keepdims: bool = False) -> Tensor:
-    """`log(sum(exp(x)))` without overflow. A row of `-inf` gives `-inf`, and a zero gradient."""
+    """`log(sum(exp(x)))` without overflow. A row of `-inf` gives `-inf`, and a zero gradient.
+
+    >>> print(f"{gm.special.logsumexp(gm.tensor([1000, 1000])):.2f}")
+    1000.69
+    """
     x = operand(x)
     return _dropped(logsumexp_op(x, axis=axes_of(x, axis)), x, axis, keepdims)
