@@ -1,0 +1,150 @@
+"""Matrix products, windows, convolution and pooling."""
+
+import numpy as np
+
+import gradmaker as gm
+import gradmaker.nn.functional as F
+from tests.ops.record import NUMBERS, REALS, Data, Record, Sample, floating
+
+MATMUL_SHAPES = [
+    ((5, 7), (7, 19)),
+    ((3,), (3,)),
+    ((3,), (2, 3, 4)),
+    ((2, 4, 3), (3,)),
+    ((2, 1, 2, 3), (4, 3, 2)),
+    ((2, 0), (0, 3)),
+    ((0, 2, 3), (1, 3, 2)),
+]
+
+
+def pair(value):
+    return np.broadcast_to(value, 2)
+
+
+def windows(x, *, size, stride, dilation):
+    extent = [d * (k - 1) + 1 for k, d in zip(size, dilation)]
+    dense = np.lib.stride_tricks.sliding_window_view(x, extent, axis=range(-len(size), 0))
+    return dense[..., *(slice(None, None, step) for step in (*stride, *dilation))]
+
+
+def overlap_add(x, *, shape, stride, dilation):
+    out = np.zeros(np.prod(shape), x.dtype)
+    size = x.shape[-len(stride) :]
+    np.add.at(
+        out, windows(np.arange(out.size).reshape(shape), size=size, stride=stride, dilation=dilation), x
+    )
+    return out.reshape(shape)
+
+
+def image_windows(x, size, stride, padding, dilation, fill=0):
+    margins = [(0, 0)] * (x.ndim - 2) + [(n, n) for n in pair(padding)]
+    padded = np.pad(x, margins, constant_values=fill)
+    return windows(padded, size=pair(size), stride=pair(stride), dilation=pair(dilation))
+
+
+def conv2d(x, weight, bias=None, stride=1, padding=0, dilation=1, groups=1):
+    seen = image_windows(x, weight.shape[2:], stride, padding, dilation)
+    parts = zip(np.split(seen, groups, axis=-5), np.split(weight, groups))
+    out = np.concatenate([np.einsum("...cyxij,mcij->...myx", *part) for part in parts], axis=-3)
+    return out if bias is None else out + bias[:, None, None]
+
+
+def max_pool2d(x, size, stride=None, padding=0, dilation=1):
+    return image_windows(x, size, stride or size, padding, dilation, x.min(initial=0)).max((-2, -1))
+
+
+def avg_pool2d(x, size, stride=None, padding=0):
+    return image_windows(x, size, stride or size, padding, 1).mean((-2, -1))
+
+
+RECORDS = [
+    Record(
+        "contract",
+        gm.ops.contract,
+        lambda x, y, spec: np.einsum(spec, x, y),
+        [
+            Sample(Data(2, 3, 4, 5), Data(5, 2, 19, 3), spec="bkil,lbjk->jbi"),
+            Sample(Data(2), Data(3), spec="i,j->ji"),
+            Sample(Data(2, 3), Data(3, 2), spec="ij,ji->ij"),
+            Sample(Data(), Data(), spec=",->"),
+            Sample(Data(0), Data(0), spec="k,k->"),
+        ],
+    ),
+    Record("matmul", gm.matmul, np.matmul, [Sample(Data(*x), Data(*y)) for x, y in MATMUL_SHAPES]),
+    Record(
+        "linear",
+        F.linear,
+        lambda x, weight, bias=False: x @ weight.T + bias,
+        [
+            Sample(Data(2, 3, 4), Data(19, 4), Data(19)),
+            Sample(Data(4), Data(2, 4)),
+            Sample(Data(0, 4), Data(2, 4), Data(2)),
+        ],
+    ),
+    Record(
+        "windows",
+        gm.ops.windows,
+        windows,
+        [
+            Sample(Data(2, 7, 6), size=(2, 3), stride=(2, 1), dilation=(3, 2)),
+            Sample(Data(7), size=(2,), stride=(3,), dilation=(1,)),
+            Sample(Data(0, 3), size=(3,), stride=(1,), dilation=(1,)),
+        ],
+    ),
+    Record(
+        "overlap_add",
+        gm.ops.overlap_add,
+        overlap_add,
+        [
+            Sample(Data(2, 2, 2, 2, 3), shape=(2, 7, 6), stride=(2, 1), dilation=(3, 2)),
+            Sample(Data(4, 3), shape=(6,), stride=(1,), dilation=(1,)),
+            Sample(Data(0, 1, 3), shape=(0, 3), stride=(1,), dilation=(1,)),
+        ],
+    ),
+    Record(
+        "convolve",
+        F.conv2d,
+        conv2d,
+        [
+            Sample(Data(2, 3, 5, 4), Data(2, 3, 3, 2), padding=1),
+            Sample(Data(2, 4, 7, 6), Data(6, 2, 2, 3), stride=(2, 3), dilation=(2, 1), padding=1, groups=2),
+            Sample(Data(4, 5, 5), Data(4, 1, 2, 2), dilation=2, groups=4),
+            Sample(Data(1, 1, 2, 2), Data(1, 1, 1, 1), padding=2),
+            Sample(Data(0, 2, 3, 3), Data(3, 2, 2, 2)),
+            Sample(Data(3, 5, 17, 18), Data(7, 5, 3, 3), padding=1),
+            Sample(Data(3, 5, 17, 18), Data(7, 5, 3, 2), stride=2),
+        ],
+        result=floating,
+    ),
+    Record(
+        "conv2d",
+        F.conv2d,
+        conv2d,
+        [
+            Sample(Data(2, 3, 5, 4), Data(2, 3, 3, 2), Data(2)),
+            Sample(Data(1, 3, 3), Data(2, 1, 2, 2), Data(2)),
+        ],
+        result=floating,
+    ),
+    Record(
+        "max_pool",
+        F.max_pool2d,
+        max_pool2d,
+        [
+            Sample(Data(2, 3, 5, 4), 2),
+            Sample(Data(2, 6, 7), (3, 2), (2, 1), 1, (1, 2)),
+            Sample(Data(1, 1, 3, 3, high=0), 2, 1, 1),
+            Sample(Data(0, 1, 2, 2), 2),
+            Sample(Data(3, 5, 17, 18), 2),
+            Sample(Data(3, 5, 17, 18), 3, 2, 1),
+        ],
+        REALS & NUMBERS,
+    ),
+    Record(
+        "avg_pool2d",
+        F.avg_pool2d,
+        avg_pool2d,
+        [Sample(Data(2, 3, 5, 4), 2), Sample(Data(2, 6, 7), (3, 2), (2, 1), 1), Sample(Data(0, 1, 2, 2), 2)],
+        result=floating,
+    ),
+]
