@@ -113,7 +113,7 @@ def full(
     is_numpy_number = isinstance(fill_value, np.generic | np.ndarray) and fill_value.ndim == 0
     value = fill_value.item() if is_numpy_number else fill_value
     if type(value) not in dtypes.SCALAR_TYPES:
-        source = to(operand(value), device, dtype)
+        source = asarray(value, dtype, device)
         return _leaf(astype(broadcast_to(source, shape), source.dtype, copy=True), requires_grad)
     if dtype is None:
         dtype = fill_value.dtype if is_numpy_number else dtypes.scalar_dtype(type(value))
@@ -226,9 +226,10 @@ def arange(
     [1, 4, 7]
     """
     start, stop = (0, start) if stop is None else (start, stop)
+    start, stop, step = (np.asarray(n).item() for n in (start, stop, step))
     if step == 0:
         raise ValueError("arange needs a step other than 0")
-    whole = all(isinstance(n, int | np.integer) for n in (start, stop, step))
+    whole = all(isinstance(n, int) for n in (start, stop, step))
     if whole:
         length = len(range(int(start), int(stop), int(step)))
     else:

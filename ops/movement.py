@@ -228,8 +228,10 @@ def moveaxis(x: Any, source: Axes, destination: Axes) -> Tensor:
     """
     x = operand(x)
     sources, places = normalize_axis_tuple(source, x.ndim), normalize_axis_tuple(destination, x.ndim)
+    if len(sources) != len(places):
+        raise ValueError(f"moveaxis needs a destination for each source, got {source} and {destination}")
     axes = [axis for axis in range(x.ndim) if axis not in sources]
-    for place, axis in sorted(zip(places, sources, strict=True)):
+    for place, axis in sorted(zip(places, sources)):
         axes.insert(place, axis)
     return permute_dims(x, axes)
 

@@ -201,6 +201,15 @@ def test_a_fill_value_gets_its_gradient(run):
     assert (grad.dtype, grad.item()) == (gm.float32, 3)
 
 
+def test_a_list_as_the_fill_value_is_converted_once():
+    assert gm.full((1, 2), [0.1, 0.2], gm.float64).tolist() == [[0.1, 0.2]]
+
+
+def test_arange_counts_in_integers_up_to_an_integer_tensor():
+    counted = gm.arange(gm.tensor(3))
+    assert (counted.dtype, counted.tolist()) == (gm.int64, [0, 1, 2])
+
+
 def test_a_write_to_a_filled_tensor_reaches_one_element():
     value = gm.tensor(5.0)
     x = gm.full(3, value)

@@ -114,6 +114,7 @@ ERRORS = {
     "reshape": (lambda x: x.reshape(4), ValueError, r"reshape\(float32\[2, 3\]\)"),
     "permute_dims": (lambda x: gm.permute_dims(x, [0]), ValueError, "permute"),
     "broadcast_to": (lambda x: gm.broadcast_to(x, 3), ValueError, "broadcast"),
+    "moveaxis": (lambda x: gm.moveaxis(x, (0, 1), 0), ValueError, "a destination for each"),
     "squeeze": (lambda x: x.squeeze(0), ValueError, "squeeze"),
     "axis": (lambda x: x.sum(2), np.exceptions.AxisError, "axis 2"),
     "repeated axis": (lambda x: x.sum((0, 0)), ValueError, "repeated"),
