@@ -1,0 +1,28 @@
+"""Arrays as generated code wants them."""
+
+from __future__ import annotations
+
+import math
+from pickle import PickleBuffer
+
+import numpy as np
+
+from gradmaker.compiler.memory import ALIGNMENT
+from gradmaker.devices import Array, DType
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: DType) -> Array:
+    """An array that starts on a cache line. Every view of it refers to it, so its reference count counts them."""
+    memory = np.empty(math.prod(shape) * dtype.itemsize + ALIGNMENT, np.uint8)
+    # NumPy points a view's `base` at the last array in the chain of owners; the wrapper ends that chain here.
+    return np.ndarray(shape, dtype, PickleBuffer(memory), -memory.ctypes.data % ALIGNMENT)
+
+
+def result_array(shape: tuple[int, ...], dtype: DType) -> Array:
+    """An array for a result. Aligning it costs a microsecond, which only a large one repays."""
+    return np.empty(shape, dtype) if math.prod(shape) < 8192 else aligned_empty(shape, dtype)
+
+
+def dense(array: Array) -> Array:
+    """`array` with its elements one after another, copied if they are not."""
+    return array if array.flags.c_contiguous else array.copy()

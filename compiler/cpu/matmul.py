@@ -1,0 +1,180 @@
+"""Generates matrix products, and so convolutions, for any strides.
+
+The result is made in tiles that live in registers. For each term of the sum, a tile loads a few vectors of
+B, and multiplies them by one broadcast element of A for each of its rows. So only B has to be contiguous,
+and A is read in place, even if it is the overlapping windows of an image.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from gradmaker.compiler.cpu import vectors
+from gradmaker.compiler.cpu.ir import BIT, POINTER, VOID, Builder, Type, Value, Values
+from gradmaker.compiler.cpu.vectors import Lanes
+from gradmaker.compiler.modes import Dims
+from gradmaker.compiler.products import PANEL
+
+PANEL_BYTES = 64 << 10
+"""How much of B is used by every row before the next part."""
+
+
+class Loop(NamedTuple):
+    """A loop, and the stride of each array along it."""
+
+    length: int
+    a: int
+    b: int
+    c: int
+
+
+class Tile(NamedTuple):
+    """Everything that decides the code of one tile."""
+
+    type: Type
+    rows: tuple[tuple[int, int], ...]  # where each row is in A and in C
+    columns: int
+    terms: tuple[Loop, ...]
+
+
+def _masks(builder: Builder, type: Type, columns: int) -> list[tuple[int, Value | None]]:
+    """Where each vector of a row starts, and its mask."""
+    starts = range(0, columns, type.lanes)
+    return [(start, Lanes(type.lanes, min(type.lanes, columns - start)).mask(builder)) for start in starts]
+
+
+def _tile(builder: Builder, a: Value, b: Value, c: Value, adding: Value, tile: Tile) -> None:
+    type, rows, columns, terms = tile
+    size, masks = type.bits // 8, _masks(builder, type, columns)
+
+    def add_term(indices: Sequence[Value], *totals: Value) -> Values:
+        from_a = vectors.moved(a, indices, [loop.a for loop in terms], size)
+        from_b = vectors.moved(b, indices, [loop.b for loop in terms], size)
+        wide = [builder.load(type, from_b.offset(start, size), mask) for start, mask in masks]
+        results, earlier = [], iter(totals)
+        for row, _ in rows:
+            factor = vectors.load(type, from_a.offset(row, size), 0, None)
+            results += [factor.call("fmuladd", vector, next(earlier)) for vector in wide]
+        return results
+
+    zeros = [builder.constant(type, 0)] * (len(rows) * len(masks))
+    totals = vectors.nest(builder, [loop.length for loop in terms], add_term, *zeros)
+    places = [(c.offset(row + start, size), mask) for _, row in rows for start, mask in masks]
+    totals = builder.when(
+        adding, lambda: [builder.load(type, *at) + total for at, total in zip(places, totals)], *totals
+    )
+    for (pointer, mask), total in zip(places, totals):
+        builder.store(total, pointer, mask)
+
+
+def _even_size(length: int, most: int) -> int:
+    """A block size of up to `most` that divides `length` if one is near, and otherwise leaves a large rest."""
+    even = (size for size in range(min(most, length), most * 3 // 5, -1) if length % size == 0)
+    return next(even, math.ceil(length / math.ceil(length / most)))
+
+
+class _Product:
+    def __init__(self, builder: Builder, itemsize: int, loops: list[Loop]) -> None:
+        self.builder, self.size = builder, itemsize
+        target = builder.module.target
+        self.across = next(loop for loop in loops if loop.c == 1)
+        self.type = Type(
+            "f", 8 * itemsize, vectors.width_for(self.across.length, target.vector_bytes // itemsize)
+        )
+        count = math.ceil(self.across.length / self.type.lanes)
+        wide = _even_size(count, PANEL if target.registers > 16 else 2)
+        self.columns = wide * self.type.lanes
+        self.most_rows = min((target.registers - wide - 2) // wide, 16)
+        self.rows = [loop for loop in loops if loop.c > 1 and loop.b == 0]
+        self.others = [loop for loop in loops if loop.c > 1 and loop.b != 0]
+        self.terms = [loop for loop in loops if loop.c == 0]
+
+    def _moved(
+        self, pointers: Sequence[Value], loops: Sequence[Loop], indices: Sequence[Value]
+    ) -> list[Value]:
+        return [
+            vectors.moved(p, indices, [loop[1 + i] for loop in loops], self.size)
+            for i, p in enumerate(pointers)
+        ]
+
+    def _split(
+        self,
+        loops: list[Loop],
+        most: int,
+        pointers: Sequence[Value],
+        body: Callable[[list[Value], list[Loop], Values], None],
+    ) -> None:
+        """Call `body(pointers, inner loops, outer indices)` on blocks of a nest of up to `most` points each."""
+        inner, outer = [], list(loops)
+        while outer and outer[-1].length <= most:
+            inner.insert(0, outer.pop())
+            most //= inner[0].length
+        cut = outer.pop() if outer else Loop(1, 0, 0, 0)
+
+        def inside(indices: Sequence[Value]) -> None:
+            def block(start: Value, length: int) -> None:
+                moved = self._moved(pointers, [*outer, cut], [*indices, start])
+                body(moved, [cut._replace(length=length)] * (length > 1) + inner, [*indices, start])
+
+            vectors.blocks(self.builder, cut.length, _even_size(cut.length, most), block)
+
+        vectors.nest(self.builder, [loop.length for loop in outer], inside)
+
+    def run(self, pointers: Sequence[Value]) -> None:
+        def matrix(indices: Sequence[Value]) -> None:
+            def panel(start: Value, columns: int) -> None:
+                moved = self._moved(pointers, [*self.others, self.across], [*indices, start])
+                depth = min(PANEL_BYTES // (self.columns * self.size), 512)
+                self._split(self.terms, depth, moved, lambda *block: self._block(*block, columns))
+
+            vectors.blocks(self.builder, self.across.length, self.columns, panel)
+
+        vectors.nest(self.builder, [loop.length for loop in self.others], matrix)
+
+    def _block(self, pointers: list[Value], terms: list[Loop], done: Values, columns: int) -> None:
+        """Add some terms to every row of a panel."""
+        adding = self.builder.constant(BIT, 0)
+        for index in done:
+            adding = adding | index.ne(0)
+        is_spread = any(abs(loop.b) > 2 * self.columns for loop in terms[-1:])
+        if is_spread and math.prod(loop.length for loop in self.rows) >= 5 * self.most_rows:
+            pointers[1], terms = self._packed(pointers[1], terms, columns)
+
+        def tile(pointers: list[Value], rows: list[Loop], _: Values) -> None:
+            points = itertools.product(*(range(loop.length) for loop in rows))
+            places = tuple(
+                (sum(i * r.a for i, r in zip(p, rows)), sum(i * r.c for i, r in zip(p, rows))) for p in points
+            )
+            key = Tile(self.type, places, columns, tuple(terms))
+            name = self.builder.module.function(
+                key, [POINTER] * 3 + [BIT], lambda *args: _tile(*args, tile=key), "tile"
+            )
+            self.builder.call(name, VOID, *pointers, adding)
+
+        self._split(self.rows, self.most_rows, pointers, tile)
+
+    def _packed(self, b: Value, terms: list[Loop], columns: int) -> tuple[Value, list[Loop]]:
+        """A copy of a block of B without gaps, which many rows read faster."""
+        builder, lengths = self.builder, [loop.length for loop in terms]
+        room = builder.stack(math.prod(lengths) * self.columns * self.size)
+        strides = [math.prod(lengths[i + 1 :]) * self.columns for i in range(len(terms))]
+
+        def copy(indices: Sequence[Value]) -> None:
+            source = vectors.moved(b, indices, [loop.b for loop in terms], self.size)
+            target = vectors.moved(room, indices, strides, self.size)
+            for start, mask in _masks(builder, self.type, columns):
+                builder.store(
+                    builder.load(self.type, source.offset(start, self.size), mask),
+                    target.offset(start, self.size),
+                )
+
+        vectors.nest(builder, lengths, copy)
+        return room, [loop._replace(b=stride) for loop, stride in zip(terms, strides)]
+
+
+def emit(builder: Builder, table: Value, itemsize: int, dims: Dims, a: Dims, b: Dims, c: Dims) -> None:
+    """Write `C = sum(A * B)`, where B and C have stride 1 along a loop in which A stands still."""
+    _Product(builder, itemsize, list(map(Loop, dims, a, b, c))).run(vectors.arguments(table, 3))

@@ -1,0 +1,158 @@
+"""The elementwise ops as expressions on IR values, with NumPy's results."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gradmaker.compiler.cpu import maths
+from gradmaker.compiler.cpu.ir import Builder, Type, Value
+from gradmaker.compiler.tasks import Task
+from gradmaker.devices import DType
+from gradmaker.devices.dtypes import HALVES, bfloat16, float16, limits
+
+
+def memory_type(dtype: DType, lanes: int = 1) -> Type:
+    """How a dtype is stored. Booleans are bytes, and 16-bit floats are their bits."""
+    return Type("u" if dtype in HALVES or dtype.kind == "b" else dtype.kind, 8 * dtype.itemsize, lanes)
+
+
+def register_type(dtype: DType, lanes: int = 1) -> Type:
+    """How a dtype is held while it is worked on."""
+    return Type("b", 1, lanes) if dtype.kind == "b" else memory_type(dtype, lanes)
+
+
+def literal(builder: Builder, number: Any, dtype: DType, lanes: int) -> Value:
+    """A constant of `dtype`."""
+    if dtype in HALVES:
+        with np.errstate(over="ignore"):
+            number = int(np.array(number, dtype).view(np.uint16))
+    return builder.constant(register_type(dtype, lanes), number)
+
+
+def identity_of(op: str, dtype: DType) -> Any:
+    """The number that a reduction starts from."""
+    low, high = (-np.inf, np.inf) if dtype.kind == "f" else limits(dtype)
+    return {"maximum": low, "minimum": high}.get(op, 0)
+
+
+def cast(x: Value, old: DType, new: DType) -> Value:
+    """`x` in another dtype."""
+    if old in HALVES:
+        x = maths.from_float16(x) if old == float16 else maths.from_bfloat16(x)
+    if new in HALVES:
+        return maths.to_bfloat16(x.to("f", 32)) if new == bfloat16 else maths.to_float16(_round_to_odd(x))
+    return x.ne(0) if new.kind == "b" else x.to(new.kind, 8 * new.itemsize)
+
+
+def _round_to_odd(x: Value) -> Value:
+    """`x` as a float32 that is odd if inexact, so that rounding it again is the same as rounding `x` once."""
+    rounded = x.to("f", 32)
+    if x.type[:2] != ("f", 64):
+        return rounded
+    back, bits = rounded.to("f", 64), rounded.view("u")
+    truncated = bits - (back.call("fabs") > x.call("fabs")).to("u", 32)
+    return (truncated | ((back < x) | (back > x)).to("u", 32)).view("f")
+
+
+def _extreme(beats: Callable[[Value, Value], Value]) -> Callable[[Value, Value], Value]:
+    def choose(x: Value, y: Value) -> Value:
+        chosen = beats(y, x).select(y, x)  # one instruction, which already keeps a NaN in x
+        is_number = not y.name.startswith("%") and "0x7ff8" not in y.name and "0xfff8" not in y.name
+        return chosen if x.type.kind != "f" or is_number else y.ne(y).select(y, chosen)
+
+    return choose
+
+
+def _abs(x: Value) -> Value:
+    return x.call("fabs") if x.type.kind == "f" else (x < 0).select(-x, x) if x.type.kind == "i" else x
+
+
+def _divmod(x: Value, y: Value) -> tuple[Value, Value]:
+    """Floor division of integers. Dividing by 0 gives 0, and no divisor may make the processor trap."""
+    minus_one = y.eq(-1) & (y < 0)
+    divisor = (y.eq(0) | minus_one).select(1, y)
+    quotient, rest = x / divisor, x % divisor
+    borrows = rest.ne(0) & ((rest ^ divisor) < 0)
+    quotient = y.eq(0).select(0, minus_one.select(-x, borrows.select(quotient - 1, quotient)))
+    return quotient, borrows.select(rest + divisor, rest)
+
+
+def _shift(shift: Callable[[Value, Value], Value]) -> Callable[[Value, Value], Value]:
+    def shifted(x: Value, by: Value) -> Value:
+        in_range = by.to("u") < x.type.bits
+        if shift is operator.rshift and x.type.kind == "i":
+            return x >> in_range.select(by, x.type.bits - 1)
+        return in_range.select(shift(x, by & (x.type.bits - 1)), 0)
+
+    return shifted
+
+
+def _is_float(test: Callable[[Value], Value], otherwise: bool) -> Callable[[Value], Value]:
+    return lambda x: test(x) if x.type.kind == "f" else x.builder.constant(x.type.of("b", 1), otherwise)
+
+
+# For each op: its expression, the kinds of dtype that it takes, and roughly its cycles a vector.
+_OPS: dict[str, tuple[Callable[..., Value], str, int]] = {
+    "copy": (lambda x: x, "biuf", 0),
+    "add": (lambda x, y: x | y if x.type.kind == "b" else x + y, "biuf", 1),
+    "subtract": (operator.sub, "iuf", 1),
+    "negative": (operator.neg, "iuf", 1),
+    "multiply": (operator.mul, "biuf", 1),
+    "divide": (operator.truediv, "f", 8),
+    "floor_divide": (lambda x, y: _divmod(x, y)[0], "iu", 200),
+    "remainder": (lambda x, y: _divmod(x, y)[1], "iu", 200),
+    "pow": (maths.power, "f", 100),
+    "sqrt": (lambda x: x.call("sqrt"), "f", 10),
+    "abs": (_abs, "biuf", 1),
+    "sign": (lambda x: (x > 0).select(x.like(1), (x < 0).select(-1, x.eq(0).select(0, x))), "iuf", 3),
+    "floor": (lambda x: maths.floor(x) if x.type.kind == "f" else x, "biuf", 1),
+    "maximum": (_extreme(operator.gt), "biuf", 2),
+    "minimum": (_extreme(operator.lt), "biuf", 2),
+    "exp": (maths.exp, "f", 11),
+    "expm1": (maths.expm1, "f", 13),
+    "log": (maths.log, "f", 10),
+    "log1p": (maths.log1p, "f", 14),
+    "sin": (maths.sin, "f", 15),
+    "cos": (maths.cos, "f", 15),
+    "tanh": (maths.tanh, "f", 14),
+    "expit": (maths.sigmoid, "f", 14),
+    "erf": (maths.erf, "f", 12),
+    "erfc": (maths.erfc, "f", 33),
+    "equal": (Value.eq, "biuf", 1),
+    "not_equal": (Value.ne, "biuf", 1),
+    "less": (operator.lt, "biuf", 1),
+    "less_equal": (operator.le, "biuf", 1),
+    "greater": (operator.gt, "biuf", 1),
+    "greater_equal": (operator.ge, "biuf", 1),
+    "isnan": (lambda x: x.ne(x), "biuf", 1),
+    "isinf": (_is_float(lambda x: x.call("fabs").eq(np.inf), False), "biuf", 1),
+    "isfinite": (_is_float(lambda x: x.call("fabs") < np.inf, True), "biuf", 1),
+    "bitwise_and": (operator.and_, "biu", 1),
+    "bitwise_or": (operator.or_, "biu", 1),
+    "bitwise_xor": (operator.xor, "biu", 1),
+    "bitwise_invert": (operator.invert, "biu", 1),
+    "bitwise_left_shift": (_shift(operator.lshift), "iu", 2),
+    "bitwise_right_shift": (_shift(operator.rshift), "iu", 2),
+    "where": (Value.select, "biuf", 1),
+    # Where the gradient is 0, its multiple is 0 or NaN, so there is no need to look at it.
+    "keep_zeros": (lambda product, grad: grad.eq(0).select(0, product), "f", 1),
+}
+
+
+def is_generated(op: str, dtype: DType) -> bool:
+    """Whether there is an expression for `op` on this dtype."""
+    return op == "check_index" or (op in _OPS and dtype.kind in _OPS[op][1])
+
+
+def expression(op: str) -> Callable[..., Value]:
+    """The function that computes `op`."""
+    return _OPS[op][0]
+
+
+def cost_of(task: Task) -> int:
+    """Roughly how many cycles a task takes for each vector."""
+    return _OPS[task.op][2] if task.op in _OPS else 2

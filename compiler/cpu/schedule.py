@@ -1,0 +1,191 @@
+"""Shares kernels among threads.
+
+A kernel is a serial function. Threads share it by cutting one of its loops into chunks, and calling it
+with its pointers moved on. Kernels in which each chunk needs only the same chunk of the others form a
+job, which runs chunk by chunk without a barrier, on data that is still in cache: usually, most of a
+forward and backward pass, a few samples at a time. Jobs that do not depend on each other form a stage.
+How work is cut depends on shapes and on the machine, never on the number of threads in use.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Sequence
+
+from gradmaker.compiler.cpu.scalar import cost_of
+from gradmaker.compiler.kernels import Kernel
+from gradmaker.compiler.tasks import Buffer, View
+
+CORES = os.cpu_count() or 1
+
+WORTH_SHARING = 8_000
+"""Work of fewer cycles than this takes longer to hand to another thread than to do."""
+
+CHUNK_BYTES = 128 << 10
+"""How much data a chunk of one kernel should touch, so that the next kernel finds it in cache."""
+
+
+def _distinct(view: View) -> int:
+    return min(math.prod([length for length, stride in view.modes if stride]), view.buffer.size)
+
+
+def _shares_evenly(length: int) -> bool:
+    return length >= max(CORES, 2) and length >= 0.85 * CORES * math.ceil(length / CORES)
+
+
+class Cut:
+    """A kernel, the loop along which it is cut, and what it costs."""
+
+    def __init__(self, kernel: Kernel, vector_bytes: int, keeps_sums_whole: bool = False) -> None:
+        self.kernel = kernel
+        self.strides = (
+            {} if kernel.kind == "library" else {view: kernel.strides(view) for view in kernel.views}
+        )
+        self.axis = self._choose_axis(keeps_sums_whole)
+        self.length = 1 if self.axis is None else kernel.dims[self.axis]
+        lanes = vector_bytes // max(4, *(view.buffer.dtype.itemsize for view in kernel.views))
+        if kernel.kind == "contract":
+            width = kernel.dims[self.strides[kernel.writes[0]].index(1)]
+            per_vector = 1
+        else:
+            width = kernel.dims[-1]
+            per_vector = sum(map(cost_of, kernel.tasks)) + 3 * sum(
+                view.buffer.size > 1 for view in kernel.views
+            )
+        self.cycles = math.prod(kernel.dims) // width * math.ceil(width / lanes) * per_vector + 50
+
+    def _choose_axis(self, keeps_sums_whole: bool) -> int | None:
+        kernel, dims = self.kernel, self.kernel.dims
+        if kernel.may_fail or kernel.kind == "scatter":
+            return None
+        loops = list(range(len(dims)))
+        if kernel.kind == "contract":
+            summed = self.strides[kernel.writes[0]].index(1) + 1
+            # A small result of long sums is cheap to have in parts, and keeps its chunks in step with the batch.
+            small = 16 * kernel.writes[0].buffer.size <= sum(map(_distinct, kernel.reads))
+            loops = [summed] if small and _shares_evenly(dims[summed]) else loops[:summed]
+            if len(loops) > 1 and dims[loops[0]] < 8 * CORES and self._is_mostly_shared(loops[0]):
+                loops = loops[1:]
+        for task in kernel.tasks:
+            if task.kind == "reduce" and (
+                keeps_sums_whole or set(task.output.buffer.readers) & set(kernel.tasks)
+            ):
+                loops = [loop for loop in loops if kernel.strides(task.output)[loop]]
+        best = max(loops, key=lambda loop: dims[loop], default=None)
+        return next((loop for loop in loops if _shares_evenly(dims[loop])), best)
+
+    def _is_mostly_shared(self, loop: int) -> bool:
+        """Whether every chunk of this loop would have to read an operand that no core's own cache holds."""
+        return any(not self.strides[v][loop] and _distinct(v) > 2 * CHUNK_BYTES for v in self.kernel.reads)
+
+    def step(self, view: View) -> int:
+        """How many elements a view moves for each turn of the loop that is cut."""
+        return 0 if self.axis is None else self.strides[view][self.axis]
+
+    def is_partial(self, view: View) -> bool:
+        """Whether each chunk gives only a part of this reduction, to be combined afterwards."""
+        return self.length > 1 and view in self.kernel.writes and self.step(view) == 0
+
+    def stays_in_chunk(self, buffer: Buffer) -> bool:
+        """Whether each fraction of the loop touches only the same fraction of `buffer`."""
+        for task in self.kernel.tasks:
+            moves = task.op == "gather" or (task.table and self.step(task.inputs[1]))
+            if moves and task.inputs[0].buffer is buffer:
+                return False
+        for view in self.kernel.views:
+            if view.buffer is buffer:
+                step = self.step(view)
+                if step * self.length != buffer.size:
+                    return False
+                reach = [
+                    (n - 1) * s
+                    for i, (n, s) in enumerate(zip(self.kernel.dims, self.strides[view]))
+                    if i != self.axis
+                ]
+                if (
+                    view.offset + sum(r for r in reach if r < 0) < 0
+                    or view.offset + sum(r for r in reach if r > 0) >= step
+                ):
+                    return False
+        return True
+
+
+class Job:
+    """Kernels that run one after another on each chunk. Every loop that is cut has `units` equal parts."""
+
+    def __init__(self, cut: Cut) -> None:
+        self.cuts, self.units, self.level = [cut], cut.length, 0
+        self.is_needed = False  # by another job, so that it cannot move to a later stage
+        self.is_library = cut.kernel.kind == "library"
+
+    @property
+    def cycles(self) -> int:
+        """An estimate of the time on one core."""
+        return sum(cut.cycles for cut in self.cuts)
+
+    def units_per_chunk(self) -> int:
+        """How many units each chunk has; the last may have fewer."""
+        if self.units == 1 or self.cycles < WORTH_SHARING:
+            return self.units
+        wanted, most = 1, min(self.units, self.cycles // (WORTH_SHARING // 2))
+        for cut in self.cuts:
+            moving = sum(_distinct(v) * v.buffer.dtype.itemsize for v in cut.kernel.views if cut.step(v))
+            shared = sum(_distinct(v) * v.buffer.dtype.itemsize for v in cut.kernel.views if not cut.step(v))
+            wanted = max(wanted, math.ceil(moving / CHUNK_BYTES))
+            if cut.kernel.kind == "contract" and shared:  # every chunk streams the shared operand again
+                most = min(most, cut.cycles * 64 // shared // (48 if shared < 4 * CHUNK_BYTES else 128))
+        chunks = min(
+            CORES * max(1, min(math.ceil(wanted / CORES), most // CORES)), self.units, max(most, 2) * CORES
+        )
+        # Equal chunks need one version of each kernel, not two.
+        for even in sorted(
+            range(max(chunks * 2 // 3, 2), chunks * 3 // 2 + 1), key=lambda n: abs(n - chunks)
+        ):
+            if self.units % even == 0 and _shares_evenly(even):
+                return self.units // even
+        size = math.ceil(self.units / chunks)
+        return size if size < 64 else math.ceil(size / 16) * 16
+
+
+def stages_of(kernels: Sequence[Kernel], vector_bytes: int) -> list[list[Job]]:
+    """The jobs of each stage, for kernels in an order that can be run."""
+    cut_of = {kernel: Cut(kernel, vector_bytes) for kernel in kernels}
+    job_of: dict[Kernel, Job] = {}
+    for kernel, cut in cut_of.items():
+        job, buffers = Job(cut), {view.buffer for view in kernel.views}
+        joins: dict[Job, bool] = {}
+        for needed in kernel.needs:
+            other, earlier = job_of[needed], cut_of[needed]
+            shared = [view.buffer for view in needed.writes if view.buffer in buffers]
+            in_step = all(earlier.stays_in_chunk(b) and cut.stays_in_chunk(b) for b in shared)
+            serial = job.units == other.units == 1 and not (job.is_library or other.is_library)
+            joins[other] = joins.get(other, True) and bool(serial or in_step)
+        joins.update((job_of[needed], False) for needed in kernel.waits_for)
+        units = job.units
+        for other in sorted(joins, key=lambda other: -other.level):
+            common = math.gcd(units, other.units)
+            joins[other] = joins[other] and (common == units == other.units or _shares_evenly(common))
+            units = common if joins[other] else units
+        level = max([other.level + (not joins[other]) for other in joins], default=0)
+        job_of[kernel] = job
+        for other, can_join in joins.items():
+            if can_join and (other.level == level or not other.is_needed):
+                job = _merged(job, other, job_of)
+            else:
+                other.is_needed = True
+        job.level = level
+    position = {kernel: i for i, kernel in enumerate(kernels)}
+    stages: dict[int, list[Job]] = {}
+    for job in dict.fromkeys(job_of.values()):
+        job.cuts.sort(key=lambda cut: position[cut.kernel])
+        stages.setdefault(job.level, []).append(job)
+    return [stages[level] for level in sorted(stages)]
+
+
+def _merged(a: Job, b: Job, job_of: dict[Kernel, Job]) -> Job:
+    a, b = sorted((a, b), key=lambda job: len(job.cuts))
+    b.cuts += a.cuts
+    b.units, b.is_needed = math.gcd(a.units, b.units), a.is_needed or b.is_needed
+    job_of.update((cut.kernel, b) for cut in a.cuts)
+    return b

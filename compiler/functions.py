@@ -1,0 +1,141 @@
+"""Compiled functions without state: large composites in eager mode, and programs as differentiable ops."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gradmaker.autograd import Composite, Op, Program, registry
+from gradmaker.autograd.gradients import pull_back
+from gradmaker.autograd.mode import using
+from gradmaker.autograd.op import Attrs
+from gradmaker.autograd.program import Boundary
+from gradmaker.autograd.tensor import wrap
+from gradmaker.autograd.tracer import Tracer
+from gradmaker.autograd.var import Var
+from gradmaker.compiler.arrays import dense, result_array
+from gradmaker.compiler.pipeline import Code, Recent, compile_program, raise_failure
+from gradmaker.devices import Array
+from gradmaker.ops.families import movement
+from gradmaker.transforms.tracing import capture
+
+
+class Function:
+    """A program that writes only its outputs. It is compiled when first called."""
+
+    def __init__(self, program: Program, any_layout: bool = False) -> None:
+        self.program, self._any_layout = program, any_layout
+        self._pullbacks: dict[Hashable, Function] = {}
+
+    @cached_property
+    def _code(self) -> Code:
+        return compile_program(self.program, {}, self._any_layout)
+
+    @cached_property
+    def _results(self) -> list[tuple[tuple[int, ...], Any, tuple[int, ...] | None]]:
+        """The shape and dtype in which each output is stored, and the transposition back, if there is one."""
+        return [
+            (
+                tuple(x.shape[axis] for axis in layout),
+                x.dtype,
+                None if list(layout) == sorted(layout) else tuple(map(layout.index, range(x.ndim))),
+            )
+            for x, layout in zip(self.program.outputs, self._code.executable.layouts)
+        ]
+
+    def __call__(self, inputs: Sequence[Array]) -> list[Array]:
+        outputs = [result_array(shape, dtype) for shape, dtype, _ in self._results]
+        inputs = [dense(np.asarray(x)) for x in inputs]
+        if not self._code.executable([None, *inputs, *self._code.numbers, *outputs]):
+            raise_failure(self.program, inputs)
+        return [x if axes is None else x.transpose(axes) for x, (_, _, axes) in zip(outputs, self._results)]
+
+    def pullback(self, given: tuple[bool, ...], wanted: tuple[bool, ...]) -> Function:
+        """The function from the gradients of the `given` outputs, and the inputs, to the `wanted` gradients."""
+        if (given, wanted) not in self._pullbacks:
+            program = self.program
+
+            def gradients(*values: Any) -> list[Any]:
+                grads, inputs = iter(values), values[sum(given) :]
+                seeds = tuple(next(grads) if present else None for present in given)
+                return pull_back(lambda *xs: program.evaluate(xs), inputs, wanted, seeds)
+
+            examples = [*(x for x, present in zip(program.outputs, given) if present), *program.inputs]
+            self._pullbacks[given, wanted] = Function(_trace(gradients, examples, recording=True))
+        return self._pullbacks[given, wanted]
+
+    def __repr__(self) -> str:
+        return f"<compiled function at {id(self):#x}>"
+
+
+def _trace(function: Callable[..., Any], examples: Sequence[Any], recording: bool) -> Program:
+    tensors = tuple(wrap(Var.like(x)) if hasattr(x, "dtype") else x for x in examples)
+    with using(recording):
+        return capture(function, tensors, {}, Tracer()).program
+
+
+def _result(program: Program, outputs: Sequence[Any]) -> Any:
+    assert isinstance(program.boundary, Boundary)
+    return program.boundary.result(outputs)
+
+
+class _CompiledCall(Op):
+    def pullback(self, grad: Any, saved: Sequence[Any], attrs: Attrs, wanted: Sequence[Any]) -> list[Any]:
+        backward = attrs["function"].pullback(tuple(g is not None for g in grad), tuple(map(bool, wanted)))
+        made: Any = self(*[g for g in grad if g is not None], *saved, function=backward)
+        return list(_result(backward.program, made))
+
+
+def _call(xp: Any, *inputs: Array, function: Function) -> tuple[Array, ...]:
+    """The outputs of a compiled function. Its gradient is compiled too, and computes the outputs again."""
+    return tuple(function(inputs))
+
+
+compiled_call = _CompiledCall(
+    _call,
+    movement,
+    lambda *inputs, function: [(x.shape, x.dtype) for x in function.program.outputs],
+    "compiled_call",
+)
+
+
+@compiled_call.grad_maker
+def compiled_call_grad(grad: Any, *inputs: Any, function: Function) -> list[Any]:
+    return compiled_call.pullback(grad, inputs, {"function": function}, [x.requires_grad for x in inputs])
+
+
+_kernels: Recent[Function] = Recent(256)
+
+
+def _memory_order(array: Array) -> tuple[int, ...] | None:
+    """The order of axes in which a transposed array is contiguous, or None if it is not such an array."""
+    if array.flags.c_contiguous:
+        return None
+    order = tuple(sorted(range(array.ndim), key=lambda axis: -array.strides[axis]))
+    return order if array.transpose(order).flags.c_contiguous else None
+
+
+def _run_as_kernel(name: Hashable, function: Callable[..., Any], operands: Sequence[Any]) -> Any:
+    """`function` on bare arrays. Layouts pass through, so that a chain of convolutions never transposes."""
+    orders = [_memory_order(x) if hasattr(x, "dtype") else None for x in operands]
+    operands = [x if order is None else x.transpose(order) for x, order in zip(operands, orders)]
+    key = name, *orders, *[(x.shape, x.dtype) if hasattr(x, "dtype") else repr(x) for x in operands]
+    kernel = _kernels.get(key)
+    if kernel is None:
+
+        def from_stored(*stored: Any) -> Any:
+            back = [order and tuple(map(order.index, range(len(order)))) for order in orders]
+            return function(
+                *[registry["permute"](x, axes=axes) if axes else x for x, axes in zip(stored, back)]
+            )
+
+        program = _trace(from_stored, operands, recording=False)
+        kernel = _kernels.put(key, Function(program, any_layout=True))
+    arrays = [place.get(operands) for place in kernel.program.boundary.reads]  # type: ignore[union-attr]
+    return _result(kernel.program, kernel([getattr(x, "_data", x) for x in arrays]))
+
+
+Composite.compiled = staticmethod(_run_as_kernel)

@@ -1,0 +1,92 @@
+"""From a traced program to machine code: the passes in order, and a cache by structure."""
+
+from __future__ import annotations
+
+import threading
+from collections import OrderedDict
+from collections.abc import Hashable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, NoReturn, TypeVar
+
+import numpy as np
+
+from gradmaker.autograd import Program
+from gradmaker.autograd.mode import using
+from gradmaker.compiler.passes.numbers import lift, numbers, structure
+from gradmaker.compiler.passes.simplify import simplify
+from gradmaker.compiler.passes.widen import widen
+from gradmaker.devices import Array
+from gradmaker.transforms.tracing import without_dead_ops
+
+if TYPE_CHECKING:
+    from gradmaker.compiler.cpu.executable import Executable
+
+T = TypeVar("T")
+
+
+class Recent(Generic[T]):
+    """A cache that forgets what was used longest ago."""
+
+    def __init__(self, size: int) -> None:
+        self._size, self._lock = size, threading.RLock()
+        self._items: OrderedDict[Hashable, T] = OrderedDict()
+
+    def get(self, key: Hashable) -> T | None:
+        """What is stored under `key`, or None."""
+        try:
+            self._items.move_to_end(key)
+        except KeyError:
+            return None
+        return self._items.get(key)
+
+    def put(self, key: Hashable, value: T) -> T:
+        """Store `value`, and return it."""
+        with self._lock:
+            self._items[key] = value
+            if len(self._items) > self._size:
+                self._items.popitem(last=False)
+        return value
+
+
+class Code(NamedTuple):
+    """An executable, and the arrays that go between the program's inputs and its outputs in a call."""
+
+    executable: Executable
+    numbers: list[Array]
+    program: Program
+
+
+class _Compiled(NamedTuple):
+    executable: Executable
+    written: list[str | None]  # the numbers that are in the code; None for those that are inputs
+    ops: set[Any]  # kept alive, because the key has their addresses
+
+
+_compiled: Recent[_Compiled] = Recent(128)
+
+
+def compile_program(program: Program, state: Mapping[int, int | None], any_layout: bool = False) -> Code:
+    """Machine code for `program`; see `Executable` for the options.
+
+    Programs that differ only in numbers share their code, which takes those numbers as inputs.
+    """
+    from gradmaker.compiler.cpu.executable import Executable  # here, because importing LLVM takes a while
+
+    primitives = without_dead_ops(without_dead_ops(program).decompose())
+    found = numbers(primitives)
+    key = structure(primitives, found), tuple(state.items()), any_layout
+    texts, known = [repr(value) for value, _ in found.values()], _compiled.get(key)
+    written = [text if text == old else None for text, old in zip(texts, known.written if known else texts)]
+    varying = {site: number for (site, number), text in zip(found.items(), written) if text is None}
+    if known is None or written != known.written:
+        lifted = lift(primitives, varying) if varying else primitives
+        executable = Executable(simplify(widen(lifted)), state, any_layout)
+        known = _compiled.put(key, _Compiled(executable, written, {step.op for step in primitives.ops}))
+    with np.errstate(over="ignore"):
+        return Code(known.executable, [np.array(value, dtype) for value, dtype in varying.values()], program)
+
+
+def raise_failure(program: Program, inputs: Sequence[Array]) -> NoReturn:
+    """Generated code only says that an index was bad. NumPy's kernels say which, so let them meet it."""
+    with using(False, raw=True), np.errstate(all="ignore"):
+        without_dead_ops(program).evaluate(inputs)
+    raise IndexError("an index is out of range")

@@ -1,0 +1,84 @@
+"""Lowers a contraction: chooses the loop that fills vectors, and copies an operand if that loop needs it."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from gradmaker.compiler.graph import Graph
+from gradmaker.compiler.modes import Dims, coalesce, packed, strides_in
+from gradmaker.compiler.tasks import Buffer, View
+
+PANEL = 4
+"""How many vectors wide a tile of the result is, at most."""
+
+TRANSPOSE_COST = 6
+"""The cost of transposing one vector, in multiplications of one vector."""
+
+
+class Factor(NamedTuple):
+    """An operand, walked over the loops of the whole product."""
+
+    view: View
+    strides: Dims
+    uses: int  # how many products share it, and so the cost of a copy
+
+
+def _cost(loop: int, factor: Factor, dims: Dims, last: int, lanes: int) -> float:
+    """An estimate of the time taken with vectors along `loop`, in which `factor` moves."""
+    vectors = math.prod(dims) / dims[loop] * math.ceil(dims[loop] / lanes)
+    copied = math.prod([n for n, stride in zip(dims, factor.strides) if stride]) * (factor.strides[loop] != 1)
+    # A result that is not laid out as asked will probably have to be transposed later.
+    misplaced = math.prod(dims[: last + 1]) * (loop != last)
+    return vectors + TRANSPOSE_COST * (copied / factor.uses + 2 * misplaced) / lanes
+
+
+def contract(
+    graph: Graph, views: list[View], uses: list[int], shape: Dims, rank: int, vector_bytes: int
+) -> View:
+    """The sum of the product of two views of `shape`, over all its axes after the first `rank`."""
+    dtype = views[0].buffer.dtype
+    lanes, size = vector_bytes // dtype.itemsize, math.prod(shape[:rank])
+    result = coalesce([(size, 1), (math.prod(shape[rank:]), 0)])
+    views, dims = graph.in_common_loops(views, [result])
+    factors = [Factor(view, strides_in(view.modes, dims), n) for view, n in zip(views, uses)]
+    kept = [loop for loop, stride in enumerate(strides_in(result, dims)) if stride]
+    # Along a free loop one factor stands still, so that its elements can be reused from registers.
+    free = [
+        [loop for loop in kept if a.strides[loop] and not b.strides[loop]]
+        for a, b in (factors, factors[::-1])
+    ]
+    in_memory = all(view.buffer.kind == "memory" for view in views)
+    if not (all(free) and len(kept) < len(dims) and dtype.kind == "f" and in_memory):
+        total = "bitwise_or" if dtype.kind == "b" else "add"
+        return graph.reduce(total, graph.map("multiply", views, dtype), shape, range(rank, len(shape)))
+    choices = [(side, loop) for side in (1, 0) for loop in reversed(free[side])]
+    side, along = min(choices, key=lambda c: _cost(c[1], factors[c[0]], dims, kept[-1], lanes))
+    wide, narrow = factors[side], factors[1 - side]
+    summed = sorted(range(len(kept), len(dims)), key=lambda loop: -abs(narrow.strides[loop]))
+    order = [loop for loop in kept if loop != along] + [along]
+    layout = packed(dims, order)
+    out = Buffer(dtype, size).whole
+    inputs = [
+        narrow.view.over(dims, narrow.strides, order + summed),
+        _contiguous_along(graph, wide, dims, order, summed, lanes),
+    ]
+    graph.add("contract", "add", inputs, [out.over(dims, layout, order + summed)])
+    return out.over(dims, layout, kept)
+
+
+def _contiguous_along(
+    graph: Graph, factor: Factor, dims: Dims, order: list[int], summed: list[int], lanes: int
+) -> View:
+    """The factor's walk over `order + summed`, with stride 1 along the last loop of `order`."""
+    view, strides, along = factor.view, factor.strides, order[-1]
+    if strides[along] == 1:
+        return view.over(dims, strides, order + summed)
+    # The copy is in panels as wide as a tile, where those divide the loop, so that a tile reads it in sequence.
+    width = PANEL * lanes if dims[along] % (PANEL * lanes) == 0 else dims[along]
+    panel = len(dims)
+    dims = (*dims[:along], width, *dims[along + 1 :], dims[along] // width)
+    strides = (*strides, strides[along] * width)
+    stored = [loop for loop in (*order[:-1], panel, *summed, along) if strides[loop]]
+    copied = graph.contiguous(view.over(dims, strides, stored))
+    return copied.over(dims, packed(dims, stored), (*order[:-1], panel, along, *summed))
