@@ -96,8 +96,8 @@ RECORDS = [
     ),
     Record(
         "keep_zeros",
-        lambda product, grad: gm.ops.keep_zeros(product, gm.astype(grad, product.dtype)),
-        lambda product, grad: product,
+        lambda factor, grad: gm.ops.keep_zeros(factor * grad, gm.astype(grad, factor.dtype)),
+        np.multiply,
         [Sample(Data(2, 3), MASK), Sample(Data(), np.array(False)), Sample(Data(0, 3), MASK[:0])],
     ),
 ]
