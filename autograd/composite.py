@@ -11,7 +11,7 @@ from gradmaker.autograd.mode import Mode, current_mode, using
 from gradmaker.autograd.op import Attrs, Family, Op, registry
 from gradmaker.autograd.tensor import Tensor, wrap
 from gradmaker.autograd.tracer import Tracer
-from gradmaker.autograd.var import Var
+from gradmaker.autograd.var import TraceError, Var
 from gradmaker.devices import CPU, DType, device_of
 from gradmaker.devices.dtypes import COMPLEXES, HALVES, float32
 
@@ -28,7 +28,7 @@ class Composite(Op):
         super().__init__(function, family, None, name)
         self.compile_from = compile_from
         self.kernel = lambda xp, *arrays, **attrs: function(*arrays, **attrs)
-        self._derived = self.grad_maker(self._derived_maker())
+        self._derived = self.grad_maker(self._derived_maker(), selects=True)  # its ops guard themselves
 
     @staticmethod
     def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
@@ -51,11 +51,9 @@ class Composite(Op):
         if half is None or not self.family.computes:
             return self.function(*operands, **attrs)
         out = self.function(*[_recast(x, half, float32) for x in operands], **attrs)
-        return (
-            tuple(_recast(x, float32, half) for x in out)
-            if type(out) is tuple
-            else _recast(out, float32, half)
-        )
+        if type(out) is tuple:
+            return tuple(_recast(x, float32, half) for x in out)
+        return _recast(out, float32, half)
 
     def _is_large(self, operands: Sequence[Any]) -> bool:
         if self.compile_from is None:
@@ -79,9 +77,13 @@ class Composite(Op):
 
     def infer(self, arrays: Sequence[Any], attrs: Attrs) -> Any:
         tracer = Tracer()
+        operands = [wrap(Var.like(a, tracer.token)) if hasattr(a, "dtype") else a for a in arrays]
         with using(False, tracer):
-            out = self.expand(
-                [wrap(Var.like(a, tracer.token)) if hasattr(a, "dtype") else a for a in arrays], attrs
+            out = self.expand(operands, attrs)
+        if not self.has_own_maker and any(outsider.node for outsider in tracer.outsiders.values()):
+            raise TraceError(
+                f"{self.name} closes over a tensor that requires a gradient, which would be lost; "
+                "pass it as an input"
             )
         return [(x.shape, x.dtype) for x in out] if type(out) is tuple else (out.shape, out.dtype)
 

@@ -42,7 +42,7 @@ def backward(output: Tensor, grad: Any, retain_graph: bool | None, create_graph:
     # Only now, so that a pass that fails changes no `.grad`.
     with using(create_graph, current_mode().tracer):
         for node, made in found.items():
-            owner = node.owner and node.owner()
+            owner = None if node.owner is None else node.owner()
             if owner is not None and owner._node is node:
                 earlier = owner.grad
                 owner._grad = made if earlier is None else earlier + made
@@ -88,13 +88,17 @@ def grad(
 
 
 def watch(x: Tensor) -> Tensor:
-    """A tensor equal to `x` with a node of its own, so that gradients can be taken with respect to it alone."""
+    """A tensor equal to `x` with a node of its own, so that a gradient can be taken for it alone."""
     x = local(x)
     return wrap(x._data).requires_grad_() if x._node is None else registry["identity"](x)
 
 
 def gradients(
-    outputs: Sequence[Tensor], grads: Sequence[Any], targets: Sequence[Node], differentiable: bool
+    outputs: Sequence[Tensor],
+    grads: Sequence[Any],
+    targets: Sequence[Node],
+    differentiable: bool,
+    retain: bool = False,
 ) -> list[Tensor | None]:
     """The gradients at `targets`, the nodes of watched tensors, and None where there is none.
 
@@ -104,7 +108,7 @@ def gradients(
     useful, has_other_leaves = between([node for node, _ in seeds], targets)
     nested = has_other_leaves or any(node.inputs for node in targets) or any(g._node for _, g in seeds)
     create_graph = differentiable and (nested or current_mode().tracer is not None)
-    found = Backward(useful, create_graph, create_graph).run(seeds, set(targets))
+    found = Backward(useful, retain or create_graph, create_graph).run(seeds, set(targets))
     return list(map(found.get, targets))
 
 
@@ -115,15 +119,13 @@ def pull_back(
     mode = current_mode()
 
     def as_tensor(value: Any) -> Any:
-        return (
-            wrap(np.asarray(value) if isinstance(value, np.generic) else value)
-            if mode.raw and hasattr(value, "dtype")
-            else value
-        )
+        if not (mode.raw and hasattr(value, "dtype")):
+            return value
+        return wrap(np.asarray(value) if isinstance(value, np.generic) else value)
 
     with using(True, mode.tracer):
         watched = [watch(x) if want else x for x, want in zip(map(as_tensor, inputs), wanted)]
-        targets = [x._node for x, want in zip(watched, wanted) if want]
+        targets = [x._tracked_node("a grad maker") for x, want in zip(watched, wanted) if want]
         outputs = function(*watched)
         pairs = zip(outputs, grad) if type(grad) is tuple else [(outputs, grad)]
         reached = [(y, conjugate(as_tensor(g))) for y, g in pairs if g is not None]

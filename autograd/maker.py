@@ -27,6 +27,9 @@ class Maker:
     It returns a gradient, or a tuple of them if the op has several inputs. None stands for zero,
     and a function of no arguments is called only if its gradient is wanted.
     `reads` may narrow, input by input, which of the parameters that input's gradient needs.
+
+    An op with several results gets a tuple as `grad`, with None for those that were not used.
+    When nothing records, a maker gets bare arrays, so it must call `gm.exp(x)`, not `x.exp()`.
     """
 
     def __init__(
@@ -46,6 +49,9 @@ class Maker:
                     f"{function.__name__} asks for {p.name!r}; after the gradient, a maker can take "
                     f"{', '.join(inputs)}, out or <input>_shape, and then attributes as keyword-only"
                 )
+        names = [p.name for p in self._needs]
+        if reads and (set(reads) != set(inputs) or not set(" ".join(reads.values()).split()) <= set(names)):
+            raise TypeError(f"say for each of {', '.join(inputs)} which of {names} it reads; got {reads}")
 
     def _is_shape(self, name: str) -> bool:
         return name not in self._inputs and name.removesuffix("_shape") in self._inputs
@@ -54,22 +60,26 @@ class Maker:
         """For each saved value: its input's position, `count` more for a shape, or OUT."""
         found: list[int] = []
         for p in self._needs:
-            shift = count * self._is_shape(p.name)
-            if p.name in ("out", "inputs") and p.name not in self._inputs:
-                found += [OUT] if p.name == "out" else range(count)
+            is_shape = self._is_shape(p.name)
+            name = p.name.removesuffix("_shape") if is_shape else p.name
+            if name in self._inputs:
+                first = self._inputs.index(name)
+                positions = range(first, count if p.kind is p.VAR_POSITIONAL else first + 1)
+                found += [count + i if is_shape else i for i in positions]
             else:
-                first = self._inputs.index(p.name.removesuffix("_shape") if shift else p.name)
-                found += range(shift + first, shift + (count if p.kind is p.VAR_POSITIONAL else first + 1))
+                found += [OUT] if name == "out" else range(count)
         return found
 
     def _picker(self, wanted: tuple[bool, ...]) -> Callable[[Any], Any]:
+        """A function that picks what to save from `(*inputs, *shapes, out, None)`."""
         picks = self.sources(len(wanted))
         if self._reads is not None:
             read = " ".join(self._reads[name] for name, want in zip(self._inputs, wanted) if want).split()
             picks = [pick if p.name in read else NOTHING for pick, p in zip(picks, self._needs)]
-        if len(picks) < 2:  # a slice, because itemgetter gives a tuple only for several items
-            return itemgetter(slice(picks[0], picks[0] + 1 or None) if picks else slice(0))
-        return itemgetter(*picks)
+        if len(picks) > 1:
+            return itemgetter(*picks)
+        # A slice, because itemgetter gives a tuple only for several items.
+        return itemgetter(slice(picks[0], picks[0] + 1 or None) if picks else slice(0))
 
     def save(self, arrays: Sequence[Any], out: Any, wanted: tuple[bool, ...]) -> tuple[Any, ...]:
         """What to keep from a call so that the wanted gradients can be made."""

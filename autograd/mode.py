@@ -49,6 +49,32 @@ class using:
         _mode.set(current_mode().outer or Mode(True))
 
 
+class _Body:
+    """The body of a generator or coroutine, which keeps a mode of its own while it is suspended."""
+
+    def __init__(self, start: using) -> None:
+        with start:
+            self.mode = current_mode()
+
+    @types.coroutine
+    def drive(self, steps: Any) -> Generator[Any, Any, Any]:
+        """Run a generator or an awaitable in this body's mode, and its consumer in its own."""
+        resume, value = steps.send, None
+        while True:
+            token = _mode.set(self.mode)
+            try:
+                item = resume(value)
+            except StopIteration as stop:
+                return stop.value
+            finally:
+                self.mode, value = current_mode(), None  # a kept exception would form a cycle
+                _mode.reset(token)
+            try:
+                resume, value = steps.send, (yield item)
+            except BaseException as error:
+                resume, value = steps.throw, error
+
+
 class _GradMode(using):
     """A context manager or decorator that switches recording. It holds no state, so it can be reused."""
 
@@ -65,43 +91,23 @@ class _GradMode(using):
         outer = current_mode()
         _mode.set(Mode(self.recording, outer.tracer, outer.raw, outer))
 
-    @types.coroutine
-    def _drive(self, steps: Any) -> Generator[Any, Any, Any]:
-        """Run a generator or an awaitable in this mode, and its consumer in its own."""
-        resume, value = steps.send, None
-        with self:
-            inside = current_mode()
-        while True:
-            token = _mode.set(inside)
-            try:
-                item = resume(value)
-            except StopIteration as stop:
-                return stop.value
-            finally:
-                inside = current_mode()
-                _mode.reset(token)
-            try:
-                resume, value = steps.send, (yield item)
-            except BaseException as error:
-                resume, value = steps.throw, error
-
     def __call__(self, function: F) -> F:
         def plain(*args: Any, **kwargs: Any) -> Any:
             with self:
                 return function(*args, **kwargs)
 
         def generator(*args: Any, **kwargs: Any) -> Any:
-            return (yield from self._drive(function(*args, **kwargs)))
+            return (yield from _Body(self).drive(function(*args, **kwargs)))
 
         async def coroutine(*args: Any, **kwargs: Any) -> Any:
-            return await self._drive(function(*args, **kwargs))
+            return await _Body(self).drive(function(*args, **kwargs))
 
         async def async_generator(*args: Any, **kwargs: Any) -> Any:
-            items = function(*args, **kwargs)
+            body, items = _Body(self), function(*args, **kwargs)
             step = items.asend(None)
             while True:
                 try:
-                    item = await self._drive(step)
+                    item = await body.drive(step)
                 except StopAsyncIteration:
                     return
                 try:

@@ -47,7 +47,10 @@ class Node:
     @property
     def call(self) -> Node:
         """The node that holds the op."""
-        return (self.inputs[0] or self) if self.op is None and self.inputs else self
+        if self.op is None and self.inputs:
+            assert self.inputs[0] is not None
+            return self.inputs[0]
+        return self
 
     @property
     def name(self) -> str:
@@ -79,7 +82,8 @@ class HookHandle:
     """What `register_hook` returns."""
 
     def __init__(self, node: Node, hook: Callable[[Tensor], Tensor | None]) -> None:
-        self._node, self._hook = node, lambda grad: hook(grad)  # a wrapper, to tell repeats apart
+        self._node = node
+        self._hook = lambda grad: hook(grad)  # a wrapper, to tell repeats apart
         node.hooks += (self._hook,)
 
     def remove(self) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -45,6 +46,8 @@ class Family(Protocol):
 
 class Op:
     """An operation: a kernel, a shape-and-dtype rule and a grad maker. Calling it runs and records it."""
+
+    function: Callable[..., Any]
 
     def __init__(self, function: Callable[..., Any], family: Family, rule: Rule | None, name: str) -> None:
         if name in registry and registry[name].function.__module__ != function.__module__:
@@ -129,21 +132,25 @@ class Op:
                 on_host = on_host and isinstance(array, (np.ndarray, np.generic))
                 if array.dtype in HALVES and self.family.computes:
                     half = array.dtype
-        device = CPU if on_host else self.device(arrays, attrs)
-        if not on_host and any(type(array) is Var for array in arrays):
-            refuse_traced(self.name)
-        if half is not None:
-            arrays = [_rounded(array, half, float32) for array in arrays]
+        if not on_host:
+            arrays = [self._bare(array) for array in arrays]
+            device = self.device(arrays, attrs)
+        kernel = self.kernel if half is None else partial(_in_float32, self.kernel, half)
         try:
             if on_host:
-                out = self.kernel(np, *arrays, **attrs)
+                out = kernel(np, *arrays, **attrs)
             else:
-                out = backend(device).run(device, self.kernel, arrays, attrs)
+                out = backend(device).run(device, kernel, arrays, attrs)
         except (ValueError, TypeError, IndexError) as error:
             raise self._explained(error, arrays, attrs) from None
-        if type(out) is tuple:
-            return tuple(_as_array(_rounded(one, float32, half)) for one in out)
-        return _as_array(out if half is None else _rounded(out, float32, half))
+        return tuple(map(_as_array, out)) if type(out) is tuple else _as_array(out)
+
+    def _bare(self, operand: Any) -> Any:
+        """The array of an operand. Code that runs on bare arrays may still close over a tensor."""
+        array = operand._data if isinstance(operand, Tensor) else operand
+        if type(array) is Var:
+            refuse_traced(self.name)
+        return array
 
     def device(self, arrays: Sequence[Any], attrs: Attrs) -> Device:
         """The device of the result."""
@@ -184,12 +191,27 @@ class Op:
         assert self.maker is not None
         return self.maker(grad, saved, attrs, wanted)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _registered, (self.name,)
+
     def __repr__(self) -> str:
         return f"<op {self.name}({', '.join([*self.inputs, *(name + '=' for name in self.attrs)])})>"
 
 
-def _rounded(array: Any, old: DType, new: DType | None) -> Any:
-    return array.astype(new) if new is not None and hasattr(array, "dtype") and array.dtype == old else array
+def _registered(name: str) -> Op:
+    return registry[name]
+
+
+def _in_float32(kernel: Callable[..., Any], half: DType, xp: Any, /, *arrays: Any, **attrs: Any) -> Any:
+    """Call a kernel with 16-bit floats widened, and round its result once."""
+    out = kernel(xp, *[_converted(array, half, float32) for array in arrays], **attrs)
+    if type(out) is tuple:
+        return tuple(_converted(array, float32, half) for array in out)
+    return _converted(out, float32, half)
+
+
+def _converted(array: Any, old: DType, new: DType) -> Any:
+    return array.astype(new) if hasattr(array, "dtype") and array.dtype == old else array
 
 
 def _as_array(result: Any) -> Array:
@@ -199,10 +221,11 @@ def _as_array(result: Any) -> Array:
 
 def results_of(call: Node, arrays: Sequence[Array]) -> tuple[Tensor, ...]:
     """A tensor for each result of a recorded call that has several."""
-    return tuple(
-        wrap(array, Node(None, i, (call,), (), array.shape, array.dtype) if array.dtype in INEXACT else None)
-        for i, array in enumerate(arrays)
-    )
+    results = tuple(map(wrap, arrays))
+    for position, result in enumerate(results):
+        if result.dtype in INEXACT:
+            result._node = Node(None, position, (call,), (), result.shape, result.dtype)
+    return results
 
 
 def primitive(family: Family, rule: Rule | None = None, name: str | None = None) -> Callable[[Any], Op]:

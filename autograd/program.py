@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from gradmaker.autograd.mode import current_mode, using
-from gradmaker.autograd.op import Attrs, Op
+from gradmaker.autograd.op import Attrs, Op, registry
 from gradmaker.autograd.source import python_source
 from gradmaker.autograd.tensor import Tensor, assign, local, wrap
 from gradmaker.autograd.tree import Structure, flatten, unflatten
 from gradmaker.autograd.var import Var
 from gradmaker.devices import to_array
+from gradmaker.devices.dtypes import INEXACT
 
 
 class Instruction(NamedTuple):
@@ -80,6 +84,15 @@ class Boundary(NamedTuple):
     structure: Structure
     results: tuple[Any, ...]  # the leaves of the result, with TRACED for each of the first outputs
 
+    def check_unshared(self, arguments: Sequence[Any]) -> None:
+        """Refuse a tensor that is written in one role and read in another: the trace saw two tensors."""
+        roles = Counter(id(place.tensor(arguments)) for place in self.reads if place.field == "data")
+        if any(roles[id(place.tensor(arguments))] > 1 for place in (*self.writes, *self.cleared)):
+            raise ValueError(
+                "the program changes a tensor or its .grad, and gets that tensor twice, as two arguments "
+                "or as one that it also closes over; give it only once"
+            )
+
     def finish(self, arguments: Sequence[Any], outputs: Sequence[Tensor]) -> Any:
         """Carry out the writes, and return the function's result."""
         for place, value in zip(self.writes, outputs[len(outputs) - len(self.writes) :]):
@@ -94,7 +107,12 @@ class Boundary(NamedTuple):
         return unflatten(self.structure, [next(values) if leaf is TRACED else leaf for leaf in self.results])
 
 
-TRACED: Any = object()
+class TRACED:
+    """Marks a leaf of a function's result that the program computes."""
+
+
+def _apply(step: Instruction, operands: Sequence[Any]) -> Any:
+    return step.op.apply(operands, step.attrs, current_mode())
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -115,11 +133,7 @@ class Program:
         for i, step in enumerate(self.ops):
             operands = [values[x] if type(x) is Var else x for x in step.inputs]
             with using(mode.recording and step.recorded, mode.tracer, mode.raw):
-                out = (
-                    step.op.apply(operands, step.attrs, current_mode())
-                    if call is None
-                    else call(step, operands)
-                )
+                out = (call or _apply)(step, operands)
             values.update(zip(step.outputs, out if type(out) is tuple else (out,)))
             for x in step.inputs:
                 if type(x) is Var and last_use[x] == i:
@@ -135,8 +149,9 @@ class Program:
                 "these arguments differ from those that were traced, other than in tensors' values"
             )
         for place, var in zip(boundary.reads, self.inputs):
-            if type(place.holder) is int and not isinstance(arguments[place.holder], Tensor):
-                arguments[place.holder] = wrap(to_array(arguments[place.holder], None, var.device))
+            if type(place.holder) is int and not isinstance(given := arguments[place.holder], Tensor):
+                is_weak = np.isscalar(given) and var.dtype in INEXACT
+                arguments[place.holder] = wrap(to_array(given, var.dtype if is_weak else None, var.device))
         inputs = [place.get(arguments) for place in boundary.reads]
         for var, given in zip(self.inputs, inputs):
             if given is None or repr(Var.like(given)) != repr(var):
@@ -144,7 +159,15 @@ class Program:
                 raise ValueError(f"the program was traced for {var} and got {found}; trace it again")
         if any(place.get(arguments) is not None for place in boundary.absent):
             raise ValueError("the program was traced while a .grad was None; set it to None, or trace again")
-        return boundary.finish(arguments, self.evaluate(inputs))
+        boundary.check_unshared(arguments)
+        # An output that is an input must not let the caller change the program, nor change with a write.
+        borrowed = {
+            id(x)
+            for x, place in zip(inputs, boundary.reads)
+            if boundary.writes or type(place.holder) is not int
+        }
+        outputs = [registry["identity"](y) if id(y) in borrowed else y for y in self.evaluate(inputs)]
+        return boundary.finish(arguments, outputs)
 
     def decompose(self) -> Program:
         """The same program in primitives alone."""
@@ -154,7 +177,7 @@ class Program:
         def expand(step: Instruction, operands: Sequence[Any]) -> Any:
             if isinstance(step.op, Composite):
                 return step.op.expand(operands, step.attrs)
-            return step.op.apply(operands, step.attrs, current_mode())
+            return _apply(step, operands)
 
         program = self
         while any(isinstance(step.op, Composite) for step in program.ops):
@@ -162,8 +185,11 @@ class Program:
             inputs = tuple(Var.like(var, tracer.token) for var in program.inputs)
             with using(True, tracer):
                 outputs = tuple(x._data for x in program.evaluate(list(map(wrap, inputs)), expand))
-            assert not tracer.reads, "a decomposition must make its constants with ops"
-            program = replace(program, inputs=inputs, ops=tuple(tracer.instructions), outputs=outputs)
+            boundary = program.boundary
+            for place, constant in tracer.reads:  # tensors that a decomposition made or closed over
+                assert boundary is not None and constant is not None, "make a composite's constants with ops"
+                inputs, boundary = (*inputs, constant), boundary._replace(reads=(*boundary.reads, place))
+            program = Program(inputs, tuple(tracer.instructions), outputs, boundary)
         return program
 
     def __str__(self) -> str:

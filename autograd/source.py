@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gradmaker.autograd.tensor import Tensor
-from gradmaker.autograd.tree import unflatten
 from gradmaker.autograd.var import Var
 from gradmaker.devices import Device
 
@@ -23,6 +22,8 @@ def _spell(value: Any, names: dict[Var, str]) -> str:
     """An expression for `value`. Anything unknown goes through `repr`, so strings stay strings."""
     if type(value) is Var:
         return names[value]
+    if isinstance(value, np.generic):
+        value = value.item()
     if isinstance(value, np.dtype):
         return f"gm.{value.name}"
     if isinstance(value, Device):
@@ -39,13 +40,14 @@ def _spell(value: Any, names: dict[Var, str]) -> str:
 
 def python_source(program: Program) -> str:
     """Source that ends by defining a function from the program's inputs to its results and new state."""
-    from gradmaker.autograd.program import TRACED
-
     boundary = program.boundary
     names = {var: f"x{i}" for i, var in enumerate(program.inputs)}
     head, parameters = ["import gradmaker as gm", ""], []
     for i, var in enumerate(program.inputs):
+        holder: Any
         holder, field = boundary.reads[i] if boundary else (None, None)
+        if field == "live":
+            holder, field = holder(), "data"
         if isinstance(holder, Tensor) and field == "data" and var.size <= SPELLED_OUT:
             values, options = _spell(holder.tolist(), names), _spell(var.dtype, names)
             head.append(
@@ -64,15 +66,14 @@ def python_source(program: Program) -> str:
         operands = [_spell(x, names) for x in step.inputs]
         operands += [f"{name}={_spell(value, names)}" for name, value in step.attrs.items()]
         op = f"gm.ops.{step.name}" if step.name.isidentifier() else f"getattr(gm.ops, {step.name!r})"
-        targets, types = (", ".join(map(show, step.outputs)) for show in (names.__getitem__, repr))
+        targets = ", ".join(names[var] for var in step.outputs)
+        types = ", ".join(map(repr, step.outputs))
         body.append(f"{'' if recorded else '    '}{targets} = {op}({', '.join(operands)})  # {types}")
     result: Any = program.outputs
     if boundary is not None:
-        outputs = iter(program.outputs)
-        result = unflatten(
-            boundary.structure, [next(outputs) if x is TRACED else x for x in boundary.results]
-        )
-        result = (result, *outputs) if boundary.writes else result
+        result = boundary.result(result)
+        if boundary.writes:
+            result = (result, *program.outputs[-len(boundary.writes) :])
     body.append(f"return {_spell(result, names)}")
     signature = f"def program({', '.join(names[var] for var in parameters)}):"
     return "\n".join([*head, "", signature, *("    " + line for line in body)]) + "\n"

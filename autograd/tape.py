@@ -13,9 +13,12 @@ from gradmaker.autograd.maker import OUT, Patch
 from gradmaker.autograd.mode import current_mode, using
 from gradmaker.autograd.node import Node
 from gradmaker.autograd.op import registry, results_of
-from gradmaker.autograd.tensor import Tensor, wrap
+from gradmaker.autograd.tensor import Tensor, local, wrap
 from gradmaker.devices import DType
+from gradmaker.devices.backends import uses_several_gpus
 from gradmaker.devices.dtypes import COMPLEXES, HALVES, float32
+
+_BARE = ", which was given bare arrays: it can use operators and gm's functions, but no method of Tensor"
 
 
 def between(roots: Iterable[Node], targets: Collection[Node]) -> tuple[set[Node], bool]:
@@ -44,7 +47,8 @@ class Backward:
     def __init__(self, useful: Collection[Node] | None, retain: bool, create_graph: bool) -> None:
         self.useful, self.retain, self.create_graph = useful, retain, create_graph
         self.tracer = current_mode().tracer
-        self.raw = not create_graph and self.tracer is None
+        # The operators of bare CuPy arrays run on the current GPU, which must be the arrays' own.
+        self.raw = not create_graph and self.tracer is None and not uses_several_gpus()
         self.heap: list[tuple[int, Node]] = []
         self.sums: dict[Node, Any] = {}
         self.patches: dict[Node, tuple[list[Patch], int]] = {}
@@ -66,7 +70,8 @@ class Backward:
                     grad = _cast(grad, node.dtype)
                 if node.hooks:
                     grad = self._call_hooks(node, grad)
-                if node.owner if targets is None else node in targets:
+                is_target = node.owner is not None if targets is None else node in targets
+                if is_target:
                     found[node] = self._tensor(grad)
                 if node.op is not None:
                     self._step(node, grad)
@@ -89,25 +94,28 @@ class Backward:
         guarded = op.guarded and any(map(_may_not_be_finite, saved))
         if not self.raw:
             saved = self._as_tensors(node, saved)
-        if node.dtype in HALVES and op.family.computes:
-            grad, *widened = [_widen(value) for value in (grad, *saved)]
-            saved = tuple(widened)
-        elif node.dtype is None:
-            grad = tuple(grad)
-        for parent, made in zip(wanted, op.pullback(grad, saved, node.attrs, wanted)):
+        several = node.dtype is None
+        if several:
+            grad, guarded = tuple(grad), False
+        if (several or node.dtype in HALVES) and op.family.computes:
+            grad, saved = _widen(grad), _widen(saved)
+        try:
+            gradients = op.pullback(grad, saved, node.attrs, wanted)
+        except Exception as error:
+            error.add_note(f"in the grad maker of {op.name}{_BARE if self.raw else ''}")
+            raise
+        for parent, made in zip(wanted, gradients):
             if made is None or parent is None:
                 continue
             if type(made) is Patch:
                 self._add_patch(parent, made)
                 continue
-            if guarded:
+            if guarded and made.shape == node.shape:
                 made = registry["keep_zeros"](made, grad)
             if made.shape != parent.shape:
                 made = _unbroadcast(made, parent.shape, op.name)
-            if made.dtype is not parent.dtype and parent.dtype is not None:
-                made = _cast(
-                    made, float32 if parent.dtype in HALVES and made.dtype != parent.dtype else parent.dtype
-                )
+            if made.dtype is not parent.dtype:
+                made = _for_summing(made, parent.dtype)
             self._add(parent, made)
         if not self.retain:
             node.saved = None
@@ -140,7 +148,8 @@ class Backward:
 
     def _assemble(self, node: Node) -> None:
         keys, pieces = zip(*self.patches.pop(node)[0])
-        self._add(node, registry["assemble"](*map(_widen, pieces), shape=node.shape, keys=keys))
+        whole = registry["assemble"](*_widen(pieces), shape=node.shape, keys=keys)
+        self._add(node, _for_summing(whole, node.dtype))
 
     def _as_tensors(self, node: Node, saved: tuple[Any, ...]) -> tuple[Any, ...]:
         """Saved arrays, each put back on the tape where it was."""
@@ -159,8 +168,11 @@ class Backward:
         grad = conjugate(grad)
         if self.raw:
             return wrap(np.asarray(grad) if isinstance(grad, np.generic) else grad)
-        if not self.create_graph and grad.requires_grad:
+        grad = local(grad)
+        if grad.requires_grad and not self.create_graph:
             grad = registry["detach"](grad)
+        elif grad.requires_grad and grad.is_leaf:  # a seed, whose node is its owner's alone
+            grad = registry["identity"](grad)
         return wrap(grad._data, grad._node)
 
     def _call_hooks(self, node: Node, grad: Any) -> Any:
@@ -187,14 +199,24 @@ def conjugate(grad: Any) -> Any:
 
 
 def _may_not_be_finite(saved: Any) -> bool:
-    return saved is not None and not (type(saved) in (int, float) and 1e-30 < abs(saved) < 1e30)
+    """Whether multiplying or dividing a zero by this saved value could give NaN."""
+    is_tame_number = type(saved) in (int, float) and 1e-30 < abs(saved) < 1e30
+    return saved is not None and not is_tame_number
 
 
 def _cast(grad: Any, dtype: DType | None) -> Any:
     return grad if grad.dtype == dtype else registry["cast"](grad, in_dtype=grad.dtype, out_dtype=dtype)
 
 
+def _for_summing(grad: Any, dtype: DType | None) -> Any:
+    """`grad` in its input's dtype, but not yet rounded to 16 bits: that happens once the sum is complete."""
+    return _cast(grad, float32 if dtype in HALVES and grad.dtype != dtype else dtype)
+
+
 def _widen(value: Any) -> Any:
+    """`value`, or each value in a tuple, with 16-bit floats as float32."""
+    if type(value) is tuple:
+        return tuple(map(_widen, value))
     return _cast(value, float32) if hasattr(value, "dtype") and value.dtype in HALVES else value
 
 

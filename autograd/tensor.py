@@ -14,7 +14,7 @@ from gradmaker.autograd.mode import current_mode
 from gradmaker.autograd.node import HookHandle, Node, leaf_node
 from gradmaker.autograd.printing import describe
 from gradmaker.autograd.var import Var, refuse_traced
-from gradmaker.devices import Array, Device, DType, backend_of, device_of
+from gradmaker.devices import Array, Device, DType, as_dtype, backend_of, device_of
 from gradmaker.devices.dtypes import INEXACT
 
 if TYPE_CHECKING:
@@ -97,7 +97,8 @@ class Tensor(Methods):
             raise TypeError(
                 f"only float and complex tensors can require a gradient, and this is {self.dtype}"
             )
-        tensor._node, tensor._origin = leaf_node(tensor) if requires_grad else None, None
+        tensor._node = leaf_node(tensor) if requires_grad else None
+        tensor._origin = None
         return self
 
     @property
@@ -241,8 +242,9 @@ def wrap(data: Array, node: Node | None = None, kind: type[Tensor] = Tensor) -> 
 
 
 def _restore(kind: type[Tensor], data: Array, requires_grad: bool, grad: Tensor | None) -> Tensor:
-    tensor = wrap(data, None, kind).requires_grad_(requires_grad)
-    tensor._grad = grad
+    dtype = as_dtype(data.dtype)  # pickle makes a new dtype object, and fast paths compare by identity
+    tensor = wrap(data if data.dtype is dtype else data.view(dtype), None, kind).requires_grad_(requires_grad)
+    tensor._grad = None if grad is None else wrap(grad._data)
     return tensor
 
 
@@ -264,6 +266,11 @@ def assign(target: Tensor, value: Tensor) -> None:
     if target._origin is not None:
         target._origin = target._origin(value)
     if recording:
-        target._node = value.clone()._node if value.is_leaf and value._node else value._node
+        retains_grad = target._node is not None and target._node.owner is not None
+        if value.requires_grad and value.is_leaf:  # its node is its own
+            value = value.clone()
+        target._node = value._node
+        if retains_grad and value.requires_grad:
+            target.retain_grad()
     target._data = value._data
     target._version += 1

@@ -10,7 +10,7 @@ import numpy as np
 
 from gradmaker.autograd.mode import current_mode
 from gradmaker.autograd.node import Node, leaf_node
-from gradmaker.autograd.op import Attrs, Op
+from gradmaker.autograd.op import Attrs, Op, registry
 from gradmaker.autograd.program import Instruction, Place
 from gradmaker.autograd.tensor import Tensor, wrap
 from gradmaker.autograd.tree import flatten, unflatten
@@ -48,7 +48,8 @@ class Tracer:
         """Write down a call, and return the variable or variables of its result."""
         device, inferred = op.device(arrays, attrs), op.infer(arrays, attrs)
         several = type(inferred) is list
-        outputs = tuple(Var(*one, device, self.token) for one in (inferred if several else [inferred]))
+        types = inferred if several else [inferred]
+        outputs = tuple(Var(shape, dtype, device, self.token) for shape, dtype in types)
         self.instructions.append(Instruction(op, tuple(arrays), attrs, outputs, recorded))
         return outputs if several else outputs[0]
 
@@ -62,8 +63,11 @@ class Tracer:
         """A stand-in for `tensor`, on a tape of its own."""
         stand_in = wrap(self.read(Place(holder, "data"), tensor._data)._data, None, type(tensor))
         if tensor._node is not None:
-            stand_in._node = leaf_node(stand_in)
-            stand_in._node.hooks = () if tensor._node.inputs else tensor._node.hooks
+            node = stand_in._node = leaf_node(stand_in)
+            if tensor._node.inputs:  # the tape ends here too, but this is no leaf, and may be written to
+                node.op, node.attrs, node.inputs = registry["identity"], {}, (None,)
+            else:
+                node.hooks = tensor._node.hooks
         stand_in._grad = UNREAD
         self.outsiders[id(stand_in)] = Outsider(holder, tensor, stand_in, stand_in._data, stand_in._node)
         return stand_in
@@ -106,7 +110,7 @@ class Stateful(Protocol):
     """
 
     def __traced_state__(self) -> Iterable[tuple[Any, Iterable[Any] | None]]:
-        """The entries of dicts and lists that decide which ops it calls, as `(container, keys or None for all)`."""
+        """The entries that decide which ops it calls, as `(dict or list, keys or None for all)`."""
 
 
 class Live:

@@ -25,7 +25,10 @@ def _join(structure: Structure, leaves: Iterator[Any]) -> Any:
         return next(leaves)
     kind, keys, children = structure
     items = [_join(child, leaves) for child in children]
-    return kind(zip(keys, items)) if issubclass(kind, dict) else getattr(kind, "_make", kind)(items)
+    if issubclass(kind, dict):
+        return kind(zip(keys, items))
+    build: Callable[[list[Any]], Any] = getattr(kind, "_make", kind)  # a named tuple has `_make`
+    return build(items)
 
 
 def flatten(tree: Any) -> tuple[list[Any], Structure]:

@@ -154,6 +154,11 @@ def is_available() -> bool:
         return False
 
 
+def uses_several_gpus() -> bool:
+    """Whether arrays may be on a GPU other than the current one. It never imports CuPy."""
+    return _cupy.cache_info().currsize > 0 and _cupy().count > 1
+
+
 def synchronize() -> None:
     """Wait until every GPU has finished its work. Without one, do nothing."""
     if is_available():

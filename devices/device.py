@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from gradmaker.devices.dtypes import settings
 
@@ -30,6 +30,9 @@ class Device:
             other = _parse(other)
         return isinstance(other, Device) and (self.type, self.index) == (other.type, other.index)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return as_device, (str(self),)  # so that a copy of CPU is CPU itself
+
     @property
     def runner(self) -> Device:
         """Where ops on this memory run, and put their results."""
@@ -50,7 +53,9 @@ def _parse(name: str) -> Device | None:
 
 def as_device(spec: DeviceLike | None) -> Device:
     """The device that `spec` names, or the default for None. `"cuda"` is `"cuda:0"`."""
-    device = settings["device"] if spec is None else _parse(spec) if isinstance(spec, str) else spec
+    device = _parse(spec) if isinstance(spec, str) else spec
+    if spec is None:
+        device = settings["device"]
     if not isinstance(device, Device):
         raise ValueError(f"unknown device {spec!r}; use 'cpu', 'cuda', 'cuda:N' or 'pinned'")
     return device

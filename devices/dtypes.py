@@ -38,7 +38,7 @@ INEXACT = FLOATS | COMPLEXES
 ALL = INEXACT | INTEGERS | {bool_}
 SCALAR_TYPES = frozenset({bool, int, float, complex})
 
-_CANONICAL = {dtype: dtype for dtype in ALL}
+_CANONICAL: dict[Any, DType] = {dtype: dtype for dtype in ALL}
 _NAMES = ", ".join(sorted(dtype.name for dtype in ALL))
 
 settings: dict[str, Any] = {"dtype": float32}
@@ -73,7 +73,7 @@ def scalar_dtype(kind: type) -> DType:
     """The dtype that a Python number of this type takes when nothing else decides."""
     if kind is complex:
         return complex128 if get_default_dtype() == float64 else complex64
-    return bool_ if kind is bool else int64 if kind is int else get_default_dtype()
+    return {bool: bool_, int: int64}.get(kind, get_default_dtype())
 
 
 def compute_dtype(dtype: DType) -> DType:
@@ -113,7 +113,7 @@ def common_dtype(dtypes: Iterable[DType], scalars: Iterable[Scalar] = ()) -> DTy
 def limits(dtype: DType) -> tuple[float, float]:
     """The lowest and highest finite values of `dtype`."""
     if dtype in INEXACT:
-        highest = float(ml_dtypes.finfo(dtype).max)
+        highest = float(ml_dtypes.finfo(dtype).max)  # type: ignore[no-untyped-call]
         return -highest, highest
     return (0, 1) if dtype == bool_ else (np.iinfo(dtype).min, np.iinfo(dtype).max)
 
@@ -126,6 +126,7 @@ def check_range(value: Scalar, dtype: DType) -> None:
         raise TypeError(f"{value} is complex and {dtype} is not; pass its .real or a complex dtype")
     low, high = limits(dtype)
     for part in (value.real, value.imag):
-        special = isinstance(part, float) and not cmath.isfinite(part)
-        if not (dtype in INEXACT if special else low <= part <= high):
+        is_finite = not isinstance(part, float) or cmath.isfinite(part)
+        fits = low <= part <= high if is_finite else dtype in INEXACT
+        if not fits:
             raise ValueError(f"{value} is outside the range of {dtype}, [{low}, {high}]; use a wider dtype")

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-import operator
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
@@ -18,7 +16,7 @@ from gradmaker.compiler import jit
 from gradmaker.devices import CPU, dtypes
 from gradmaker.nn.module import snapshot
 from gradmaker.ops.casting import astype, detach
-from gradmaker.ops.creation import asarray, zeros
+from gradmaker.ops.creation import asarray, full, zeros
 from gradmaker.ops.logic import where
 
 State = dict[str, Tensor]
@@ -26,6 +24,8 @@ Group = dict[str, Any]
 
 COMPILE_FROM = 2048
 """With this many elements to train on the CPU, even an eager step runs as machine code."""
+
+_PYTORCH_SWITCHES = ("amsgrad", "decoupled_weight_decay", "maximize")
 
 
 class Optimizer:
@@ -38,7 +38,8 @@ class Optimizer:
     """The numbers that `update` gets as None when they are 0, so that it can leave their terms out."""
 
     def __init__(self, params: Iterable[Tensor] | Iterable[Group], defaults: Group) -> None:
-        if isinstance(params, Tensor) or not isinstance(params, Iterable) or hasattr(params, "forward"):
+        # A set has no order, so its state could not be loaded again.
+        if isinstance(params, Tensor | set) or not isinstance(params, Iterable) or hasattr(params, "forward"):
             raise TypeError(
                 "an optimizer takes several parameters: pass model.parameters(), or a list of tensors"
             )
@@ -55,7 +56,7 @@ class Optimizer:
             self.add_param_group(group)
 
     def add_param_group(self, group: Group) -> None:
-        """Train more parameters, `group["params"]`, with the group's other entries in place of the defaults."""
+        """Train more parameters, `group["params"]`, with its other entries in place of the defaults."""
         params = [group["params"]] if isinstance(group["params"], Tensor) else list(group["params"])
         for p in params:
             if not isinstance(p, Tensor):
@@ -81,6 +82,9 @@ class Optimizer:
         for name in self.numbers:
             if not all(number >= 0 for number in flatten(group[name])[0]):
                 raise ValueError(f"{name} cannot be negative, got {group[name]}")
+        for name in _PYTORCH_SWITCHES:
+            if group.get(name) and name not in self.defaults:
+                raise ValueError(f"{type(self).__name__} does not have PyTorch's {name}; leave it out")
 
     def slots(self, group: Group) -> tuple[str, ...]:
         """The names of each parameter's state. `"step"` is a count; the others are like the parameter."""
@@ -100,12 +104,7 @@ class Optimizer:
         """Update each parameter that has a gradient. `closure`, if given, first computes the loss."""
         with enable_grad():
             loss = None if closure is None else closure()
-        params = self._parameters()
-        if (
-            current_mode().plain
-            and all(p.device is CPU for p in params)
-            and sum(p._data.size for p in params) >= COMPILE_FROM
-        ):
+        if self._is_worth_compiling():
             if self not in _compiled_steps:
                 this: Any = weakref.ref(self)
                 _compiled_steps[self] = jit(lambda: this()._step())
@@ -113,6 +112,14 @@ class Optimizer:
         else:
             self._step()
         return loss
+
+    def _is_worth_compiling(self) -> bool:
+        params = self._parameters()
+        return (
+            current_mode().plain
+            and sum(p._data.size for p in params) >= COMPILE_FROM
+            and all(p.device is CPU for p in params)
+        )
 
     @no_grad()
     def _step(self) -> None:
@@ -127,12 +134,13 @@ class Optimizer:
                 old = self._state_of(p, group)
                 new, wide = dict(old), dtypes.compute_dtype(p.dtype)
                 value = p if wide == p.dtype else _master(old["master"], p)
-                value = new["master"] = self.update(value, astype(p.grad, wide), new, settings[p.device])
-                writes += [
-                    (p, astype(value, p.dtype)),
-                    *((old[k], new[k]) for k in old if new[k] is not old[k]),
-                ]
-        for target, value in writes:
+                value = self.update(value, astype(p.grad, wide), new, settings[p.device])
+                if wide != p.dtype:
+                    new["master"] = value
+                writes.append((p, astype(value, p.dtype)))
+                # Snapshots, because a rule may keep `p` itself, or another entry, as state.
+                writes += [(old[name], snapshot(new[name])) for name in old if new[name] is not old[name]]
+        for target, value in writes:  # last, so that a step that fails changes nothing
             assign(target, value)
 
     def _live_names(self, group: Group) -> list[str]:
@@ -141,23 +149,22 @@ class Optimizer:
     def _live_settings(self, group: Group, p: Tensor) -> Group:
         """The group with its numbers as tensors, and None for the optional ones that are 0."""
         names = self._live_names(group)
-        values = live(functools.partial(operator.itemgetter(*names), group), p.device.runner) if names else ()
-        return {
-            **group,
-            **dict.fromkeys(self.optional),
-            **dict(zip(names, values if len(names) > 1 else [values])),
-        }
+        values = live(lambda: [group[name] for name in names], p.device.runner)
+        return group | dict.fromkeys(self.optional) | dict(zip(names, values))
 
     def _state_of(self, p: Tensor, group: Group) -> State:
         """The state of `p`, made or moved as needed. That happens once, so even a trace does it for real."""
-        wide = dtypes.compute_dtype(p.dtype)
+        state, names = self.state[p], self.slots(group)
+        wide, device = dtypes.compute_dtype(p.dtype), p.device.runner
         with using(False):
-            state = self.state[p]
-            for name in (*self.slots(group), *["master"] * (wide != p.dtype)):
-                shape, dtype = ((), dtypes.int64) if name == "step" else (p.shape, wide)
+            if "step" in names and "step" not in state:  # any other state shows that a step was taken
+                state["step"] = full((), int(any(name in state for name in names)), dtypes.int64, device)
+            if wide == p.dtype:
+                state.pop("master", None)
+            for name in names if wide == p.dtype else (*names, "master"):
                 if name not in state:
-                    state[name] = zeros(shape, dtype, p.device.runner)
-                state[name] = state[name].to(p.device.runner, dtype)
+                    state[name] = zeros(p.shape, wide, device)
+                state[name] = state[name].to(device, dtypes.int64 if name == "step" else wide)
         return state
 
     def __traced_state__(self) -> Iterable[tuple[Any, Iterable[Any] | None]]:
@@ -165,22 +172,17 @@ class Optimizer:
         yield self.state, list(self.state)
         yield self.param_groups, None
         for group in self.param_groups:
-            yield (
-                group,
-                [
-                    name
-                    for name in group
-                    if name in self.defaults or name == "params"
-                    if name not in self._live_names(group)
-                ],
-            )
+            inputs = self._live_names(group)
+            yield group, [name for name in ("params", *self.defaults) if name not in inputs]
 
     def state_dict(self) -> dict[str, Any]:
         """A copy of the settings and the state, in PyTorch's layout."""
         index = {p: i for i, p in enumerate(self._parameters())}
         return {
             "state": {
-                index[p]: {k: snapshot(x) for k, x in state.items()} for p, state in self.state.items()
+                index[p]: {name: snapshot(x) for name, x in state.items()}
+                for p, state in self.state.items()
+                if state and p in index
             },
             "param_groups": [
                 {**group, "params": [index[p] for p in group["params"]]} for group in self.param_groups
@@ -193,6 +195,9 @@ class Optimizer:
         ours, theirs = ([len(group["params"]) for group in groups] for groups in (self.param_groups, saved))
         if ours != theirs:
             raise ValueError(f"the state has groups of {theirs} parameters, and this optimizer of {ours}")
+        missing = sorted({name for group in saved for name in self.defaults if name not in group})
+        if missing:
+            raise ValueError(f"the state has no {', '.join(missing)}: it is not from {type(self).__name__}")
         params = dict(zip((i for group in saved for i in group["params"]), self._parameters()))
         groups = [{**own, **group, "params": own["params"]} for own, group in zip(self.param_groups, saved)]
         for group in groups:

@@ -39,7 +39,9 @@ class SGD(Optimizer):
             raise ValueError("nesterov needs a momentum above 0 and no dampening")
 
     def slots(self, group: Group) -> tuple[str, ...]:
-        return ("momentum_buffer", "step") if group["momentum"] else ()
+        if not group["momentum"]:
+            return ()
+        return ("momentum_buffer", "step") if group["dampening"] else ("momentum_buffer",)
 
     def update(self, p: Tensor, grad: Tensor, state: State, group: Group) -> Tensor:
         lr: Tensor = group["lr"].astype(p.dtype)
@@ -49,8 +51,8 @@ class SGD(Optimizer):
             if group["dampening"] is not None:  # which spares the first step
                 undamped = (state["step"] == 0) | (momentum == 0)
                 grad = grad * where(undamped, 1, 1 - group["dampening"]).astype(p.dtype)
+                state["step"] = state["step"] + 1
             velocity = state["momentum_buffer"] = momentum * state["momentum_buffer"] + grad
-            state["step"] = state["step"] + 1
             direction = grad + momentum * velocity if group["nesterov"] else velocity
         return p - lr * direction
 

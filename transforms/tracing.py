@@ -15,7 +15,7 @@ from gradmaker.autograd.tensor import wrap
 from gradmaker.autograd.tracer import UNREAD, Tracer
 from gradmaker.autograd.tree import flatten, unflatten
 from gradmaker.autograd.var import Var, user_line
-from gradmaker.devices import as_device, device_of, is_array, to_array
+from gradmaker.devices import as_device, device_of, dtypes, is_array, to_array
 
 
 class Capture(NamedTuple):
@@ -45,9 +45,9 @@ def capture(
         if not isinstance(argument, Tensor) or i in pinned:
             fixed.append((i, argument))
         else:
-            traced[i] = stand_ins[id(argument)] = (
-                stand_ins[id(argument)] if id(argument) in stand_ins else tracer.admit(argument, i)
-            )
+            if id(argument) not in stand_ins:
+                stand_ins[id(argument)] = tracer.admit(argument, i)
+            traced[i] = stand_ins[id(argument)]
     with using(current_mode().recording, tracer):
         args, kwargs = unflatten(structure, traced)
         result = function(*args, **kwargs)
@@ -92,8 +92,8 @@ def _writes(tracer: Tracer) -> tuple[list[tuple[Place, Tensor]], list[Place]]:
         elif grad is not None and grad is not UNREAD and (grad is not outsider.grad or grad._version):
             if not outsider.tensor.is_leaf:
                 raise TraceError(
-                    f"{user_line()}: backward() inside the function reaches a tensor that was computed outside it. "
-                    "Compute that tensor inside, or pass x.detach()"
+                    f"{user_line()}: backward() inside the function reaches a tensor that was computed "
+                    "outside it. Compute that tensor inside, or pass x.detach()"
                 )
             writes.append((Place(holder, "grad"), tracer.stand_in(grad)))
     return writes, cleared
@@ -109,22 +109,32 @@ def without_dead_ops(program: Program) -> Program:
     return replace(program, ops=tuple(reversed(kept)))
 
 
+def _as_inputs(arguments: list[Any]) -> list[Any]:
+    """`arguments`, with a tensor of its own for each array, float and tensor among them."""
+    arrays = [x for x in arguments if isinstance(x, Tensor) or is_array(x)]
+    wide = not arrays or any(dtypes.real_dtype(x.dtype) == dtypes.float64 for x in arrays)
+    real = dtypes.float64 if wide else dtypes.get_default_dtype()
+    device = device_of(arrays[0]).runner if arrays else as_device(None)
+    inputs, seen = [], set()
+    for x in arguments:
+        if is_array(x):
+            x = wrap(to_array(x, None, device_of(x)))
+        elif isinstance(x, float | complex | np.inexact):
+            x = wrap(to_array(x, dtypes.common_dtype([real], [1j] if np.iscomplexobj(x) else []), device))
+        elif isinstance(x, Tensor) and id(x) in seen:
+            x = wrap(x._data, x._node, type(x))
+        inputs.append(x)
+        seen.add(id(x))
+    return inputs
+
+
 def trace(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Program:
     """Write `function` down as a `Program`, for arguments of these shapes and dtypes.
 
     Tensors, arrays and Python floats become inputs; other arguments and Python's own branches are fixed.
+    A float takes the default dtype, or float64 if it stands alone or beside a float64 argument.
     Tensors that the function closes over are read, and written, whenever the program is called.
     """
-
-    def as_input(x: Any) -> Any:
-        if is_array(x) or isinstance(x, float | complex | np.inexact):
-            return wrap(to_array(x, None, device_of(x) if is_array(x) else as_device(None)))
-        return wrap(x._data, x._node, type(x)) if isinstance(x, Tensor) and id(x) in seen else x
-
-    seen: set[int] = set()
     leaves, structure = flatten((args, kwargs))
-    for i, leaf in enumerate(leaves):
-        leaves[i] = as_input(leaf)  # one tensor given twice is still two inputs
-        seen.add(id(leaf))
-    args, kwargs = unflatten(structure, leaves)
+    args, kwargs = unflatten(structure, _as_inputs(leaves))
     return without_dead_ops(capture(function, args, kwargs, Tracer(keeps_composites=True)).program)

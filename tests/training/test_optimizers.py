@@ -1,0 +1,261 @@
+"""SGD and Adam: trajectories, groups, state and master weights."""
+
+import copy
+import pickle
+import weakref
+
+import numpy as np
+import pytest
+
+import gradmaker as gm
+from gradmaker.optim import SGD, Adam, Optimizer
+from gradmaker.training.optimizer import COMPILE_FROM
+
+
+def leaf(data, dtype=gm.float64):
+    return gm.tensor(data, dtype, requires_grad=True)
+
+
+def descend(opt, steps=1):
+    for _ in range(steps):
+        opt.zero_grad()
+        sum((p * p).sum() for group in opt.param_groups for p in group["params"]).backward()
+        opt.step()
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings", "path"),
+    [
+        (SGD, {}, [0.8, 0.64, 0.512]),
+        (SGD, {"weight_decay": 3}, [0.5, 0.25, 0.125]),
+        (SGD, {"momentum": 0.5}, [0.8, 0.54, 0.302]),
+        (SGD, {"momentum": 0.5, "dampening": 0.5}, [0.8, 0.62, 0.468]),
+        (SGD, {"momentum": 0.5, "nesterov": True}, [0.7, 0.44, 0.248]),
+        (Adam, {"betas": (0, 0), "eps": 0}, [0.9, 0.8, 0.7]),
+        (Adam, {"betas": (0.5, 0.5), "eps": 0}, [0.9, 0.9 - 0.14 / 1.965**0.5]),
+    ],
+)
+def test_stated_trajectories(kind, settings, path):
+    p = leaf(1.0)
+    opt = kind([p], lr=0.1, **settings)
+    for expected in path:
+        descend(opt)
+        assert p.item() == pytest.approx(expected, 1e-14)
+    assert p.is_leaf and p.requires_grad
+
+
+SETTINGS = [
+    ("SGD", {}),
+    ("SGD", {"momentum": 0.9, "weight_decay": 0.1}),
+    ("SGD", {"momentum": 0.9, "dampening": 0.3}),
+    ("SGD", {"momentum": 0.8, "nesterov": True}),
+    ("Adam", {}),
+    ("Adam", {"betas": (0.5, 0.9), "eps": 0.01, "weight_decay": 0.1}),
+]
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "size"),
+    [(*one, 3) for one in SETTINGS] + [(*SETTINGS[i], COMPILE_FROM) for i in (2, 5)],
+)
+def test_trajectories_are_pytorchs(name, settings, size):
+    torch = pytest.importorskip("torch")
+
+    def train(m):
+        rng = np.random.default_rng(0)
+        a, b = (m.tensor(rng.normal(size=n), requires_grad=True) for n in (size, 2))
+        opt = getattr(m.optim, name)([{"params": [a]}, {"params": [b], "lr": 0.3}], lr=0.05, **settings)
+        for step in range(12):
+            a.grad = m.tensor(rng.normal(size=size))
+            b.grad = m.tensor(rng.normal(size=2)) if step % 3 else None
+            opt.step()
+            opt.param_groups[0]["lr"] *= 0.9
+        return a.tolist() + b.tolist()
+
+    np.testing.assert_allclose(train(gm), train(torch), rtol=1e-12, atol=1e-14)
+
+
+@pytest.mark.parametrize(("name", "settings"), SETTINGS)
+def test_training_resumes_from_pytorchs_state(name, settings):
+    torch = pytest.importorskip("torch")
+    theirs = torch.tensor([1.0, -2.0], dtype=torch.float64, requires_grad=True)
+    their_opt = getattr(torch.optim, name)([theirs], lr=0.1, **settings)
+    descend(their_opt, 3)
+    ours = leaf(theirs.tolist())
+    opt = getattr(gm.optim, name)([ours])
+    opt.load_state_dict(their_opt.state_dict())
+    descend(opt, 3)
+    descend(their_opt, 3)
+    np.testing.assert_allclose(ours.tolist(), theirs.tolist(), rtol=1e-12)
+
+
+def test_state_has_pytorchs_keys():
+    for opt, keys in [
+        (SGD([leaf(1.0)]), {}),
+        (SGD([leaf(1.0)], momentum=0.9), {0: {"momentum_buffer"}}),
+        (Adam([leaf(1.0)]), {0: {"step", "exp_avg", "exp_avg_sq"}}),
+    ]:
+        descend(opt)
+        assert {i: set(state) for i, state in opt.state_dict()["state"].items()} == keys
+
+
+@pytest.mark.parametrize("dtype", [gm.float32, gm.bfloat16], ids=str)
+@pytest.mark.parametrize(("name", "settings"), SETTINGS)
+def test_resuming_gives_the_same_bits(name, settings, dtype):
+    p = leaf([1.0, -2.0], dtype)
+    opt = getattr(gm.optim, name)([p], lr=0.01, **settings)
+    descend(opt, 3)
+    saved, resumed, (twin, twin_opt) = opt.state_dict(), copy.deepcopy(p), copy.deepcopy((p, opt))
+    descend(opt, 3)
+    fresh = getattr(gm.optim, name)([resumed])
+    fresh.load_state_dict(pickle.loads(pickle.dumps(saved)))
+    for other, its_p in ((fresh, resumed), (twin_opt, twin)):
+        descend(other, 3)
+        assert its_p.tolist() == p.tolist()
+        assert all((other.state[its_p][key] == x).all() for key, x in opt.state[p].items())
+
+
+def test_a_state_dict_is_a_copy_that_refuses_writes():
+    opt = SGD([leaf([1.0])], lr=0.1, momentum=0.5)
+    descend(opt)
+    saved = opt.state_dict()
+    opt.load_state_dict(saved)
+    descend(opt)
+    opt.param_groups[0]["lr"] = 1
+    assert (saved["state"][0]["momentum_buffer"].item(), saved["param_groups"][0]["lr"]) == (2, 0.1)
+    with pytest.raises(RuntimeError, match="load_state_dict"):
+        saved["state"][0]["momentum_buffer"][0] = 0
+
+
+@pytest.mark.parametrize(
+    ("other", "message"),
+    [
+        (lambda: Adam([leaf([1.0]), leaf([1.0])]), r"groups of \[2\]"),
+        (lambda: Adam([leaf([1.0, 2.0])]), r"shape \(2,\)"),
+        (lambda: SGD([leaf([1.0])], momentum=0.9), "no betas, eps"),
+    ],
+)
+def test_state_that_does_not_fit_changes_nothing(other, message):
+    p, other = leaf([1.0]), other()
+    opt = Adam([p], lr=0.5)
+    descend(opt, 2)
+    descend(other)
+    with pytest.raises(ValueError, match=message):
+        opt.load_state_dict(other.state_dict())
+    assert (opt.param_groups[0]["lr"], opt.state[p]["step"].item()) == (0.5, 2)
+
+
+def test_adam_on_float16_gives_no_nan():
+    p = leaf([1.0, 1.0], gm.float16)
+    p.grad = gm.tensor([0, 0.001], gm.float16)
+    Adam([p], lr=0.01).step()
+    assert (p.dtype, p.tolist()) == (gm.float16, [1, np.float16(0.99)])
+
+
+def test_master_weights_keep_small_steps_and_follow_outside_writes():
+    p = leaf([1.0, 1.0], gm.bfloat16)
+    opt, p.grad = SGD([p], lr=2**-10), gm.ones_like(p)
+    for _ in range(8):
+        opt.step()
+    assert p.tolist() == [1 - 2**-7] * 2
+    with gm.no_grad():
+        p[0] = 4
+    opt.step()
+    master = opt.state[p]["master"]
+    assert (master.dtype, master.tolist()) == (gm.float32, [4 - 2**-10, 1 - 9 * 2**-10])
+
+
+def test_state_follows_a_change_of_dtype():
+    layer = gm.nn.Linear(1, 1, bias=False)
+    opt = SGD(layer.parameters(), momentum=0.9)
+    for dtype, expected in [
+        (gm.bfloat16, {"momentum_buffer": gm.float32, "master": gm.float32}),
+        (gm.float64, {"momentum_buffer": gm.float64}),
+    ]:
+        layer.to(dtype)
+        descend(opt)
+        assert {name: x.dtype for name, x in opt.state[layer.weight].items()} == expected
+
+
+def test_a_parameter_with_no_gradient_does_not_move():
+    p = leaf(1.0)
+    opt = SGD([p], lr=0.25, momentum=0.5)
+    descend(opt)
+    opt.zero_grad()
+    opt.step()
+    assert (p.item(), p.grad) == (0.5, None)
+    descend(opt)
+    opt.zero_grad(set_to_none=False)
+    opt.step()
+    assert (p.item(), p.grad.item()) == (-0.25, 0)
+
+
+def test_groups_and_closures():
+    a, b = leaf(1.0), leaf(1.0)
+    opt = SGD([a], lr=0.25)
+    opt.add_param_group({"params": b, "lr": 0.5, "name": "head"})
+
+    def closure():
+        loss = a + b
+        loss.backward()
+        return loss
+
+    with gm.no_grad():
+        assert opt.step(closure).item() == 2
+    assert (a.item(), b.item(), opt.param_groups[1]["name"]) == (0.75, 0.5, "head")
+
+
+class Remembering(Optimizer):
+    """A user's rule that keeps the last value of each parameter."""
+
+    numbers = ("lr",)
+
+    def slots(self, group):
+        return ("last",)
+
+    def update(self, p, grad, state, group):
+        if group.get("fails"):
+            raise ArithmeticError
+        state["last"] = p
+        return p - group["lr"] * grad
+
+
+def test_a_users_rule_and_a_step_that_fails():
+    a, b = leaf(1.0), leaf(1.0)
+    opt = Remembering([{"params": [a]}, {"params": [b]}], {"lr": 0.25})
+    descend(opt)
+    assert (a.item(), opt.state[a]["last"].item()) == (0.5, 1)
+    opt.param_groups[1]["fails"] = True
+    with pytest.raises(ArithmeticError):
+        descend(opt)
+    assert (a.item(), opt.state[a]["last"].item()) == (0.5, 1)
+
+
+def test_a_compiled_step_does_not_keep_its_optimizer():
+    opt = SGD([leaf(np.ones(COMPILE_FROM))])
+    descend(opt)
+    gone = weakref.ref(opt)
+    del opt
+    assert gone() is None
+
+
+@pytest.mark.parametrize(
+    ("build", "error", "message"),
+    [
+        (lambda p: SGD(p), TypeError, "list of tensors"),
+        (lambda p: SGD({p}), TypeError, "list of tensors"),
+        (lambda p: SGD(gm.nn.Linear(1, 1)), TypeError, r"model\.parameters\(\)"),
+        (lambda p: SGD([("weight", p)]), TypeError, "not tuple"),
+        (lambda p: SGD([]), ValueError, "no parameters"),
+        (lambda p: SGD([p * 2]), ValueError, "leaves"),
+        (lambda p: SGD([{"params": [p]}, {"params": [p]}]), ValueError, "twice"),
+        (lambda p: SGD([p], lr=-1), ValueError, "lr"),
+        (lambda p: SGD([p], lr=np.nan), ValueError, "lr"),
+        (lambda p: SGD([p], nesterov=True), ValueError, "momentum"),
+        (lambda p: Adam([p], betas=(0.9, 1)), ValueError, "betas"),
+        (lambda p: Adam([{"params": [p], "maximize": True}]), ValueError, "maximize"),
+    ],
+)
+def test_mistakes(build, error, message):
+    with pytest.raises(error, match=message):
+        build(leaf([1.0]))
