@@ -17,7 +17,11 @@ from gradmaker.devices.dtypes import COMPLEXES, HALVES, float32
 
 
 class Composite(Op):
-    """An op defined by its decomposition, which gives it a kernel, a rule and, by default, a maker."""
+    """An op defined by its decomposition, which gives it a kernel, a rule and, by default, a maker.
+
+    >>> isinstance(gm.ops.relu, gm.autograd.Composite)
+    True
+    """
 
     compiled: ClassVar[Callable[[Hashable, Callable[..., Any], Sequence[Any]], Any]]
     """Registered by the compiler: runs a function of tensors on bare arrays, as machine code."""
@@ -89,7 +93,7 @@ class Composite(Op):
 
     def pullback(self, grad: Any, saved: Sequence[Any], attrs: Attrs, wanted: Sequence[Any]) -> list[Any]:
         flags = tuple(map(bool, wanted))
-        if current_mode().raw and self._is_large([grad, *saved]):
+        if current_mode().raw and type(grad) is not tuple and self._is_large([grad, *saved]):
             made = Composite.compiled(
                 (self, repr(attrs), flags), lambda g, *xs: self.pullback(g, xs, attrs, flags), [grad, *saved]
             )
@@ -109,5 +113,13 @@ def composite(
     """Make an op of a function `(<inputs>, *, <attributes>)` that calls other ops.
 
     On the CPU, a call with an operand of `compile_from` elements or more runs as machine code.
+
+    >>> from gradmaker.ops.families import floating
+    >>> @gm.autograd.composite(floating)
+    ... def bump(x):
+    ...     return 1 / (1 + x * x)
+    >>> gm.grad(bump)(1.0).item()
+    -0.5
+    >>> del gm.autograd.registry["bump"]
     """
     return lambda function: Composite(function, family, compile_from, name or function.__name__)

@@ -66,6 +66,10 @@ def grad(
     """The gradients of `outputs` with respect to each of `inputs`, as a tuple. `.grad` is left alone.
 
     An input that the outputs do not depend on is an error, or gets None with `allow_unused`.
+
+    >>> x = gm.tensor([1.0, 2.0], requires_grad=True)
+    >>> gm.autograd.grad((x * x).sum(), x)[0].tolist()
+    [2.0, 4.0]
     """
     results = _tensors(outputs, "outputs")
     if grad_outputs is None:

@@ -14,6 +14,9 @@ class Patch(NamedTuple):
     """A gradient that is `values` at the basic index `key`, and zero elsewhere.
 
     The engine gathers patches into one array, so that many slices of `x` cost the size of `x` once.
+
+    >>> gm.ops.get_slice.maker.function(5.0, key=(0,))
+    Patch(key=(0,), values=5.0)
     """
 
     key: tuple[Any, ...]
@@ -106,4 +109,8 @@ class Maker:
 
 
 def zero_maker(grad: Any) -> None:
-    """The maker of an op whose result is a constant. Such calls never reach the tape."""
+    """The maker of an op whose result is a constant. Such calls never reach the tape.
+
+    >>> gm.ops.full.maker.function is gm.autograd.zero_maker
+    True
+    """

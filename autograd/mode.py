@@ -125,12 +125,22 @@ class _GradMode(using):
 
 
 class no_grad(_GradMode):
-    """Record nothing on the tape, in a `with` block or a decorated function, generator or coroutine."""
+    """Record nothing on the tape, in a `with` block or a decorated function, generator or coroutine.
+
+    >>> with gm.no_grad():
+    ...     (gm.ones(2, requires_grad=True) * 2).requires_grad
+    False
+    """
 
     recording = False
 
 
 class enable_grad(_GradMode):
-    """Record again inside `no_grad`."""
+    """Record again inside `no_grad`.
+
+    >>> with gm.no_grad(), gm.enable_grad():
+    ...     (gm.ones(2, requires_grad=True) * 2).requires_grad
+    True
+    """
 
     recording = True

@@ -87,5 +87,8 @@ class HookHandle:
         node.hooks += (self._hook,)
 
     def remove(self) -> None:
-        """Stop calling the hook."""
+        """Stop calling the hook.
+
+        >>> gm.ones(2, requires_grad=True).register_hook(print).remove()
+        """
         self._node.hooks = tuple(hook for hook in self._node.hooks if hook is not self._hook)

@@ -45,7 +45,11 @@ class Family(Protocol):
 
 
 class Op:
-    """An operation: a kernel, a shape-and-dtype rule and a grad maker. Calling it runs and records it."""
+    """An operation: a kernel, a shape-and-dtype rule and a grad maker. Calling it runs and records it.
+
+    >>> gm.ops.cast
+    <op cast(x, in_dtype=, out_dtype=)>
+    """
 
     function: Callable[..., Any]
 
@@ -167,6 +171,8 @@ class Op:
         """The `(shape, dtype)` of the result, or a list of them, without running anything."""
         if self.rule is None:
             raise TypeError(f"{self.name} cannot be traced without a shape-and-dtype rule; pass rule=")
+        if attrs.keys() != set(self.attrs):
+            raise TypeError(f"{self.name} takes the attributes {list(self.attrs)}, got {list(attrs)}")
         try:
             return self.rule(*arrays, **attrs)
         except (ValueError, TypeError, IndexError) as error:
@@ -215,7 +221,11 @@ def _converted(array: Any, old: DType, new: DType) -> Any:
 
 
 def _as_array(result: Any) -> Array:
-    """NumPy turns 0-d results into scalars; turn them back."""
+    """A kernel's result as an array. NumPy turns 0-d results into scalars; turn them back."""
+    if type(result) is np.ndarray:
+        return result
+    if isinstance(result, Tensor):
+        raise TypeError("a kernel used a tensor that is not one of its inputs; pass it by position")
     return np.asarray(result) if isinstance(result, np.generic) else result
 
 
@@ -229,5 +239,17 @@ def results_of(call: Node, arrays: Sequence[Array]) -> tuple[Tensor, ...]:
 
 
 def primitive(family: Family, rule: Rule | None = None, name: str | None = None) -> Callable[[Any], Op]:
-    """Make an op of a kernel `(xp, <inputs>, *, <attributes>)`, where `xp` is NumPy or CuPy."""
+    """Make an op of a kernel `(xp, <inputs>, *, <attributes>)`, where `xp` is NumPy or CuPy.
+
+    >>> from gradmaker.ops.families import floating
+    >>> @gm.autograd.primitive(floating)
+    ... def cube(xp, x):
+    ...     return xp.power(x, 3)
+    >>> @cube.grad_maker
+    ... def cube_grad(grad, x):
+    ...     return grad * 3 * x * x
+    >>> gm.grad(gm.grad(cube))(2.0).item()
+    12.0
+    >>> del gm.autograd.registry["cube"]
+    """
     return lambda kernel: Op(kernel, family, rule, name or kernel.__name__)

@@ -23,7 +23,12 @@ def set_printoptions(
     edgeitems: int | None = None,
     linewidth: int | None = None,
 ) -> None:
-    """Set the digits shown, the size past which the middle is left out, the items kept, and the width."""
+    """Set the digits shown, the size past which the middle is left out, the items kept, and the width.
+
+    >>> gm.set_printoptions(precision=4)
+    >>> gm.tensor(1 / 3)
+    tensor(0.3333, dtype=float32, device='cpu', requires_grad=False)
+    """
     given = dict(zip(_options, (precision, threshold, edgeitems, linewidth), strict=True))
     chosen = {name: operator.index(value) for name, value in given.items() if value is not None}
     if any(value < 0 for value in chosen.values()):

@@ -117,7 +117,18 @@ def _apply(step: Instruction, operands: Sequence[Any]) -> Any:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Program:
-    """A list of op calls, from `gm.trace`. Call it like the function; `str()` gives it as Python."""
+    """A list of op calls, from `gm.trace`. Call it like the function; `str()` gives it as Python.
+
+    >>> print(gm.trace(gm.sin, gm.ones(2)))
+    import gradmaker as gm
+    <BLANKLINE>
+    <BLANKLINE>
+    def program(x0):
+        # x0: float32[2]
+        v0 = gm.ops.sin(x0)  # float32[2]
+        return v0
+    <BLANKLINE>
+    """
 
     inputs: tuple[Var, ...]
     ops: tuple[Instruction, ...]
@@ -140,9 +151,8 @@ class Program:
                     values.pop(x, None)
         return [values[x] for x in self.outputs]
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        boundary = self.boundary
-        assert boundary is not None
+    def _bind(self, boundary: Boundary, args: Any, kwargs: Any) -> tuple[list[Any], list[Tensor]]:
+        """A call's flattened arguments and the program's inputs, checked against those of the trace."""
         arguments, structure = flatten((args, kwargs))
         if structure != boundary.arguments or any(arguments[i] != value for i, value in boundary.fixed):
             raise TypeError(
@@ -160,6 +170,12 @@ class Program:
         if any(place.get(arguments) is not None for place in boundary.absent):
             raise ValueError("the program was traced while a .grad was None; set it to None, or trace again")
         boundary.check_unshared(arguments)
+        return arguments, inputs
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        boundary = self.boundary
+        assert boundary is not None
+        arguments, inputs = self._bind(boundary, args, kwargs)
         # An output that is an input must not let the caller change the program, nor change with a write.
         borrowed = {
             id(x)
@@ -167,10 +183,20 @@ class Program:
             if boundary.writes or type(place.holder) is not int
         }
         outputs = [registry["identity"](y) if id(y) in borrowed else y for y in self.evaluate(inputs)]
-        return boundary.finish(arguments, outputs)
+        # A recorded write moves its target on the tape, even if nothing needed a gradient in the trace.
+        recorded = {var for step in self.ops if step.recorded for var in step.outputs}
+        writes = list(boundary.writes)
+        for i in range(-len(writes), 0):
+            if writes[i].field == "data" and self.outputs[i] in recorded and outputs[i].requires_grad:
+                writes[i] = writes[i]._replace(field="value")
+        return boundary._replace(writes=tuple(writes)).finish(arguments, outputs)
 
     def decompose(self) -> Program:
-        """The same program in primitives alone."""
+        """The same program in primitives alone.
+
+        >>> [op.name for op in gm.trace(F.relu, 1.0).decompose().ops]
+        ['maximum']
+        """
         from gradmaker.autograd.composite import Composite
         from gradmaker.autograd.tracer import Tracer
 

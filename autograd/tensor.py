@@ -27,6 +27,9 @@ class Tensor(Methods):
     """An n-dimensional array that can have a gradient. Make one with `gm.tensor`.
 
     Tensors are values: writing to one never changes another, nor anything that the tape saved.
+
+    >>> gm.tensor([1.0, 2.0]) * 2
+    tensor([2., 4.], dtype=float32, device='cpu', requires_grad=False)
     """
 
     __slots__ = ("__weakref__", "_data", "_grad", "_node", "_origin", "_version")
@@ -68,12 +71,21 @@ class Tensor(Methods):
 
     @property
     def is_leaf(self) -> bool:
-        """Whether no recorded op made this tensor."""
+        """Whether no recorded op made this tensor.
+
+        >>> x = gm.tensor([1.0, 2.0], requires_grad=True)
+        >>> x.is_leaf, (x * 2).is_leaf
+        (True, False)
+        """
         return self.grad_fn is None
 
     @property
     def grad_fn(self) -> Node | None:
-        """The recorded call that made this tensor: its op, its inputs and its grad maker."""
+        """The recorded call that made this tensor: its op, its inputs and its grad maker.
+
+        >>> gm.exp(gm.ones(2, requires_grad=True)).grad_fn
+        <exp(leaf), maker exp_grad>
+        """
         node = local(self)._node
         return node if node is not None and (node.inputs or node.op) else None
 
@@ -87,7 +99,11 @@ class Tensor(Methods):
         self.requires_grad_(required)
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
-        """Start or stop recording ops on this leaf, and return it."""
+        """Start or stop recording ops on this leaf, and return it.
+
+        >>> gm.ones(2).requires_grad_().requires_grad
+        True
+        """
         tensor = local(self)
         if bool(requires_grad) == (tensor._node is not None):
             return self
@@ -132,17 +148,36 @@ class Tensor(Methods):
 
         A tensor with several elements needs `grad`, the weight of each. The graph is freed unless
         `retain_graph` is set. With `create_graph`, the gradients can be differentiated in turn.
+
+        >>> x = gm.tensor([1.0, 2.0], requires_grad=True)
+        >>> (x * x).sum().backward()
+        >>> x.grad.tolist()
+        [2.0, 4.0]
         """
         from gradmaker.autograd.gradients import backward
 
         backward(self, grad, retain_graph, create_graph)
 
     def retain_grad(self) -> None:
-        """Have `backward` fill `.grad` although this is not a leaf."""
+        """Have `backward` fill `.grad` although this is not a leaf.
+
+        >>> h = gm.ones(1, requires_grad=True) * 2
+        >>> h.retain_grad()
+        >>> (h * h).backward()
+        >>> h.grad.item()
+        4.0
+        """
         self._tracked_node("retain_grad").owner = weakref.ref(local(self))
 
     def register_hook(self, hook: Callable[[Tensor], Tensor | None]) -> HookHandle:
-        """Call `hook(grad)` when the gradient is complete. A tensor that it returns replaces the gradient."""
+        """Call `hook(grad)` when the gradient is complete. A tensor that it returns replaces the gradient.
+
+        >>> x = gm.tensor([1.0, 2.0], requires_grad=True)
+        >>> handle = x.register_hook(lambda grad: -grad)
+        >>> x.sum().backward()
+        >>> x.grad.tolist()
+        [-1.0, -1.0]
+        """
         return HookHandle(self._tracked_node("register_hook"), hook)
 
     def _values(self, action: str) -> Array:
@@ -169,19 +204,36 @@ class Tensor(Methods):
         return values.item()
 
     def item(self) -> Any:
-        """The only element, as a Python number."""
+        """The only element, as a Python number.
+
+        >>> gm.tensor([2.5]).item()
+        2.5
+        """
         return self._number(".item()")
 
     def tolist(self) -> Any:
-        """The elements, as nested lists of Python numbers."""
+        """The elements, as nested lists of Python numbers.
+
+        >>> gm.arange(3).tolist()
+        [0, 1, 2]
+        """
         return self._values(".tolist()").tolist()
 
     def numpy(self) -> np.ndarray[Any, Any]:
-        """A copy of the elements, as a NumPy array."""
+        """A copy of the elements, as a NumPy array.
+
+        >>> gm.ones(2).numpy()
+        array([1., 1.], dtype=float32)
+        """
         return np.array(self._values(".numpy()"), order="C")
 
     def data_ptr(self) -> int:
-        """The address of the first element. While tracing, a number that identifies the value."""
+        """The address of the first element. While tracing, a number that identifies the value.
+
+        >>> x = gm.ones(2)
+        >>> x.astype(gm.float32).data_ptr() == x.data_ptr()
+        True
+        """
         data = local(self)._data
         return id(data) if type(data) is Var else backend_of(data).pointer(data)
 

@@ -39,7 +39,12 @@ class Var:
 
 
 class TraceError(RuntimeError):
-    """A function did something that cannot be written down as a `Program`."""
+    """A function did something that cannot be written down as a `Program`.
+
+    >>> gm.trace(lambda x: x.item(), 1.0)
+    Traceback (most recent call last):
+    gradmaker.autograd.var.TraceError: ... .item() needs a tensor's elements, ...
+    """
 
 
 def user_line() -> str:

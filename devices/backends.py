@@ -147,7 +147,10 @@ def transfer(array: Array, device: Device) -> Array:
 
 
 def is_available() -> bool:
-    """Whether CuPy, a driver and a GPU are all present."""
+    """Whether CuPy, a driver and a GPU are all present.
+
+    >>> x = gm.ones(2, device="cuda" if gm.cuda.is_available() else "cpu")
+    """
     try:
         return bool(_cupy().count)
     except RuntimeError:
@@ -160,7 +163,10 @@ def uses_several_gpus() -> bool:
 
 
 def synchronize() -> None:
-    """Wait until every GPU has finished its work. Without one, do nothing."""
+    """Wait until every GPU has finished its work. Without one, do nothing.
+
+    >>> gm.cuda.synchronize()
+    """
     if is_available():
         for index in range(_cupy().count):
             _cupy().xp.cuda.Device(index).synchronize()

@@ -11,7 +11,11 @@ from gradmaker.devices.dtypes import settings
 
 @dataclass(frozen=True, eq=False)
 class Device:
-    """The CPU, a GPU, or pinned host memory. It compares equal to its name."""
+    """The CPU, a GPU, or pinned host memory. It compares equal to its name.
+
+    >>> gm.ones(2).device == "cpu"
+    True
+    """
 
     type: str
     index: int | None = None
@@ -52,7 +56,11 @@ def _parse(name: str) -> Device | None:
 
 
 def as_device(spec: DeviceLike | None) -> Device:
-    """The device that `spec` names, or the default for None. `"cuda"` is `"cuda:0"`."""
+    """The device that `spec` names, or the default for None. `"cuda"` is `"cuda:0"`.
+
+    >>> gm.device("gpu:1")
+    device('cuda:1')
+    """
     device = _parse(spec) if isinstance(spec, str) else spec
     if spec is None:
         device = settings["device"]
@@ -62,5 +70,10 @@ def as_device(spec: DeviceLike | None) -> Device:
 
 
 def set_default_device(device: DeviceLike) -> None:
-    """Set where new tensors are made, for the whole process."""
+    """Set where new tensors are made, for the whole process.
+
+    >>> gm.set_default_device("cpu")
+    >>> gm.ones(2).device
+    device('cpu')
+    """
     settings["device"] = as_device(device)

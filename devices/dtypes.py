@@ -56,13 +56,23 @@ def as_dtype(spec: DTypeLike) -> DType:
 
 
 def get_default_dtype() -> DType:
-    """The dtype of Python floats, random draws, `zeros` and the like."""
+    """The dtype of Python floats, random draws, `zeros` and the like.
+
+    >>> gm.get_default_dtype()
+    dtype('float32')
+    """
     dtype: DType = settings["dtype"]
     return dtype
 
 
 def set_default_dtype(dtype: DTypeLike) -> None:
-    """Set the default to one of the four float types, for the whole process."""
+    """Set the default to one of the four float types, for the whole process.
+
+    >>> gm.set_default_dtype("float64")
+    >>> gm.tensor(1.0).dtype
+    dtype('float64')
+    >>> gm.set_default_dtype("float32")
+    """
     dtype = as_dtype(dtype)
     if dtype not in FLOATS:
         raise TypeError(f"the default dtype must be float16, bfloat16, float32 or float64, not {dtype}")

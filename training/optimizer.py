@@ -29,7 +29,11 @@ _PYTORCH_SWITCHES = ("amsgrad", "decoupled_weight_decay", "maximize")
 
 
 class Optimizer:
-    """Changes parameters by their gradients. A subclass gives the rule, as `update`."""
+    """Changes parameters by their gradients. A subclass gives the rule, as `update`.
+
+    >>> gm.optim.SGD(gm.nn.Linear(2, 1).parameters(), lr=0.5).param_groups[0]["lr"]
+    0.5
+    """
 
     numbers: ClassVar[tuple[str, ...]] = ()
     """The settings that `update` gets as tensors, so that changing them never compiles anything."""
@@ -56,7 +60,11 @@ class Optimizer:
             self.add_param_group(group)
 
     def add_param_group(self, group: Group) -> None:
-        """Train more parameters, `group["params"]`, with its other entries in place of the defaults."""
+        """Train more parameters, `group["params"]`, with its other entries in place of the defaults.
+
+        >>> opt = gm.optim.SGD(gm.nn.Linear(2, 2).parameters(), lr=0.5)
+        >>> opt.add_param_group({"params": gm.nn.Linear(2, 1).parameters(), "lr": 0.1})
+        """
         params = [group["params"]] if isinstance(group["params"], Tensor) else list(group["params"])
         for p in params:
             if not isinstance(p, Tensor):
@@ -95,13 +103,26 @@ class Optimizer:
         raise NotImplementedError
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        """Forget the gradients."""
+        """Forget the gradients.
+
+        >>> p = gm.tensor([1.0], requires_grad=True)
+        >>> p.backward()
+        >>> gm.optim.SGD([p]).zero_grad()
+        >>> p.grad is None
+        True
+        """
         for group in self.param_groups:
             for p in group["params"]:
                 p.grad = None if set_to_none or p.grad is None else zeros(p.shape, p.dtype, p.device)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        """Update each parameter that has a gradient. `closure`, if given, first computes the loss."""
+        """Update each parameter that has a gradient. `closure`, if given, first computes the loss.
+
+        >>> p = gm.tensor([1.0], requires_grad=True)
+        >>> gm.optim.SGD([p], lr=0.25).step(p.backward)
+        >>> p.item()
+        0.75
+        """
         with enable_grad():
             loss = None if closure is None else closure()
         if self._is_worth_compiling():
@@ -176,7 +197,11 @@ class Optimizer:
             yield group, [name for name in ("params", *self.defaults) if name not in inputs]
 
     def state_dict(self) -> dict[str, Any]:
-        """A copy of the settings and the state, in PyTorch's layout."""
+        """A copy of the settings and the state, in PyTorch's layout.
+
+        >>> gm.optim.Adam(gm.nn.Linear(2, 1).parameters()).state_dict()["param_groups"][0]["params"]
+        [0, 1]
+        """
         index = {p: i for i, p in enumerate(self._parameters())}
         return {
             "state": {
@@ -190,7 +215,11 @@ class Optimizer:
         }
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Take the settings and the state from `state_dict()`. If they do not fit, nothing changes."""
+        """Take the settings and the state from `state_dict()`. If they do not fit, nothing changes.
+
+        >>> opt = gm.optim.Adam(gm.nn.Linear(2, 1).parameters())
+        >>> opt.load_state_dict(opt.state_dict())
+        """
         saved = state_dict["param_groups"]
         ours, theirs = ([len(group["params"]) for group in groups] for groups in (self.param_groups, saved))
         if ours != theirs:

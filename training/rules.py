@@ -16,7 +16,14 @@ def _decayed(p: Tensor, grad: Tensor, group: Group) -> Tensor:
 
 
 class SGD(Optimizer):
-    """Stochastic gradient descent, optionally with momentum."""
+    """Stochastic gradient descent, optionally with momentum.
+
+    >>> p = gm.tensor([1.0], requires_grad=True)
+    >>> (p * p).backward()
+    >>> gm.optim.SGD([p], lr=0.25, momentum=0.9).step()
+    >>> p.item()
+    0.5
+    """
 
     numbers = ("lr", "momentum", "dampening", "weight_decay")
     optional = ("momentum", "dampening", "weight_decay")
@@ -58,7 +65,14 @@ class SGD(Optimizer):
 
 
 class Adam(Optimizer):
-    """Steps by the running mean of the gradient over the root of the running mean of its square."""
+    """Steps by the running mean of the gradient over the root of the running mean of its square.
+
+    >>> p = gm.tensor([1.0], requires_grad=True)
+    >>> (p * p).backward()
+    >>> gm.optim.Adam([p], lr=0.25).step()
+    >>> round(p.item(), 6)
+    0.75
+    """
 
     numbers = ("lr", "betas", "eps", "weight_decay")
     optional = ("weight_decay",)

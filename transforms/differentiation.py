@@ -69,6 +69,9 @@ def value_and_grad(
 
     The gradient is with respect to the arguments at `argnums`, and is nested as they are.
     With `has_aux`, `function` gives `(value, anything)`, and the result is `((value, anything), gradient)`.
+
+    >>> [y.item() for y in gm.value_and_grad(lambda x: x * x)(3.0)]
+    [9.0, 6.0]
     """
 
     @functools.wraps(function, updated=())
@@ -100,6 +103,9 @@ def grad(
     """A function that gives the gradient of `function`, or `(gradient, anything)` with `has_aux`.
 
     It takes tensors, arrays and Python numbers; a number that is differentiated becomes float64.
+
+    >>> gm.grad(gm.grad(lambda x: x**3))(2.0).item()
+    12.0
     """
     both = value_and_grad(function, argnums, has_aux)
 

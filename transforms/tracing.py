@@ -134,6 +134,11 @@ def trace(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Program:
     Tensors, arrays and Python floats become inputs; other arguments and Python's own branches are fixed.
     A float takes the default dtype, or float64 if it stands alone or beside a float64 argument.
     Tensors that the function closes over are read, and written, whenever the program is called.
+    What is traced under `no_grad` stays under it, and has no gradient.
+
+    >>> program = gm.trace(lambda x: gm.exp(x) + 1, gm.ones(2))
+    >>> [op.name for op in program.ops], program(gm.zeros(2)).tolist()
+    (['exp', 'add'], [2.0, 2.0])
     """
     leaves, structure = flatten((args, kwargs))
     args, kwargs = unflatten(structure, _as_inputs(leaves))

@@ -138,6 +138,17 @@ def test_a_composite_with_several_results(run):
     assert run(slope(slope(lambda x: powers(x)[1])), gm.tensor([2.0])).item() == 12
 
 
+def test_a_compiled_composite_with_several_results():
+    powers = composite(Plain(), compile_from=4, name="powers")(lambda x: (x * x, x * x * x))
+    assert slope(lambda x: powers(x)[1])(gm.full(4, 2.0)).tolist() == [12] * 4
+
+
+def test_a_tensor_cannot_be_an_attribute():
+    scaled = primitive(floating, name="scaled")(lambda xp, x, *, scale: x * scale)
+    with pytest.raises(TypeError, match="by position"):
+        scaled(gm.ones(2), scale=gm.tensor(2.0, requires_grad=True))
+
+
 def test_a_composite_with_a_maker_of_its_own(run):
     @composite(floating)
     def straight_through(x):

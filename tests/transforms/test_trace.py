@@ -100,10 +100,11 @@ def test_writes_happen_on_each_call_and_not_while_tracing():
     assert (x.tolist(), total.tolist()) == ([1, 6], [2, 12])
 
 
-def test_a_write_to_a_computed_argument_is_differentiable():
+@pytest.mark.parametrize("traced_on_the_tape", [False, True])
+def test_a_write_to_a_computed_argument_is_differentiable(traced_on_the_tape):
     w = gm.tensor([3.0], requires_grad=True)
     h = w * 2
-    gm.trace(lambda h: h.__imul__(h), h)(h)
+    gm.trace(lambda h: h.__imul__(h), h if traced_on_the_tape else h.detach())(h)
     h.backward()
     assert (h.item(), w.grad.item()) == (36, 24)
 
