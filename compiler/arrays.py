@@ -18,6 +18,11 @@ def aligned_empty(shape: tuple[int, ...], dtype: DType) -> Array:
     return np.ndarray(shape, dtype, PickleBuffer(memory), -memory.ctypes.data % ALIGNMENT)
 
 
+def is_aligned_array(array: Array) -> bool:
+    """Whether `aligned_empty` made this very array, so that nothing shares its memory without referring to it."""
+    return type(array.base) is PickleBuffer and array.flags.writeable and array.flags.c_contiguous
+
+
 def result_array(shape: tuple[int, ...], dtype: DType) -> Array:
     """An array for a result. Aligning it costs a microsecond, which only a large one repays."""
     return np.empty(shape, dtype) if math.prod(shape) < 8192 else aligned_empty(shape, dtype)

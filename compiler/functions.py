@@ -49,7 +49,8 @@ class Function:
     def __call__(self, inputs: Sequence[Array]) -> list[Array]:
         outputs = [result_array(shape, dtype) for shape, dtype, _ in self._results]
         inputs = [dense(np.asarray(x)) for x in inputs]
-        if not self._code.executable([None, *inputs, *self._code.numbers, *outputs]):
+        executable, constants = self._code
+        if not executable([None, *inputs, *[dense(x._data) for x in constants], *outputs]):
             raise_failure(self.program, inputs)
         return [x if axes is None else x.transpose(axes) for x, (_, _, axes) in zip(outputs, self._results)]
 

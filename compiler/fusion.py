@@ -22,12 +22,14 @@ class Policy(NamedTuple):
 
 
 def sums_columns(task: Task) -> bool:
-    """Whether a task reduces the outermost loop and keeps the innermost, as the gradient of a bias does.
+    """Whether a task reduces the outermost loop and keeps a long innermost one, as the gradient of a bias does.
 
     It then adds to its output in memory at each step, which fits into any kernel.
     """
+    if task.kind != "reduce" or task.is_whole:
+        return False
     modes = task.output.modes
-    return task.kind == "reduce" and modes[0][1] == 0 and modes[-1][1] != 0
+    return modes[0][1] == 0 and modes[-1][1] != 0 and task.output.buffer.size > 16
 
 
 def _is_fusable(task: Task) -> bool:

@@ -10,13 +10,14 @@ from __future__ import annotations
 import dis
 import functools
 import operator
+import pickle
 import random
 import sys
 import weakref
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator
 from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -37,6 +38,7 @@ _REFLECTION = {
     "asdict",
     "astuple",
 }
+_OPERATORS = {"__call__", "__getitem__", "__getattr__", "__iter__", "__len__", "__contains__", "__float__"}
 _NOT_CALLED = {"__init__", "__new__", "__post_init__", "__repr__", "__setstate__", "__init_subclass__"}
 
 
@@ -67,6 +69,15 @@ def _is_users(module_name: Any) -> bool:
         if type(v) in (ModuleType, FunctionType, type)
     ]
     return any(str(origin).startswith("gradmaker") for origin in origins)
+
+
+def _exposing_names(kind: type) -> frozenset[str]:
+    """Reflection, and the methods that a class has from libraries, whose code is not searched."""
+    if kind.__module__.startswith("gradmaker"):
+        return frozenset()
+    libraries = [vars(base) for base in kind.__mro__ if not _is_users(base.__module__) and not base.__module__.startswith("gradmaker")]
+    methods = [name for space in libraries for name in space if type(space[name]) in (FunctionType, property)]
+    return frozenset({*_REFLECTION, *methods})
 
 
 def _is_equal(old: Any, new: Any) -> bool:
@@ -105,16 +116,11 @@ class _Reads:
         return None
 
 
-def _generator_state(generator: Any) -> str:
+def _generator_state(generator: Any) -> object:
     if isinstance(generator, random.Random):
-        return str(id(object()) if isinstance(generator, random.SystemRandom) else hash(generator.getstate()))
-    state = (
-        generator.get_state(legacy=False)
-        if hasattr(generator, "get_state")
-        else generator.bit_generator.state
-    )
-    with np.printoptions(threshold=sys.maxsize):
-        return repr(state)
+        return object() if isinstance(generator, random.SystemRandom) else generator.getstate()
+    is_legacy = hasattr(generator, "get_state")
+    return pickle.dumps(generator.get_state(legacy=False) if is_legacy else generator.bit_generator.state)
 
 
 class Guards:
@@ -175,14 +181,21 @@ class Guards:
         return self.volatile or (change and f"it has a side effect: {change}")
 
 
+class _Namespace(NamedTuple):
+    """The attributes of an object, class or module."""
+
+    space: Any
+    exposed_by: frozenset[str] = frozenset()  # names whose use may read any of them
+
+
 class _Search:
     def __init__(self, guards: Guards) -> None:
         self.guards = guards
         self.generators: list[Any] = []
-        self.names: set[str] = set()
+        self.names = set(_OPERATORS)
         self.seen: dict[int, Any] = {}
         self.queue: list[Any] = []
-        self.namespaces: list[tuple[Any, bool]] = []  # each with whether reflection could read all of it
+        self.namespaces: list[_Namespace] = []
         self.watched: set[tuple[int, Any]] = set()
 
     def run(self, roots: list[Any]) -> None:
@@ -193,11 +206,9 @@ class _Search:
                 if type(thing) not in _ATOMS and id(thing) not in self.seen:
                     self.seen[id(thing)] = thing
                     self._visit(thing)
-            reflects = not self.names.isdisjoint(_REFLECTION)
-            for space, is_data in self.namespaces:
-                self._entries(
-                    space, [name for name in list(space) if name in self.names or (reflects and is_data)]
-                )
+            for space, exposed_by in self.namespaces:
+                named = self.names.isdisjoint(exposed_by)
+                self._entries(space, [name for name in list(space) if name in self.names or not named])
         if "default_rng" in self.names:
             self.guards.volatile = "it makes a NumPy random generator (gm.random can be compiled)"
 
@@ -226,7 +237,7 @@ class _Search:
             self._function(thing)
         elif kind is ModuleType:
             if _is_users(thing.__name__):
-                self.namespaces.append((vars(thing), False))
+                self.namespaces.append(_Namespace(vars(thing)))
         elif issubclass(kind, type):
             self._class(thing)
         elif issubclass(kind, np.ndarray):
@@ -294,14 +305,15 @@ class _Search:
             self.queue += [
                 sys.modules[name] for name in used if name in sys.modules and name not in function.__globals__
             ]
-            self.namespaces.append((vars(function), False))
+            self.namespaces.append(_Namespace(vars(function)))
 
     def _class(self, kind: type) -> None:
         if not _is_users(kind.__module__):
             return
         space = vars(kind)
         self.queue += kind.__bases__
-        self.namespaces.append((space, False))
+        self.namespaces.append(_Namespace(space))
+        self.guards._sized.append(space)
         # Python and libraries call these without the user's code naming them.
         libraries = [base for base in kind.__mro__ if base is not object and not _is_users(base.__module__)]
         implicit = [
@@ -320,7 +332,7 @@ class _Search:
         if kind.__dictoffset__:
             space = object.__getattribute__(thing, "__dict__")
             self.guards._sized.append(space)
-            self.namespaces.append((space, not kind.__module__.startswith("gradmaker")))
+            self.namespaces.append(_Namespace(space, _exposing_names(kind)))
             self._entries(space, [name for name in ("__wrapped__", "func") if name in space])
         for base in kind.__mro__ if _is_users(kind.__module__) else ():
             for name, slot in vars(base).items():

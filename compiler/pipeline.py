@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, NoReturn, TypeVar
 
 import numpy as np
 
-from gradmaker.autograd import Program
+from gradmaker.autograd import Program, Tensor
 from gradmaker.autograd.mode import using
+from gradmaker.autograd.tensor import wrap
 from gradmaker.compiler.passes.numbers import lift, numbers, structure
 from gradmaker.compiler.passes.simplify import simplify
 from gradmaker.compiler.passes.widen import widen
@@ -48,11 +49,10 @@ class Recent(Generic[T]):
 
 
 class Code(NamedTuple):
-    """An executable, and the arrays that go between the program's inputs and its outputs in a call."""
+    """An executable, and the tensors that it takes after the program's inputs."""
 
     executable: Executable
-    numbers: list[Array]
-    program: Program
+    constants: list[Tensor]
 
 
 class _Compiled(NamedTuple):
@@ -81,8 +81,10 @@ def compile_program(program: Program, state: Mapping[int, int | None], any_layou
         lifted = lift(primitives, varying) if varying else primitives
         executable = Executable(simplify(widen(lifted)), state, any_layout)
         known = _compiled.put(key, _Compiled(executable, written, {step.op for step in primitives.ops}))
+    reads = primitives.boundary.reads[len(program.inputs) :] if primitives.boundary else ()
     with np.errstate(over="ignore"):
-        return Code(known.executable, [np.array(value, dtype) for value, dtype in varying.values()], program)
+        values = [wrap(np.array(value, dtype)) for value, dtype in varying.values()]
+    return Code(known.executable, [place.holder for place in reads] + values)
 
 
 def raise_failure(program: Program, inputs: Sequence[Array]) -> NoReturn:

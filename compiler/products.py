@@ -28,9 +28,11 @@ def _cost(loop: int, factor: Factor, dims: Dims, last: int, lanes: int) -> float
     """An estimate of the time taken with vectors along `loop`, in which `factor` moves."""
     vectors = math.prod(dims) / dims[loop] * math.ceil(dims[loop] / lanes)
     copied = math.prod([n for n, stride in zip(dims, factor.strides) if stride]) * (factor.strides[loop] != 1)
-    # A result that is not laid out as asked will probably have to be transposed later.
-    misplaced = math.prod(dims[: last + 1]) * (loop != last)
-    return vectors + TRANSPOSE_COST * (copied / factor.uses + 2 * misplaced) / lanes
+    cost = vectors + TRANSPOSE_COST * copied / factor.uses / lanes
+    if loop == last:
+        return cost
+    # A result that is not laid out as asked may have to be transposed, and keeps threads from owning samples.
+    return 1.25 * cost + TRANSPOSE_COST * 2 * math.prod(dims[: last + 1]) / lanes + 4000
 
 
 def contract(

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from operator import attrgetter, call, is_
 from sys import getrefcount
 from typing import Any, NamedTuple
@@ -12,10 +13,10 @@ import numpy as np
 
 from gradmaker.autograd import Program, Tensor, TraceError
 from gradmaker.autograd.node import Node
-from gradmaker.autograd.program import TRACED, Boundary
+from gradmaker.autograd.program import TRACED, Place
 from gradmaker.autograd.tensor import wrap
 from gradmaker.autograd.var import Var, refuse_traced, user_line
-from gradmaker.compiler.arrays import aligned_empty, dense, result_array
+from gradmaker.compiler.arrays import aligned_empty, dense, is_aligned_array, result_array
 from gradmaker.compiler.functions import Function, compiled_call
 from gradmaker.compiler.pipeline import compile_program, raise_failure
 from gradmaker.devices import CPU, Array, as_device, device_of, transfer
@@ -113,109 +114,87 @@ class OnTape(Replay):
 class InPlace(Replay):
     """For a training step. It overwrites parameters, optimizer state and gradients that nothing else holds.
 
-    Such a tensor is at home when its array is one that was made and checked here. Arrays are remembered
-    weakly, so that several compiled functions can share state without seeming to hold it.
+    A tensor is at home if its array is one that was made or checked here. Arrays are remembered weakly,
+    so that several compiled functions can share state without seeming to hold it.
     """
 
     def __init__(self, program: Program) -> None:
         super().__init__(program)
-        boundary: Boundary = self.boundary
-        first = len(program.outputs) - len(boundary.writes)
-        sources = {
-            id(p.holder): i
-            for i, p in enumerate(boundary.reads)
-            if p.field == "data" and type(p.holder) is not int
+        reads, writes = self.boundary.reads, self.boundary.writes
+        returned = len(program.outputs) - len(writes)
+        captured = {id(x.holder): i for i, x in enumerate(reads) if _is_captured(x, "data")}
+        grads = {i: x.holder for i, x in enumerate(writes, returned) if _is_captured(x, "grad")}
+        updates = {
+            i: captured.pop(id(x.holder))
+            for i, x in enumerate(writes, returned)
+            if _is_captured(x, "data") and x.holder._origin is None
         }
-        state: dict[int, int | None] = {}
-        for i, (holder, field) in enumerate(boundary.writes, first):
-            if type(holder) is not int and (field == "grad" or (field == "data" and holder._origin is None)):
-                state[i] = sources[id(holder)] if field == "data" else None
-        self._code = compile_program(program, state)
-        updated = {source: i for i, source in state.items() if source is not None}
-        read = [source for source in sources.values() if source not in updated]
-        grads = [i for i, source in state.items() if source is None]
-        self._owners = [boundary.writes[i - first].holder for i in grads]
-        # The tensors whose arrays are found without a word of Python: those overwritten, and then those only read.
-        self._tensors: list[Any] = [wrap(()) for _ in grads] + [
-            boundary.reads[i].holder for i in (*updated, *read)
-        ]
-        self._types = [program.outputs[i] for i in grads] + [program.inputs[i] for i in (*updated, *read)]
-        self._written, self._homes = len(grads) + len(updated), [lambda: None] * len(self._tensors)
-        self._passed = [(i, place) for i, place in enumerate(boundary.reads) if i not in sources.values()]
-        self._fresh = [(i, x.shape, x.dtype) for i, x in enumerate(program.outputs) if i not in state]
-        self._rest = [(place, i) for i, place in enumerate(boundary.writes, first) if i not in state]
-        self._first, self._is_one = first, boundary.structure is None and boundary.results == (TRACED,)
-        # Where each of the executable's arrays is among: those tensors', the passed, the numbers, the fresh.
-        at = {("out", i): k for k, i in enumerate((*grads, *updated.values()))}
-        at |= {
-            ("in", i): k for k, i in enumerate((*updated, *read, *(i for i, _ in self._passed)), len(grads))
-        }
-        numbers = range(len(at) - len(updated), len(at) - len(updated) + len(self._code.numbers))
-        at |= {("out", i): k for k, (i, _, _) in enumerate(self._fresh, numbers.stop)}
-        self._order = [
-            0,
-            *(at["in", i] for i in range(len(program.inputs))),
-            *numbers,
-            *(at["out", i] for i in range(len(program.outputs))),
-        ]
-        self._checks_gradients = bool(self._gradients or boundary.absent)
+        held = [*updates.values(), *captured.values()]
+        passed = sorted(set(range(len(reads))).difference(held))
+        fresh = [i for i in range(len(program.outputs)) if i not in grads and i not in updates]
+        self._arranged = replace(
+            program,
+            inputs=tuple(program.inputs[i] for i in (*held, *passed)),
+            outputs=tuple(program.outputs[i] for i in (*grads, *updates, *fresh)),
+        )
+        state = dict(enumerate([None] * len(grads) + list(range(len(updates)))))
+        self._executable, constants = compile_program(self._arranged, state)
+        self._passed = [reads[i] for i in passed] + [Place(tensor, "data") for tensor in constants]
+        self._fresh = [(program.outputs[i].shape, program.outputs[i].dtype) for i in fresh]
+        self._rest = self.boundary._replace(writes=tuple(writes[i - returned] for i in fresh[returned:]))
+        self._returns_one = self._rest.results == (TRACED,) and not (self._rest.structure or self._rest.writes or self._rest.cleared)
+        # The gradients, then the tensors that are overwritten, then those that are only read.
+        self._owners = list(grads.values())
+        self._tensors = [wrap(()) for _ in grads] + [reads[i].holder for i in held]
+        self._written = len(state)
+        self._homes: list[Callable[[], Any]] = [lambda: None] * len(self._tensors)
 
-    def _is_ready(self, arrays: list[Any]) -> bool:
+    def _is_ready(self, arrays: list[Array]) -> bool:
         """Whether every tensor is at home, and nothing else holds what will be overwritten."""
-        count = len(self._owners)
-        grads = self._tensors[:count]
+        grads = self._tensors[: len(self._owners)]
+        attached = sum(map(is_, map(_grad, self._owners), grads))
         return (
             all(map(is_, arrays, map(call, self._homes)))
             and sum(map(getrefcount, arrays[: self._written])) == self._written * (_ALONE + 2)
-            and sum(map(getrefcount, grads)) - sum(map(is_, map(_grad, self._owners), grads))
-            == count * (_ALONE + 1)
+            and sum(map(getrefcount, grads)) == len(grads) * (_ALONE + 1) + attached
         )
 
-    def _settle(self) -> list[Any]:
+    def _settle(self) -> list[Array]:
         """Bring every tensor home, and return the arrays."""
-        arrays = []
-        for i, var in enumerate(self._types):
+        for i, tensor in enumerate(self._tensors):
             if i < len(self._owners):
-                self._tensors[i] = wrap(aligned_empty(var.shape, var.dtype))
-            tensor = self._tensors[i]
-            if i >= self._written:
+                self._tensors[i] = tensor = wrap(aligned_empty(self._owners[i].shape, self._owners[i].dtype))
+            elif i >= self._written:
                 tensor._data = dense(tensor._data)
-            elif i >= len(self._owners):
-                held = sum(map(getrefcount, [tensor._data])) > _ALONE + 1
-                if held or tensor._data is not self._homes[i]():
-                    home = aligned_empty(var.shape, var.dtype)
-                    home[...] = tensor._data
-                    tensor._data = home
-                    tensor._version += 1  # any view of the old array is about to be out of date
-            arrays.append(tensor._data)
-            self._homes[i] = weakref.ref(tensor._data)  # type: ignore[call-overload]
-        return arrays
+            elif sum(map(getrefcount, [tensor._data])) > _ALONE + 1 or not is_aligned_array(tensor._data):
+                old, tensor._data = tensor._data, aligned_empty(tensor.shape, tensor.dtype)
+                tensor._data[...] = old
+            self._homes[i] = weakref.ref(tensor._data)
+        return list(map(_data, self._tensors))
 
     def __call__(self, arguments: Sequence[Any]) -> Any:
-        if self._checks_gradients and not self._gradients_fit(arguments):
+        if (self._gradients or self.boundary.absent) and not self._gradients_fit(arguments):
             return MISS
-        passed = [dense(place.get(arguments)._data) for _, place in self._passed]
+        passed = [dense(place.get(arguments)._data) for place in self._passed]
         arrays = list(map(_data, self._tensors))
         if not self._is_ready(arrays):
             arrays.clear()
             if not self.fits(arguments):
                 return MISS
             arrays = self._settle()
-        fresh = [result_array(shape, dtype) for _, shape, dtype in self._fresh]
-        arrays += passed + self._code.numbers + fresh or [None]
-        ordered = list(map(arrays.__getitem__, self._order))
-        if not self._code.executable(ordered):
-            raise_failure(self.program, ordered[1 : len(self.program.inputs) + 1])
+        inputs = arrays[len(self._owners) :] + passed
+        fresh = [result_array(shape, dtype) for shape, dtype in self._fresh]
+        if not self._executable([None, *inputs, *arrays[: self._written], *fresh]):
+            raise_failure(self._arranged, inputs[: len(self._arranged.inputs)])
+        for tensor in self._tensors[: self._written]:
+            tensor._version += 1
         for owner, grad in zip(self._owners, self._tensors):
             owner._grad = grad
-        if self._is_one and not self._rest and not self.boundary.cleared:
-            return wrap(fresh[0])
-        outputs = {i: wrap(array) for (i, _, _), array in zip(self._fresh, fresh)}
-        for place, i in self._rest:
-            place.set(arguments, outputs[i])
-        for place in self.boundary.cleared:
-            place.set(arguments, None)
-        return self.boundary.result([outputs[i] for i in range(self._first)])
+        return wrap(fresh[0]) if self._returns_one else self._rest.finish(arguments, list(map(wrap, fresh)))
+
+
+def _is_captured(place: Place, field: str) -> bool:
+    return place.field == field and type(place.holder) is not int
 
 
 def _still_recorded(captured: Capture) -> list[bool]:

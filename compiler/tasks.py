@@ -68,6 +68,7 @@ class Task:
     attrs: Any = None
     after: Sequence[Task] = ()  # earlier writers of the same elements
     per_row: bool = False  # done once for each result of its kernel's reductions, not at each step
+    is_whole: bool = False  # a reduction that one thread does from start to end, in registers
 
     @property
     def output(self) -> View:

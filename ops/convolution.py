@@ -202,9 +202,9 @@ def max_pool_grad(
     if any(map(any, padding)):  # which must not take the gradient of a window that is all -inf
         inside = _padded(filled(x.shape[-len(size) :], 1, hits), padding)
         hits = hits & windows(inside, size=size, stride=stride, dilation=dilation)
-    places, first = first_hit(hits, axis)
+    ranks, first = first_hit(hits, axis)
     shape, key = _interior(x.shape, padding)
-    spread = where(places == first, kept(grad, seen.shape, axis), 0)
+    spread = where(ranks == first, kept(grad, seen.shape, axis), 0)
     return get_slice(overlap_add(spread, shape=shape, stride=stride, dilation=dilation), key=key)
 
 

@@ -78,10 +78,11 @@ def extremum_grad(grad: Tensor, x: Tensor, out: Tensor, *, axis: Shape) -> Tenso
 
 
 def first_hit(hits: Tensor, axis: Shape) -> tuple[Tensor, Tensor]:
-    """A number for each place along `axis`, counted as if flat, and that of the first which is a hit."""
+    """Each hit's place along `axis`, counted as if flat, with a greater number for each miss; and the least."""
     count = math.prod(hits.shape[i] for i in axis)
     places = positions(count, hits).reshape([n if i in axis else 1 for i, n in enumerate(hits.shape)])
-    return places, min_op(where(hits, places, count), axis=axis, keepdims=True)
+    ranks = where(hits, places, count)
+    return ranks, min_op(ranks, axis=axis, keepdims=True)
 
 
 @composite(ordered_reduction)

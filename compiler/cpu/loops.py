@@ -108,8 +108,9 @@ class _Emitter:
         self.last = len(dims) - 1
         itemsize = 8 if any(step.dtype == float64 for step in self.steps) else 4
         self.width = vectors.width_for(dims[-1], builder.module.target.vector_bytes // itemsize)
-        if any(step.role == "scatter" and not self._is_uniform(step.operands[1]) for step in self.steps):
-            self.width = 1  # lanes might add to the same element
+        for step in self.steps:
+            if step.role == "scatter" and not (self._is_uniform(step.operands[1]) and self.strides[-1][-1]):
+                self.width = 1  # lanes might add to the same element
         self.passes: list[int] = []  # for each step, how many reductions in a row it has to wait for
         for step in self.steps:
             self.passes.append(
@@ -176,31 +177,40 @@ class _Emitter:
         )
         return counted.to(step.dtype.kind, 8 * step.dtype.itemsize)
 
-    def _look_up(self, step: Step, where: Value, at: _Point) -> Value:
-        """A gather or a rotation."""
+    def _gather(self, step: Step, distance: Value, at: _Point) -> Value:
         assert step.source is not None
         size, stride, lanes = step.dtype.itemsize, self.strides[step.source][-1], at.lanes
-        pointer, uniform = (
-            self._address(step.source, at, size),
-            self._is_uniform(step.operands[0]) or lanes.width == 1,
-        )
-        if step.op == "rotate":
-            shift, length, step_size = step.attrs
-            wrapped, direct = (
-                pointer.offset((length - shift) * step_size, size),
-                pointer.offset(-shift * step_size, size),
-            )
-            if uniform or step_size == 0:
-                return self._read(step, (where.lane(0) < shift).select(wrapped, direct), stride, lanes)
-            wraps, used = where < shift, lanes.mask(self.builder)
-            masks = [mask if used is None else mask & used for mask in (wraps, ~wraps)]
-            return wraps.select(
-                *(self._read(step, p, stride, lanes, m) for p, m in zip((wrapped, direct), masks))
-            )
-        if uniform:
-            return self._read(step, pointer.offset(where.lane(0), size), stride, lanes)
-        distances = where + self.builder.vector(I64, [lane * stride for lane in range(lanes.width)])
+        pointer = self._address(step.source, at, size)
+        if self._is_uniform(step.operands[0]) or lanes.width == 1:
+            return self._read(step, pointer.offset(distance.lane(0), size), stride, lanes)
+        distances = distance + self.builder.vector(I64, [lane * stride for lane in range(lanes.width)])
         return self._read(step, pointer.offset(distances, size), 1, lanes)
+
+    def _rotate(self, step: Step, place: Value, at: _Point) -> Value:
+        """Read `shift` places back along an axis, given each lane's place on it."""
+        counter = self.steps[step.operands[0]].source
+        assert step.source is not None and counter is not None
+        size, stride, lanes = step.dtype.itemsize, self.strides[step.source][-1], at.lanes
+        shift, length, axis_stride = step.attrs
+        pointer = self._address(step.source, at, size)
+        wrapped, direct = (pointer.offset(back * axis_stride, size) for back in (length - shift, -shift))
+        first, span = self._address(counter, at, 1).view("i"), (lanes.used - 1) * self.strides[counter][-1]
+
+        def on_one_side() -> Values:
+            return [self._read(step, (first < shift).select(wrapped, direct), stride, lanes)]
+
+        if span == 0:
+            return on_one_side()[0]
+
+        def on_both_sides() -> Values:
+            wraps, used = place < shift, lanes.mask(self.builder)
+            masks = [mask if used is None else mask & used for mask in (wraps, ~wraps)]
+            sides = [self._read(step, start, stride, lanes, mask) for start, mask in zip((wrapped, direct), masks)]
+            return [wraps.select(*sides)]
+
+        straddles = (first < shift) & (first + span >= shift)
+        nothing = literal(self.builder, 0, step.dtype, lanes.width)
+        return self.builder.when(straddles, on_both_sides, *self.builder.when(~straddles, on_one_side, nothing))[0]
 
     def _compute(self, step: Step, operands: list[Value], at: _Point) -> Value:
         if step.role == "constant":
@@ -208,7 +218,7 @@ class _Emitter:
         if step.role == "load":
             return self._load(step, at)
         if step.source is not None:
-            return self._look_up(step, operands[0], at)
+            return (self._gather if step.op == "gather" else self._rotate)(step, operands[0], at)
         if step.op == "cast":
             return scalar.cast(operands[0], self.steps[step.operands[0]].dtype, step.dtype)
         if step.op == "check_index":

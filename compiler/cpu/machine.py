@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from functools import cache
 from typing import Any
 
@@ -28,16 +29,23 @@ def target_machine(target: Target) -> Any:
     )
 
 
+def _free(engine: Any, context: Any) -> None:
+    """In this order, which the garbage collector would not keep: the engine's module lives in the context."""
+    engine.close()
+    context.close()
+
+
 class MachineCode:
     """A compiled module. Its code is freed with this object."""
 
     def __init__(self, module: Module) -> None:
         # A context of its own, because a context never gives back the constants made in it.
-        self._context = llvm.create_context()
-        parsed = llvm.parse_assembly(str(module), self._context)
+        context = llvm.create_context()
+        parsed = llvm.parse_assembly(str(module), context)
         parsed.triple = module.target.triple
         self._engine = llvm.create_mcjit_compiler(parsed, target_machine(module.target))
         self._engine.finalize_object()
+        weakref.finalize(self, _free, self._engine, context).atexit = False
 
     def address(self, name: str) -> int:
         """Where the function `name` starts."""

@@ -53,7 +53,8 @@ class Chunked:
             size, graph = view.buffer.size, Graph()
             total = view.buffer.whole.along([(self.count, 0), (size, 1)])
             task = graph.add("reduce", view.buffer.writers[0].op, [parts.whole], [total])
-            jobs.append(Job(Cut(Kernel([task]), vector_bytes, keeps_sums_whole=True)))
+            task.is_whole = True
+            jobs.append(Job(Cut(Kernel([task]), vector_bytes)))
         return list(map(Chunked, jobs))
 
 

@@ -37,12 +37,12 @@ def _shares_evenly(length: int) -> bool:
 class Cut:
     """A kernel, the loop along which it is cut, and what it costs."""
 
-    def __init__(self, kernel: Kernel, vector_bytes: int, keeps_sums_whole: bool = False) -> None:
+    def __init__(self, kernel: Kernel, vector_bytes: int) -> None:
         self.kernel = kernel
         self.strides = (
             {} if kernel.kind == "library" else {view: kernel.strides(view) for view in kernel.views}
         )
-        self.axis = self._choose_axis(keeps_sums_whole)
+        self.axis = self._choose_axis()
         self.length = 1 if self.axis is None else kernel.dims[self.axis]
         lanes = vector_bytes // max(4, *(view.buffer.dtype.itemsize for view in kernel.views))
         if kernel.kind == "contract":
@@ -55,25 +55,31 @@ class Cut:
             )
         self.cycles = math.prod(kernel.dims) // width * math.ceil(width / lanes) * per_vector + 50
 
-    def _choose_axis(self, keeps_sums_whole: bool) -> int | None:
+    def _choose_axis(self) -> int | None:
         kernel, dims = self.kernel, self.kernel.dims
         if kernel.may_fail or kernel.kind == "scatter":
             return None
         loops = list(range(len(dims)))
         if kernel.kind == "contract":
             summed = self.strides[kernel.writes[0]].index(1) + 1
-            # A small result of long sums is cheap to have in parts, and keeps its chunks in step with the batch.
-            small = 16 * kernel.writes[0].buffer.size <= sum(map(_distinct, kernel.reads))
-            loops = [summed] if small and _shares_evenly(dims[summed]) else loops[:summed]
+            loops = [summed] if self._sums_in_parts(summed) else loops[:summed]
             if len(loops) > 1 and dims[loops[0]] < 8 * CORES and self._is_mostly_shared(loops[0]):
                 loops = loops[1:]
         for task in kernel.tasks:
             if task.kind == "reduce" and (
-                keeps_sums_whole or set(task.output.buffer.readers) & set(kernel.tasks)
+                task.is_whole or set(task.output.buffer.readers) & set(kernel.tasks)
             ):
                 loops = [loop for loop in loops if kernel.strides(task.output)[loop]]
         best = max(loops, key=lambda loop: dims[loop], default=None)
         return next((loop for loop in loops if _shares_evenly(dims[loop])), best)
+
+    def _sums_in_parts(self, summed: int) -> bool:
+        """Whether to cut a product's sum: its result is small, and it goes over the batch or has no other loop."""
+        kernel, length = self.kernel, self.kernel.dims[summed]
+        if not _shares_evenly(length) or 8 * kernel.writes[0].buffer.size > min(map(_distinct, kernel.reads)):
+            return False
+        over_batch = all(self.strides[view][summed] * length == view.buffer.size for view in kernel.reads)
+        return over_batch or max(kernel.dims[:summed]) < 4 * CORES
 
     def _is_mostly_shared(self, loop: int) -> bool:
         """Whether every chunk of this loop would have to read an operand that no core's own cache holds."""
@@ -128,16 +134,14 @@ class Job:
         """How many units each chunk has; the last may have fewer."""
         if self.units == 1 or self.cycles < WORTH_SHARING:
             return self.units
-        wanted, most = 1, min(self.units, self.cycles // (WORTH_SHARING // 2))
+        wanted, repeated = 1, WORTH_SHARING // 50  # the cycles that each further chunk costs
         for cut in self.cuts:
-            moving = sum(_distinct(v) * v.buffer.dtype.itemsize for v in cut.kernel.views if cut.step(v))
-            shared = sum(_distinct(v) * v.buffer.dtype.itemsize for v in cut.kernel.views if not cut.step(v))
-            wanted = max(wanted, math.ceil(moving / CHUNK_BYTES))
-            if cut.kernel.kind == "contract" and shared:  # every chunk streams the shared operand again
-                most = min(most, cut.cycles * 64 // shared // (48 if shared < 4 * CHUNK_BYTES else 128))
-        chunks = min(
-            CORES * max(1, min(math.ceil(wanted / CORES), most // CORES)), self.units, max(most, 2) * CORES
-        )
+            sizes = [(_distinct(view) * view.buffer.dtype.itemsize, cut.step(view)) for view in cut.kernel.views]
+            wanted = max(wanted, math.ceil(sum(size for size, step in sizes if step) / CHUNK_BYTES))
+            shared = sum(size for size, step in sizes if not step)
+            repeated += 20 + shared // (32 if shared < 32 * CHUNK_BYTES else 8)
+        affordable = self.cycles // (25 * repeated)
+        chunks = min(CORES * max(1, min(math.ceil(wanted / CORES), affordable // CORES)), self.units)
         # Equal chunks need one version of each kernel, not two.
         for even in sorted(
             range(max(chunks * 2 // 3, 2), chunks * 3 // 2 + 1), key=lambda n: abs(n - chunks)

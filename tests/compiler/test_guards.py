@@ -1,0 +1,252 @@
+"""A compiled function sees every change that the plain one would, and is not traced again without one."""
+
+import collections
+import functools
+import random
+import sys
+import types
+
+import numpy as np
+import pytest
+
+import gradmaker as gm
+
+SCALE = 2
+ONE = gm.tensor(1.0)
+
+
+def helper(x):
+    return x * SCALE
+
+
+class Slotted:
+    __slots__ = ("scale",)
+
+
+class Settings:
+    scale = 2
+
+    @property
+    def twice(self):
+        return self.scale * 1
+
+    def apply(self, x):
+        return x * self.twice
+
+
+def by_attribute(holder):
+    holder.scale = 2
+    return lambda x: x * holder.scale, lambda: setattr(holder, "scale", 5)
+
+
+def by_item(container, key):
+    return lambda x: x * container[key], lambda: container.__setitem__(key, 5)
+
+
+def by_cell():
+    scale = 2
+
+    def change():
+        nonlocal scale
+        scale = 5
+
+    return lambda x: x * scale, change
+
+
+def by_reflection():
+    holder, name = types.SimpleNamespace(hidden=2), "hidden"
+    return lambda x: x * getattr(holder, name), lambda: setattr(holder, name, 5)
+
+
+def by_shadowing():
+    settings = Settings()
+    return settings.apply, lambda: setattr(settings, "scale", 5)
+
+
+def by_class():
+    class Local(Settings):
+        scale = 2
+
+    settings = Local()
+    return lambda x: settings.apply(x), lambda: setattr(Local, "scale", 5)
+
+
+def by_class_that_inherited():
+    class Local(Settings):
+        pass
+
+    return Local().apply, lambda: setattr(Local, "scale", 5)
+
+
+def by_array(use):
+    array = np.array([2.0], np.float32)
+    return lambda x: use(x, array), lambda: array.fill(5)
+
+
+def by_length(container, add):
+    return lambda x: x * len(container), lambda: [add(container, i) for i in range(10, 13)]
+
+
+def by_partial():
+    options = {"scale": 2}
+    return functools.partial(lambda options, x: x * options["scale"], options), lambda: options.update(scale=5)
+
+
+def by_default_argument():
+    options = {"scale": 2}
+    return lambda x, options=options: x * options["scale"], lambda: options.update(scale=5)
+
+
+def by_decorator():
+    function, change = by_cell()
+    return gm.no_grad(gm.jit(function)), change
+
+
+def by_tensor(change):
+    tensors = [gm.tensor([2.0])]
+    return lambda x: x * tensors[0], lambda: change(tensors)
+
+
+def by_module():
+    class Scaled(gm.nn.Module):
+        def forward(self, x):
+            return x * self.scale
+
+    model = gm.nn.Sequential(Scaled())
+    return model, by_attribute(model[0])[1]
+
+
+CASES = {
+    "attribute": lambda: by_attribute(types.SimpleNamespace()),
+    "slot": lambda: by_attribute(Slotted()),
+    "module attribute": lambda: by_attribute(types.ModuleType("settings")),
+    "function attribute": lambda: by_attribute(lambda: None),
+    "dict": lambda: by_item({"scale": 2}, "scale"),
+    "list": lambda: by_item([0, 2], 1),
+    "deque": lambda: by_item(collections.deque([0, 2]), 1),
+    "UserDict": lambda: by_item(collections.UserDict(scale=2), "scale"),
+    "ChainMap": lambda: by_item(collections.ChainMap({"scale": 2}), "scale"),
+    "cell": by_cell,
+    "getattr": by_reflection,
+    "shadowed class attribute": by_shadowing,
+    "class attribute": by_class,
+    "inherited class attribute": by_class_that_inherited,
+    "array": lambda: by_array(lambda x, array: x * array),
+    "array through NumPy": lambda: by_array(lambda x, array: x * float(np.sum(array))),
+    "length of a list": lambda: by_length([1, 2], list.append),
+    "length of a set": lambda: by_length({1, 2}, set.add),
+    "partial": by_partial,
+    "default argument": by_default_argument,
+    "decorators": by_decorator,
+    "tensor written": lambda: by_tensor(lambda tensors: tensors[0].__setitem__(0, 5)),
+    "tensor replaced": lambda: by_tensor(lambda tensors: tensors.__setitem__(0, gm.tensor([5.0]))),
+    "submodule": by_module,
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_change_is_seen(case):
+    function, change = CASES[case]()
+    compiled = gm.jit(function)
+    assert [compiled(ONE).item(), compiled(ONE).item(), compiled.traces] == [2, 2, 1]
+    change()
+    assert compiled(ONE).item() == 5
+
+
+def test_a_global_that_a_helper_reads(monkeypatch):
+    compiled = gm.jit(lambda x: helper(x))
+    assert compiled(ONE).item() == 2
+    monkeypatch.setattr(sys.modules[__name__], "SCALE", 5)
+    assert compiled(ONE).item() == 5
+    assert "SCALE" in compiled.reason
+
+
+def test_the_default_dtype():
+    compiled = gm.jit(lambda: gm.ones(1))
+    assert compiled().dtype == gm.float32
+    gm.set_default_dtype(gm.float64)
+    try:
+        assert compiled().dtype == gm.float64
+    finally:
+        gm.set_default_dtype(gm.float32)
+
+
+def test_a_module_that_was_converted():
+    layer = gm.nn.Linear(1, 1).requires_grad_(False)
+    compiled = gm.jit(layer)
+    assert compiled(gm.ones(1)).dtype == gm.float32
+    layer.to(gm.float64)
+    assert compiled(gm.ones(1)).dtype == gm.float64
+
+
+def test_what_the_function_never_names_causes_no_trace():
+    class Trainer(gm.nn.Module):
+        def __init__(self):
+            self.scale, self.history, self.seen = 2.0, [], 0
+
+        def forward(self, x):
+            return x * self.scale
+
+        def fit(self, step):
+            self.history.append(step(ONE).item())
+            self.seen += 1
+            self.scale = float("2")  # another object, of the same value
+
+    trainer = Trainer()
+    step = gm.jit(trainer)
+    for _ in range(3):
+        trainer.fit(step)
+    assert (trainer.history, step.traces) == ([2, 2, 2], 1)
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [np.random.default_rng(0).random, np.random.RandomState(0).rand, random.Random(0).random, lambda: np.random.rand()]
+    + [lambda: random.random(), lambda: np.random.default_rng().random(), iter([0.1, 0.2, 0.3]).__next__],
+)
+def test_host_draws_are_fresh(draw):
+    compiled = gm.jit(lambda x: x * draw())
+    assert len({compiled(ONE).item() for _ in range(3)}) == 3
+
+
+def test_side_effects_happen_on_every_call_and_it_says_so_once():
+    losses = []
+    compiled = gm.jit(lambda x: losses.append(x * 2))
+    with pytest.warns(UserWarning, match="side effect") as caught:
+        for i in range(45):
+            compiled(gm.tensor(float(i)))
+    assert [loss.item() for loss in losses] == list(range(0, 90, 2))
+    assert len(caught) == 1
+
+
+def test_a_side_effect_is_repeated_after_a_reset():
+    state = {"calls": 0}
+    compiled = gm.jit(lambda: state.update(calls=state["calls"] + 1))
+    for _ in range(2):
+        state["calls"] = 0
+        compiled()
+        assert state["calls"] == 1
+
+
+def test_state_made_on_the_first_call():
+    cache = {}
+
+    @gm.jit
+    def total(x):
+        if "sum" not in cache:
+            cache["sum"] = gm.zeros(1)
+        cache["sum"] += x
+        return cache["sum"] * 1
+
+    assert [total(ONE).item() for _ in range(4)] == [1, 2, 3, 4]
+    assert total.traces == 2
+
+
+def test_a_tensor_made_inside_starts_afresh():
+    @gm.jit
+    def total(x):
+        made = gm.tensor([1.0])
+        made += x
+        return made
+
+    assert [total(ONE).item() for _ in range(3)] == [2, 2, 2]

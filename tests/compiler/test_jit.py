@@ -1,0 +1,349 @@
+"""What a caller of `gm.jit` sees: results, state, arguments and errors."""
+
+import copy
+import dataclasses
+import gc
+import weakref
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import gradmaker as gm
+import gradmaker.nn.functional as F
+from gradmaker.compiler.cpu import executable, runtime
+
+
+@pytest.fixture
+def compiles(monkeypatch):
+    """A list that grows by one each time that machine code is made."""
+    made, original = [], executable.MachineCode
+    monkeypatch.setattr(executable, "MachineCode", lambda module: made.append(module) or original(module))
+    return made
+
+
+def network():
+    gm.random.seed(0)
+    return gm.nn.Sequential(gm.nn.Linear(5, 9), gm.nn.Tanh(), gm.nn.Dropout(0.2), gm.nn.Linear(9, 3))
+
+
+def batch(i, size=8):
+    rng = np.random.default_rng(i)
+    return gm.tensor(rng.standard_normal((size, 5), np.float32)), gm.tensor(rng.integers(3, size=size))
+
+
+def stepper(model, optimizer):
+    def step(x, y):
+        optimizer.zero_grad()
+        loss = F.cross_entropy(model(x), y)
+        loss.backward()
+        optimizer.step()
+        return loss
+
+    return step
+
+
+def same_as_eager(scenario):
+    """Run `scenario(transform, model)` plain and compiled, and compare what it gives and the weights."""
+    results = []
+    for transform in (lambda f: f, gm.jit):
+        model = network()
+        results.append([*scenario(transform, model), *model.parameters()])
+    for plain, compiled in zip(*results, strict=True):
+        assert_allclose(compiled.numpy(), plain.numpy(), rtol=2e-5, atol=1e-6)
+
+
+def test_a_training_step_is_one_native_call(monkeypatch):
+    model = network()
+    step = gm.jit(stepper(model, gm.optim.Adam(model.parameters())))
+    step(*batch(0))
+    calls, run = [], runtime.pool().run
+    monkeypatch.setattr(runtime.pool(), "run", lambda *args: calls.append(1) or run(*args))
+    inputs = batch(1)
+    monkeypatch.setattr(gm.autograd.Op, "run", None)
+    step(*inputs)
+    assert (len(calls), step.traces) == (1, 1)
+
+
+def test_a_schedule_neither_traces_nor_compiles():
+    def scenario(transform, model):
+        optimizer = gm.optim.Adam(model.parameters())
+        step = transform(stepper(model, optimizer))
+        for i in range(6):
+            optimizer.param_groups[0].update(lr=0.1 / (i + 1), betas=(0.5 + 0.05 * i, 0.99))
+            yield step(*batch(i))
+        assert getattr(step, "traces", 1) == 1
+
+    same_as_eager(scenario)
+
+
+def test_a_setting_that_was_zero_can_be_switched_on():
+    def scenario(transform, model):
+        optimizer = gm.optim.SGD(model.parameters(), lr=0.1)
+        step = transform(stepper(model, optimizer))
+        for i in range(6):
+            optimizer.param_groups[0].update(weight_decay=0.1 * (i // 2), momentum=0.9 * (i > 2))
+            yield step(*batch(i))
+
+    same_as_eager(scenario)
+
+
+def test_modes_frozen_and_replaced_layers_and_loaded_state():
+    def scenario(transform, model):
+        optimizer = gm.optim.Adam(model.parameters(), lr=0.05)
+        step = transform(stepper(model, optimizer))
+        saved = model.state_dict()
+        changes = [
+            model.eval,
+            model.train,
+            lambda: model[0].requires_grad_(False),
+            lambda: model.requires_grad_(True),
+            lambda: model.__setitem__(1, gm.nn.ReLU()),
+            lambda: model.load_state_dict(saved),
+            lambda: optimizer.load_state_dict(copy.deepcopy(optimizer.state_dict())),
+            optimizer.state.clear,
+            lambda: model[3].bias.register_hook(lambda grad: -grad),
+            lambda: setattr(model[2], "p", 0.6),
+        ]
+        for i, change in enumerate(changes):
+            yield step(*batch(i))
+            change()
+            yield step(*batch(i, size=3))
+
+    same_as_eager(scenario)
+
+
+def test_accumulation_two_optimizers_and_an_average():
+    def scenario(transform, model):
+        first, second = gm.optim.SGD(model[0].parameters(), 0.1, 0.9), gm.optim.Adam(model[3].parameters(), 0.01)
+        average = [p.detach().clone() for p in model.parameters()]
+
+        @transform
+        def step(x, y, both):
+            loss = F.cross_entropy(model(x), y)
+            loss.backward()
+            for optimizer in (first, second)[: 1 + both]:
+                optimizer.step()
+                optimizer.zero_grad()
+            with gm.no_grad():
+                for mean, p in zip(average, model.parameters()):
+                    mean += 0.1 * (p - mean)
+            return loss
+
+        yield from [step(*batch(i), i % 3 == 2) for i in range(8)]
+        yield from (*average, model[3].weight.grad)
+
+    same_as_eager(scenario)
+
+
+def test_what_was_taken_earlier_is_never_overwritten():
+    def scenario(transform, model):
+        step, weight = transform(stepper(model, gm.optim.SGD(model.parameters(), 0.5))), model[0].weight
+        for i in range(6):
+            yield step(*batch(i))
+            yield [weight.grad, weight.grad[0], weight.detach(), weight[1:].T.detach(), model.state_dict()["0.bias"]][i % 5]
+
+    same_as_eager(scenario)
+
+
+def test_parameters_are_updated_in_place_when_nothing_else_holds_them():
+    model = network()
+    step, predict = gm.jit(stepper(model, gm.optim.Adam(model.parameters()))), gm.jit(gm.no_grad(model.forward))
+    addresses = []
+    for i in range(4):
+        step(*batch(i, size=4 + i % 2))
+        predict(batch(i)[0])
+        step(*batch(i, size=4 + i % 2))
+        addresses.append(model[0].weight.data_ptr())
+    assert addresses[1] == addresses[2] == addresses[3]
+
+
+@pytest.mark.parametrize("label", [3, -1])
+def test_a_bad_label_raises_and_changes_nothing(label):
+    model = network()
+    optimizer = gm.optim.Adam(model.parameters())
+    step = gm.jit(stepper(model, optimizer))
+    x, y = batch(0)
+    step(x, y)
+    step(x, y)
+
+    def state():
+        moments = [value for one in optimizer.state.values() for value in one.values()]
+        tensors = [*model.parameters(), *(p.grad for p in model.parameters()), *moments, gm.random.get_state()]
+        return [tensor.tolist() for tensor in tensors]
+
+    before = state()
+    y[2] = label
+    with pytest.raises(IndexError, match=f"label {label} "):
+        step(x, y)
+    assert state() == before
+
+
+def test_an_index_that_depends_on_new_state_fails_before_the_state_is_written():
+    count, table = gm.tensor([0]), gm.tensor([1.0, 2.0])
+
+    @gm.jit
+    def advance():
+        count[...] = count + 1
+        return table[count]
+
+    assert advance().tolist() == [2]
+    with pytest.raises(IndexError):
+        advance()
+    assert count.tolist() == [1]
+
+
+def test_state_that_is_exchanged_or_read_out_of_step():
+    a, b, c = gm.arange(40.0), -gm.arange(40.0), gm.arange(1600.0).reshape(40, 40).clone()
+
+    @gm.jit
+    def shuffle():
+        old = a.clone()
+        a[...], b[...] = b, old
+        c[...] = c.T + gm.roll(c, 1, 0)
+
+    expected = c.numpy()
+    for _ in range(3):
+        shuffle()
+        expected = expected.T + np.roll(expected, 1, 0)
+    assert (a[1].item(), b[1].item()) == (-1, 1)
+    assert_array_equal(c, expected)
+
+
+def test_results_belong_to_the_caller():
+    f = gm.jit(lambda x: (x, x + 1, x + 1))
+    x = gm.zeros(3)
+    same, first, second = f(x)
+    first[0] = same[0] = 9
+    history = [x]
+    for _ in range(3):
+        history.append(f(history[-1])[1])
+    assert second.tolist() == [1, 1, 1]
+    assert [one[0].item() for one in history] == [0, 1, 2, 3]
+
+
+def test_nested_keyword_strided_and_array_arguments():
+    f = gm.jit(lambda pair, *, options: {"sum": pair[0] + pair[1] * options["scale"], "name": options["name"]})
+    x = np.arange(12.0).reshape(3, 4)
+    for scale in (2, 3.5, np.float32(4), gm.tensor(5.0)):
+        result = f((gm.tensor(x).T, x.T[::-1]), options={"scale": scale, "name": "a"})
+        assert_array_equal(result["sum"], x.T + x.T[::-1] * float(scale))
+        assert result["name"] == "a"
+
+
+def test_writes_to_arguments_reach_them():
+    @gm.jit
+    def bump(x, y):
+        x += 1
+        return y * 1
+
+    tensor, array, grid = gm.zeros(2), np.zeros(2), gm.zeros((2, 2))
+    assert bump(tensor, gm.zeros(2)).tolist() == [0, 0]
+    assert bump(tensor, tensor).tolist() == [2, 2]
+    bump(array, 1)
+    bump(grid[1], 1)
+    assert (array.tolist(), grid.tolist()) == ([1, 1], [[0, 0], [1, 1]])
+
+
+def test_an_argument_that_is_also_captured():
+    w = gm.tensor([1.0], requires_grad=True)
+    f = gm.jit(lambda x: gm.autograd.grad((x * w).sum(), x)[0])
+    other = gm.tensor([5.0], requires_grad=True)
+    assert [f(x).item() for x in (other, w, other, w)] == [1, 2, 1, 2]
+
+
+def test_a_changing_float_stops_compiling(compiles):
+    f = gm.jit(lambda x, scale: gm.tanh(x * scale) + gm.full(3, 2 * scale) ** 7)
+    x = gm.tensor([0.1, 0.2, 0.3])
+    for scale in (0.3, 0.4, 1.0, 0.0, 0.7):
+        assert_allclose(f(x, scale), f.__wrapped__(x, scale), rtol=1e-6)
+    assert len(compiles) == 2
+
+
+def test_it_can_be_differentiated_from_outside_to_any_order():
+    f = gm.jit(lambda x: gm.sin(x) * x)
+    assert gm.grad(gm.grad(gm.grad(f)))(0.5).item() == pytest.approx(-3 * np.sin(0.5) - 0.5 * np.cos(0.5))
+
+    def scenario(transform, model):
+        forward = transform(model)
+        for i in range(2):
+            x = batch(i)[0].numpy()
+            loss = forward(x).sum()
+            x[...] = 0
+            loss.backward()
+        yield from (p.grad for p in model.parameters())
+
+    same_as_eager(scenario)
+
+
+def test_only_results_that_depend_on_a_leaf_require_a_gradient():
+    w = gm.ones(2, requires_grad=True)
+    f = gm.jit(lambda x: (w * x, w.detach() * x))
+    assert [y.requires_grad for y in f(gm.ones(2))] == [True, False]
+    with gm.no_grad():
+        assert [y.requires_grad for y in f(gm.ones(2))] == [False, False]
+
+
+def test_methods_and_nesting():
+    class Scaled(gm.nn.Module):
+        def __init__(self, scale):
+            self.scale = scale
+
+        @gm.jit
+        def forward(self, x):
+            return gm.jit(gm.negative)(x) * self.scale
+
+    two, three = Scaled(2), Scaled(3)
+    assert [module(gm.ones(())).item() for module in (two, three, two)] == [-2, -3, -2]
+
+
+def test_an_op_without_generated_code_runs_inside_the_step():
+    from gradmaker.ops.families import floating
+
+    @gm.autograd.primitive(floating)
+    def users_arctan(xp, x):
+        return xp.arctan(x)
+
+    @users_arctan.grad_maker
+    def arctan_grad(grad, x):
+        return grad / (1 + x * x)
+
+    value, slope = gm.jit(gm.value_and_grad(lambda x: users_arctan(2 * x.T).sum()))(gm.full((2, 3), 0.5))
+    assert value.item() == pytest.approx(6 * np.pi / 4)
+    assert_allclose(slope, np.ones((2, 3)))
+
+
+def test_a_result_in_an_object_gets_its_values():
+    @dataclasses.dataclass
+    class Result:
+        value: gm.Tensor
+
+    f = gm.jit(lambda x: Result(x + 1))
+    assert [result.value.item() for result in [f(gm.tensor(1.0)), f(gm.tensor(2.0))]] == [2, 3]
+
+
+@pytest.mark.parametrize("use", [bool, float, gm.Tensor.item, gm.Tensor.numpy, np.asarray, lambda x: x[x > 0]])
+def test_looking_at_a_traced_value_names_the_line_and_the_cure(use):
+    with pytest.raises(gm.TraceError, match=r"test_jit\.py:\d+.*Return the tensor"):
+        gm.jit(lambda x: use(x))(gm.ones(1))
+
+
+def test_backward_into_an_outside_graph_is_refused():
+    hidden = gm.ones(2, requires_grad=True) * 2
+    with pytest.raises(gm.TraceError, match="computed outside"):
+        gm.jit(lambda h: h.sum().backward())(hidden)
+
+
+def test_a_dropped_function_frees_its_state_without_the_collector():
+    gc.disable()
+    try:
+        model = network()
+        step = gm.jit(stepper(model, gm.optim.Adam(model.parameters())))
+        step(*batch(0))
+        gc.collect()
+        step(*batch(0))
+        watched = weakref.ref(model[0].weight)
+        del model, step
+        assert watched() is None
+    finally:
+        gc.enable()

@@ -1,0 +1,127 @@
+"""What is fused, how memory is planned, and generated kernels at sizes that reach their rarer paths."""
+
+import itertools
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+import gradmaker as gm
+import gradmaker.nn.functional as F
+from gradmaker.compiler import memory
+from gradmaker.compiler.cpu import executable, machine
+from gradmaker.compiler.cpu.ir import Target
+from tests.compiler.random_programs import compiling_for, targets
+
+
+def normal(*shape, dtype=np.float32):
+    return np.random.default_rng(sum(shape)).standard_normal(shape).astype(dtype)
+
+
+def plan_of(monkeypatch, function, *arrays):
+    plans, original = [], executable.Plan
+    monkeypatch.setattr(executable, "Plan", lambda *args: plans.append(original(*args)) or plans[-1])
+    with compiling_for():
+        gm.jit(function)(*arrays)
+    return plans[0]
+
+
+@pytest.mark.parametrize(
+    ("function", "kernels"),
+    [
+        (lambda x: gm.tanh(x * 2 + 1) * gm.exp(x), 1),
+        (lambda x: gm.sin(gm.exp(x).reshape(4, 10, 50) + 1).reshape(-1), 1),
+        (lambda x: x[1:, ::2] + x[:-1, 1::2], 1),
+        (lambda x: gm.roll(x, 1, 0) + gm.roll(x, -1, 1), 1),
+        (F.softmax, 1),
+        (lambda x: F.layer_norm(x, 50, x[0], x[1]), 1),
+        (gm.value_and_grad(lambda x: (gm.sin(x) ** 2).sum()), 1),
+        (lambda x: (gm.exp(x), gm.exp(x).sum(axis=0)), 1),
+        (lambda x: F.relu(x @ x.T.clone() + 1), 3),
+    ],
+)
+def test_kernel_counts(monkeypatch, function, kernels):
+    plan = plan_of(monkeypatch, function, normal(40, 50))
+    assert sum(len(one.job.cuts) for stage in plan.stages for one in stage) == kernels
+
+
+def test_layers_run_sample_by_sample_in_memory_that_does_not_grow_with_the_batch(monkeypatch):
+    def network(x, w):
+        for _ in range(6):
+            x = gm.tanh(x @ w)
+        return x
+
+    x = normal(1 << 16, 64)
+    plan = plan_of(monkeypatch, network, x, normal(64, 64))
+    assert len(plan.stages) == 1
+    assert plan.shared_bytes + plan.thread_bytes < x.nbytes / 8
+
+
+@settings(derandomize=True, max_examples=100, deadline=None)
+@given(st.lists(st.tuples(st.integers(0, 9), st.integers(0, 4), st.integers(0, 500)), max_size=25))
+def test_buffers_alive_together_never_overlap(things):
+    lives = {i: (first, first + length, size) for i, (first, length, size) in enumerate(things)}
+    offsets, total = memory.plan(lives)
+    assert all(offsets[i] % memory.ALIGNMENT == 0 and offsets[i] + lives[i][2] <= total for i in lives)
+    for i, j in itertools.permutations(lives, 2):
+        if lives[i][0] <= lives[j][0] <= lives[i][1]:
+            assert offsets[i] + lives[i][2] <= offsets[j] or offsets[j] + lives[j][2] <= offsets[i]
+
+
+def test_buffers_not_alive_together_share_memory():
+    assert memory.plan({i: (i, i + 1, 64) for i in range(50)})[1] == 128
+
+
+@pytest.mark.parametrize("target", targets(), ids=lambda target: target.cpu)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_large_products(target, dtype):
+    sizes = [(301, 1103, 205), (5, 700, 1030), (1030, 700, 3), (7, 5000, 9), (1, 900, 333), (333, 900, 1)]
+    pairs = [(normal(m, k, dtype=dtype), normal(k, n, dtype=dtype)) for m, k, n in sizes]
+    operands = [(a, b, a.T.copy(), b.T.copy()) for a, b in pairs]
+    with compiling_for(target):
+        results = gm.jit(lambda operands: [(a @ b, at.T @ bt.T) for a, b, at, bt in operands])(operands)
+    for (a, b), both in zip(pairs, results):
+        for product in both:
+            assert_allclose(product, a.astype(float) @ b, rtol=0, atol=a.shape[1] * 4 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((20_000_003,), 0), ((2, 9_000_001), 1), ((9_000_001, 2), 0)])
+def test_long_sums_keep_their_precision(shape, axis):
+    total = gm.jit(lambda x: x.sum(axis=axis))(np.full(shape, 0.1, np.float32))
+    assert_allclose(total, 0.1 * shape[axis], rtol=2e-5)
+
+
+def test_rows_too_long_for_the_stack():
+    x = normal(3, 50_021)
+    expected = np.exp(x.astype(float))
+    assert_allclose(gm.jit(F.softmax)(x), expected / expected.sum(-1, keepdims=True), rtol=2e-6)
+
+
+def test_arithmetic_is_not_contracted():
+    x = normal(100) * 1e30
+    assert_array_equal(gm.jit(lambda x: x * 0.3 - gm.max(x * 0.3))(x), x * 0.3 - np.max(x * 0.3))
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.int64, np.uint32])
+def test_integer_division_never_traps(dtype):
+    edges = np.array([np.iinfo(dtype).min, np.iinfo(dtype).max, -7, -1, 0, 1, 2], object) % 2**64
+    x, y = np.meshgrid(*[edges.astype(np.uint64).astype(dtype)] * 2)
+    with np.errstate(all="ignore"):
+        assert_array_equal(gm.jit(lambda x, y: gm.stack([x // y, x % y]))(x, y), [x // y, x % y])
+
+
+def test_a_step_compiles_for_aarch64(monkeypatch):
+    class Compiled(Exception):
+        pass
+
+    def assemble(module):
+        parsed = machine.llvm.parse_assembly(str(module))
+        parsed.verify()
+        raise Compiled(machine.target_machine(module.target).emit_assembly(parsed))
+
+    monkeypatch.setattr(executable, "MachineCode", assemble)
+    step = gm.grad(lambda w, x: F.cross_entropy(F.gelu(x @ w.T), gm.arange(9)))
+    with compiling_for(Target("aarch64-linux-gnu", "generic", frozenset({"neon"}))), pytest.raises(Compiled, match="fmla"):
+        gm.jit(step)(normal(21, 30), normal(9, 30))
