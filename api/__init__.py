@@ -3,13 +3,13 @@
 from math import e, inf, nan, pi
 
 from gradmaker import autograd, cuda, nn, ops, optim, random, special
+from gradmaker import devices as _devices
 from gradmaker.autograd import Program, Tensor, TraceError, enable_grad, no_grad
 from gradmaker.autograd.printing import set_printoptions
 from gradmaker.compiler import jit
 from gradmaker.devices.device import as_device as device
 from gradmaker.devices.device import set_default_device
 from gradmaker.devices.dtypes import (
-    bfloat16,
     complex64,
     complex128,
     float16,
@@ -111,6 +111,15 @@ from gradmaker.ops.movement import (
 )
 from gradmaker.ops.reduction import all, any, argmax, argmin, max, mean, min, std, sum, var
 from gradmaker.transforms import grad, trace, value_and_grad
+
+bfloat16: _devices.DType
+
+
+def __getattr__(name: str) -> _devices.DType:
+    if name != "bfloat16":  # which is loaded on first use
+        raise AttributeError(f"module 'gradmaker' has no attribute {name!r}")
+    return _devices.as_dtype(name)
+
 
 __all__ = [
     "Program",

@@ -1,8 +1,45 @@
-"""`jit`, and the compiler behind it.
+"""`jit`, and the compiler behind it, which is imported on first use.
 
 A trace goes through `pipeline`: the `passes`, `lowering` to tasks, `fusion` into kernels, then `cpu`.
 """
 
-from gradmaker.compiler.jitted import jit
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from gradmaker.autograd import Composite
+
+if TYPE_CHECKING:
+    from gradmaker.compiler.jitted import Jitted
 
 __all__ = ["jit"]
+
+
+def jit(function: Callable[..., Any]) -> Jitted:
+    """Compile `function`, such as a whole training step, to machine code.
+
+    The result gives what `function` gives, up to rounding, or raises an error that names the line at fault.
+    It is traced again when its arguments' shapes change, or any Python value that it reads.
+
+    >>> double = gm.jit(lambda x: 2 * x)
+    >>> double(gm.tensor([1.0, 2.0])).tolist()
+    [2.0, 4.0]
+    """
+    from gradmaker.compiler.jitted import Jitted
+
+    if not callable(function):
+        raise TypeError(
+            f"gm.jit takes a function, not {type(function).__name__}; write gm.jit(f), then call that"
+        )
+    return Jitted(function)
+
+
+def _first_kernel(name: Hashable, function: Callable[..., Any], operands: Sequence[Any]) -> Any:
+    from gradmaker.compiler.functions import run_as_kernel
+
+    Composite.compiled = staticmethod(run_as_kernel)
+    return run_as_kernel(name, function, operands)
+
+
+Composite.compiled = staticmethod(_first_kernel)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gradmaker.autograd import Composite, Op, Program, registry
+from gradmaker.autograd import Op, Program, registry
 from gradmaker.autograd.gradients import pull_back
 from gradmaker.autograd.mode import using
 from gradmaker.autograd.op import Attrs
@@ -119,7 +119,7 @@ def _memory_order(array: Array) -> tuple[int, ...] | None:
     return order if array.transpose(order).flags.c_contiguous else None
 
 
-def _run_as_kernel(name: Hashable, function: Callable[..., Any], operands: Sequence[Any]) -> Any:
+def run_as_kernel(name: Hashable, function: Callable[..., Any], operands: Sequence[Any]) -> Any:
     """`function` on bare arrays. Layouts pass through, so that a chain of convolutions never transposes."""
     orders = [_memory_order(x) if hasattr(x, "dtype") else None for x in operands]
     operands = [x if order is None else x.transpose(order) for x, order in zip(operands, orders)]
@@ -137,6 +137,3 @@ def _run_as_kernel(name: Hashable, function: Callable[..., Any], operands: Seque
         kernel = _kernels.put(key, Function(program, any_layout=True))
     arrays = [place.get(operands) for place in kernel.program.boundary.reads]  # type: ignore[union-attr]
     return _result(kernel.program, kernel([getattr(x, "_data", x) for x in arrays]))
-
-
-Composite.compiled = staticmethod(_run_as_kernel)

@@ -18,7 +18,7 @@ class Policy(NamedTuple):
 
     tasks: int  # bounds compile time, which grows faster than a kernel's length
     streams: int  # how many large arrays it may read
-    small: int  # a kernel of up to this many steps is never shared among threads
+    small: int  # a kernel of up to this many steps costs little even if it is not fused
 
 
 def sums_columns(task: Task) -> bool:
@@ -85,11 +85,7 @@ class _Fusion:
         if len(writers) != 1 or not _is_fusable(writers[0]) or sums_columns(writers[0]):
             return False
         # Threads share a reduction of the outermost loop, so its result is known only afterwards.
-        return (
-            writers[0].kind == "map"
-            or writers[0].output.modes[0][1] != 0
-            or writers[0].size <= self.policy.small
-        )
+        return writers[0].kind == "map" or writers[0].output.modes[0][1] != 0
 
     def _can_wait(self, task: Task) -> bool:
         """Whether a task reads one array that is stored anyway. Done beside its own reader, it adds no store."""
@@ -161,6 +157,11 @@ class _Fusion:
                 seen.update(group.needed_by)
         return bool(stack)
 
+    def _would_delay(self, low: _Group, high: _Group) -> bool:
+        """Whether a small value that later tasks need, such as a loss's divisor, would wait for what it need not."""
+        readers = (reader for task in low.tasks for reader in task.output.buffer.readers)
+        return low.size <= self.policy.small and high.level > low.level + 1 and any(r not in self.group_of for r in readers)
+
     def _merge(self, a: _Group, b: _Group) -> bool:
         if len(a.tasks) > len(b.tasks):
             a, b = b, a
@@ -179,7 +180,8 @@ class _Fusion:
             return False
         if not all(self._in_step(*link) for link in self._links(a, b)):
             return False
-        if self._has_detour(*sorted((a, b), key=lambda group: group.level)):
+        low, high = sorted((a, b), key=lambda group: group.level)
+        if self._has_detour(low, high) or self._would_delay(low, high):
             return False
         b.tasks += a.tasks
         b.cuts |= a.cuts

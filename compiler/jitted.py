@@ -68,7 +68,7 @@ class Jitted:
         return self if instance is None else MethodType(self, instance)
 
     def __reduce__(self) -> Any:
-        return jit, (self.__wrapped__,)
+        return Jitted, (self.__wrapped__,)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         mode = current_mode()
@@ -151,7 +151,7 @@ class Jitted:
 
 
 def _is_numeric_array(x: Any) -> bool:
-    return is_array(x) and x.dtype in ALL and not isinstance(x, np.ma.MaskedArray)
+    return is_array(x) and (x.dtype in ALL or x.dtype.name == "bfloat16") and not isinstance(x, np.ma.MaskedArray)
 
 
 def _why_single_use(program: Program) -> str | None:
@@ -163,20 +163,3 @@ def _why_single_use(program: Program) -> str | None:
             "it returns an object that is not a tensor, number or string, nor a tuple, list or dict of them"
         )
     return None
-
-
-def jit(function: Callable[..., Any]) -> Jitted:
-    """Compile `function`, such as a whole training step, to machine code.
-
-    The result gives what `function` gives, up to rounding, or raises an error that names the line at fault.
-    It is traced again when its arguments' shapes change, or any Python value that it reads.
-
-    >>> double = gm.jit(lambda x: 2 * x)
-    >>> double(gm.tensor([1.0, 2.0])).tolist()
-    [2.0, 4.0]
-    """
-    if not callable(function):
-        raise TypeError(
-            f"gm.jit takes a function, not {type(function).__name__}; write gm.jit(f), then call that"
-        )
-    return Jitted(function)

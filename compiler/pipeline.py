@@ -5,21 +5,19 @@ from __future__ import annotations
 import threading
 from collections import OrderedDict
 from collections.abc import Hashable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, NoReturn, TypeVar
+from typing import Any, Generic, NamedTuple, NoReturn, TypeVar
 
 import numpy as np
 
 from gradmaker.autograd import Program, Tensor
 from gradmaker.autograd.mode import using
 from gradmaker.autograd.tensor import wrap
+from gradmaker.compiler.cpu.executable import Executable
 from gradmaker.compiler.passes.numbers import lift, numbers, structure
 from gradmaker.compiler.passes.simplify import simplify
 from gradmaker.compiler.passes.widen import widen
 from gradmaker.devices import Array
 from gradmaker.transforms.tracing import without_dead_ops
-
-if TYPE_CHECKING:
-    from gradmaker.compiler.cpu.executable import Executable
 
 T = TypeVar("T")
 
@@ -69,8 +67,6 @@ def compile_program(program: Program, state: Mapping[int, int | None], any_layou
 
     Programs that differ only in numbers share their code, which takes those numbers as inputs.
     """
-    from gradmaker.compiler.cpu.executable import Executable  # here, because importing LLVM takes a while
-
     primitives = without_dead_ops(without_dead_ops(program).decompose())
     found = numbers(primitives)
     key = structure(primitives, found), tuple(state.items()), any_layout

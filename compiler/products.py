@@ -51,7 +51,8 @@ def contract(
         for a, b in (factors, factors[::-1])
     ]
     in_memory = all(view.buffer.kind == "memory" for view in views)
-    if not (all(free) and len(kept) < len(dims) and dtype.kind == "f" and in_memory):
+    is_thin = bool(kept) and dims[kept[-1]] <= 2 and all(factor.strides[-1] == 1 for factor in factors)
+    if is_thin or not (all(free) and len(kept) < len(dims) and dtype.kind == "f" and in_memory):
         total = "bitwise_or" if dtype.kind == "b" else "add"
         return graph.reduce(total, graph.map("multiply", views, dtype), shape, range(rank, len(shape)))
     choices = [(side, loop) for side in (1, 0) for loop in reversed(free[side])]

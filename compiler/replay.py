@@ -19,7 +19,7 @@ from gradmaker.autograd.var import Var, refuse_traced, user_line
 from gradmaker.compiler.arrays import aligned_empty, dense, is_aligned_array, result_array
 from gradmaker.compiler.functions import Function, compiled_call
 from gradmaker.compiler.pipeline import compile_program, raise_failure
-from gradmaker.devices import CPU, Array, as_device, device_of, transfer
+from gradmaker.devices import CPU, Array, as_device, as_dtype, device_of, transfer
 from gradmaker.transforms.tracing import Capture
 
 _data, _grad = attrgetter("_data"), attrgetter("_grad")
@@ -45,7 +45,7 @@ class _Lender(NamedTuple):
 
 def borrow(array: Array) -> Tensor:
     """A tensor on the memory of an array, for the length of one call."""
-    tensor = wrap(transfer(np.asarray(array), as_device(None)) if isinstance(array, np.ndarray) else array)
+    tensor = wrap(transfer(np.asarray(array, as_dtype(array.dtype)), as_device(None)) if isinstance(array, np.ndarray) else array)
     tensor._origin = _Lender(array)
     return tensor
 

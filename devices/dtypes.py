@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import cmath
+import importlib
 from collections.abc import Iterable
 from functools import cache
 from typing import Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 
 DType: TypeAlias = np.dtype[Any]
@@ -24,32 +24,55 @@ uint16: DType = np.dtype("uint16")
 uint32: DType = np.dtype("uint32")
 uint64: DType = np.dtype("uint64")
 float16: DType = np.dtype("float16")
-bfloat16: DType = np.dtype(ml_dtypes.bfloat16)
 float32: DType = np.dtype("float32")
 float64: DType = np.dtype("float64")
 complex64: DType = np.dtype("complex64")
 complex128: DType = np.dtype("complex128")
 
-INTEGERS = frozenset({int8, int16, int32, int64, uint8, uint16, uint32, uint64})
-HALVES = frozenset({float16, bfloat16})
-FLOATS = HALVES | {float32, float64}
-COMPLEXES = frozenset({complex64, complex128})
-INEXACT = FLOATS | COMPLEXES
-ALL = INEXACT | INTEGERS | {bool_}
+
+class DTypes(set[DType]):
+    """A set of dtypes. bfloat16 joins those below that have float16, when it is first asked for."""
+
+    __hash__ = object.__hash__  # type: ignore[assignment]
+
+
+INTEGERS = DTypes({int8, int16, int32, int64, uint8, uint16, uint32, uint64})
+BITS = DTypes({*INTEGERS, bool_})
+HALVES = DTypes({float16})
+FLOATS = DTypes({*HALVES, float32, float64})
+COMPLEXES = DTypes({complex64, complex128})
+INEXACT = DTypes(FLOATS | COMPLEXES)
+REAL_NUMBERS = DTypes(INTEGERS | FLOATS)
+REALS = DTypes(BITS | FLOATS)
+NUMBERS = DTypes(INTEGERS | INEXACT)
+ALL = DTypes(BITS | INEXACT)
 SCALAR_TYPES = frozenset({bool, int, float, complex})
 
 _CANONICAL: dict[Any, DType] = {dtype: dtype for dtype in ALL}
-_NAMES = ", ".join(sorted(dtype.name for dtype in ALL))
+_NAMES = ", ".join(sorted(["bfloat16", *(dtype.name for dtype in ALL)]))
 
 settings: dict[str, Any] = {"dtype": float32}
 """The process-wide defaults, in one place so that compiled functions can watch them."""
 
 
+@cache
+def _load_bfloat16() -> None:
+    """Not at import, because ml_dtypes takes several times as long to load as NumPy does."""
+    dtype = np.dtype(importlib.import_module("ml_dtypes").bfloat16)
+    for group in (HALVES, FLOATS, INEXACT, REAL_NUMBERS, REALS, NUMBERS, ALL):
+        group.add(dtype)
+    _CANONICAL[dtype] = dtype
+
+
 def as_dtype(spec: DTypeLike) -> DType:
     """The dtype that `spec` names: ours, NumPy's, a string or a Python type."""
     try:
+        if spec in _CANONICAL:
+            return _CANONICAL[spec]
+        if "bfloat16" in str(spec):
+            _load_bfloat16()
         if spec is not None:
-            return _CANONICAL[spec if spec in _CANONICAL else np.dtype(spec).newbyteorder("=")]
+            return _CANONICAL[np.dtype(spec).newbyteorder("=")]
     except (KeyError, TypeError, ValueError):
         pass
     raise TypeError(f"{spec!r} is not a dtype that tensors can have; use one of {_NAMES}")
@@ -119,11 +142,16 @@ def common_dtype(dtypes: Iterable[DType], scalars: Iterable[Scalar] = ()) -> DTy
     return result
 
 
+def float_info(dtype: DType) -> Any:
+    """`np.finfo`, for bfloat16 too."""
+    return (importlib.import_module("ml_dtypes") if dtype.name == "bfloat16" else np).finfo(dtype)
+
+
 @cache
 def limits(dtype: DType) -> tuple[float, float]:
     """The lowest and highest finite values of `dtype`."""
     if dtype in INEXACT:
-        highest = float(ml_dtypes.finfo(dtype).max)  # type: ignore[no-untyped-call]
+        highest = float(float_info(dtype).max)
         return -highest, highest
     return (0, 1) if dtype == bool_ else (np.iinfo(dtype).min, np.iinfo(dtype).max)
 

@@ -14,7 +14,7 @@ from gradmaker.ops.casting import astype, detach
 from gradmaker.ops.contraction import matmul
 from gradmaker.ops.creation import as_shape, positions
 from gradmaker.ops.elementary import erf, exp, expit, sqrt, tanh
-from gradmaker.ops.families import NUMBERS, REALS, Elementwise, Shape, operand, real_floating, real_layer
+from gradmaker.ops.families import Elementwise, Shape, operand, real_floating, real_layer
 from gradmaker.ops.logic import keep_zeros, where
 from gradmaker.ops.movement import Axes
 from gradmaker.ops.random import dropout
@@ -23,8 +23,10 @@ from gradmaker.ops.reduction import axes_of, max_op, mean_op, peak, sum_op
 LARGE = 1 << 14
 """From this many elements, machine code repays its compile time within a short training run."""
 
+_SLOPE, _CUBIC = math.sqrt(2 / math.pi), 0.044715
 
-@composite(Elementwise(REALS & NUMBERS), LARGE)
+
+@composite(Elementwise(dtypes.REAL_NUMBERS), LARGE)
 def relu(x: Tensor) -> Tensor:
     """`max(x, 0)`, with slope 0 at 0.
 
@@ -49,12 +51,27 @@ def sigmoid(x: Tensor) -> Tensor:
     return expit(x)
 
 
+def _gelu_gate(x: Tensor, approximate: str) -> Tensor:
+    """The standard normal distribution function, less one half, times two."""
+    return tanh(_SLOPE * (x + _CUBIC * (x * x * x))) if approximate == "tanh" else erf(x * math.sqrt(0.5))
+
+
 @composite(real_floating, LARGE // 4, name="gelu")
 def gelu_op(x: Tensor, *, approximate: str) -> Tensor:
     """`x` times the standard normal distribution function of `x`, or that approximated with tanh."""
+    return x * (0.5 + 0.5 * _gelu_gate(x, approximate))
+
+
+@gelu_op.grad_maker
+def gelu_grad(grad: Tensor, x: Tensor, *, approximate: str) -> Tensor:
+    # One factor that does not involve `grad`, so that a compiled forward pass stores one array for it.
+    gate = _gelu_gate(x, approximate)
     if approximate == "tanh":
-        return x * (0.5 + 0.5 * tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * (x * x * x))))
-    return x * (0.5 + 0.5 * erf(x * math.sqrt(0.5)))
+        flank = 1.0 - gate * gate
+        bend = where(flank == 0, 0, flank * x * (1 + 3 * _CUBIC * (x * x)))
+    else:
+        bend = x * exp(-0.5 * (x * x))
+    return grad * (0.5 + 0.5 * gate + 0.5 * _SLOPE * bend)
 
 
 def gelu(x: Any, approximate: str = "none") -> Tensor:

@@ -9,8 +9,6 @@ from gradmaker.autograd import Tensor, composite, primitive, zero_maker
 from gradmaker.devices import Array, dtypes
 from gradmaker.ops.casting import astype
 from gradmaker.ops.families import (
-    NUMBERS,
-    REALS,
     Elementwise,
     elementwise,
     filled,
@@ -22,7 +20,7 @@ from gradmaker.ops.families import (
 from gradmaker.ops.logic import isnan, where
 
 _to_real = Elementwise(result=dtypes.real_dtype)
-_real_numeric = Elementwise(REALS & NUMBERS)
+_real_numeric = Elementwise(dtypes.REAL_NUMBERS)
 
 
 @primitive(elementwise)

@@ -12,7 +12,7 @@ import numpy as np
 from gradmaker.autograd import Tensor, composite, primitive
 from gradmaker.devices import Array, DType, dtypes
 from gradmaker.ops.contraction import contract
-from gradmaker.ops.families import NUMBERS, REALS, Plain, Promoting, Shape, filled, layer, movement, operand
+from gradmaker.ops.families import Plain, Promoting, Shape, filled, layer, movement, operand
 from gradmaker.ops.logic import where
 from gradmaker.ops.movement import Axes, Key, assemble, flip, get_slice, moveaxis, set_slice, swapaxes
 from gradmaker.ops.reduction import first_hit, is_extreme, kept, max_op, mean
@@ -181,7 +181,7 @@ def conv2d_op(
     return out + bias.reshape(-1, 1, 1)
 
 
-@composite(Promoting(accepts=REALS & NUMBERS), compile_from=1 << 12)
+@composite(Promoting(accepts=dtypes.REAL_NUMBERS), compile_from=1 << 12)
 def max_pool(x: Tensor, *, size: Shape, stride: Shape, padding: Margins, dilation: Shape) -> Tensor:
     """The greatest element of each window."""
     seen = windows(_padded(x, padding, _lowest(x)), size=size, stride=stride, dilation=dilation)

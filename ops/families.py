@@ -92,7 +92,7 @@ class Promoting(Plain):
 
     floating: bool = False  # whether integers become the default float
     keeps: tuple[int, ...] = ()
-    accepts: frozenset[DType] = dtypes.ALL
+    accepts: dtypes.DTypes = dtypes.ALL
 
     def prepare(self, op: Op, args: Sequence[Any]) -> Sequence[Any]:
         args = super().prepare(op, args)
@@ -120,7 +120,7 @@ def broadcast_shape(*operands: Any) -> Shape:
 class Elementwise:
     """Ops applied element by element, with broadcasting. Python and NumPy scalars are weak."""
 
-    accepts: frozenset[DType] = dtypes.ALL
+    accepts: dtypes.DTypes = dtypes.ALL
     floating: bool = False  # whether integers become the default float
     result: Callable[[DType], DType] | None = None  # from the operands' dtype to the result's
     conditions: int = 0  # how many leading operands are booleans
@@ -206,20 +206,17 @@ def same(x: Any, *_: Any, **__: Any) -> tuple[Shape, DType]:
     return x.shape, x.dtype
 
 
-REALS = dtypes.ALL - dtypes.COMPLEXES
-NUMBERS = dtypes.ALL - {dtypes.bool_}
-
 elementwise = Elementwise()
-numeric = Elementwise(NUMBERS)
-ordered = Elementwise(REALS)
+numeric = Elementwise(dtypes.NUMBERS)
+ordered = Elementwise(dtypes.REALS)
 floating = Elementwise(floating=True)
 real_floating = Elementwise(dtypes.FLOATS, floating=True)
-bitwise = Elementwise(INTEGERS | {dtypes.bool_})
+bitwise = Elementwise(dtypes.BITS)
 predicate = Elementwise(result=_boolean)
-ordering = Elementwise(REALS, result=_boolean)
+ordering = Elementwise(dtypes.REALS, result=_boolean)
 
 reduction = Plain(reduced, computes=True)
-ordered_reduction = Promoting(reduced, computes=True, accepts=REALS)
+ordered_reduction = Promoting(reduced, computes=True, accepts=dtypes.REALS)
 movement = Plain()
 joining = Promoting()
 contraction = Promoting(computes=True)

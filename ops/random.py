@@ -89,7 +89,7 @@ def random_bits(start: Tensor, *, shape: Shape) -> Tensor:
 
 def _fractions(bits: Tensor, dtype: dtypes.DType) -> Tensor:
     """Floats from 0 up to 1, with as many random bits as the dtype holds."""
-    digits = {dtypes.bfloat16: 8, dtypes.float16: 11, dtypes.float32: 24, dtypes.float64: 53}[dtype]
+    digits = int(dtypes.float_info(dtype).nmant) + 1
     whole = astype(bits >> (64 - digits), dtypes.int64 if digits > 31 else dtypes.int32)
     return astype(astype(whole, dtypes.compute_dtype(dtype)) * 2.0**-digits, dtype)
 

@@ -99,7 +99,7 @@ class _Native:
                     bundle, bundled = [share, chunk, len(one.job.cuts), starts[dims]], 0
                     items.append(bundle)
                 bundled += one.job.cycles
-        shared = len(items) > 1 and sum(one.job.cycles for one in jobs) >= WORTH_SHARING
+        shared = plan.is_shared and len(items) > 1 and sum(one.job.cycles for one in jobs) >= WORTH_SHARING
         self._stages.append((shared, [tuple(item[1:]) for item in sorted(items)]))
 
     def _add_calls(self, one: Chunked, chunk: int, plan: Plan, module: Module) -> None:

@@ -281,6 +281,10 @@ class Builder:
         name = f"llvm.masked.{kind}.{value.type.suffix}.{pointer.type.suffix}"
         self.external(name, VOID, value, pointer, mask or self.constant(value.type.of("b", 1), 1))
 
+    def prefetch(self, pointer: Value) -> None:
+        """Start to bring a line into the second-level cache. Any address is harmless."""
+        self.external("llvm.prefetch.p0", VOID, pointer, *(self.constant(I32, n) for n in (0, 2, 1)))
+
     def atomic_load(self, pointer: Value) -> Value:
         """Read a 64-bit word that other threads write."""
         return self.emit(I64, f"load atomic i64, {pointer} acquire, align 8")

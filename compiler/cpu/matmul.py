@@ -18,6 +18,7 @@ from gradmaker.compiler.cpu.vectors import Lanes
 from gradmaker.compiler.modes import Dims
 from gradmaker.compiler.products import PANEL
 
+LINE = 64
 PANEL_BYTES = 64 << 10
 """How much of B is used by every row before the next part."""
 
@@ -54,6 +55,8 @@ def _tile(builder: Builder, a: Value, b: Value, c: Value, adding: Value, tile: T
         from_a = vectors.moved(a, indices, [loop.a for loop in terms], size)
         from_b = vectors.moved(b, indices, [loop.b for loop in terms], size)
         wide = [builder.load(type, from_b.offset(start, size), mask) for start, mask in masks]
+        if terms and abs(terms[-1].a) * size > LINE:  # A is transposed, so the next tiles need the next line
+            builder.prefetch(from_a.offset(LINE + LINE // 2))
         results, earlier = [], iter(totals)
         for row, _ in rows:
             factor = vectors.load(type, from_a.offset(row, size), 0, None)
@@ -61,8 +64,8 @@ def _tile(builder: Builder, a: Value, b: Value, c: Value, adding: Value, tile: T
         return results
 
     zeros = [builder.constant(type, 0)] * (len(rows) * len(masks))
-    totals = vectors.nest(builder, [loop.length for loop in terms], add_term, *zeros)
     places = [(c.offset(row + start, size), mask) for _, row in rows for start, mask in masks]
+    totals = vectors.nest(builder, [loop.length for loop in terms], add_term, *zeros)
     totals = builder.when(
         adding, lambda: [builder.load(type, *at) + total for at, total in zip(places, totals)], *totals
     )

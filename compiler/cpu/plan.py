@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from gradmaker.compiler import memory
+from gradmaker.compiler.cpu import schedule
 from gradmaker.compiler.cpu.schedule import Cut, Job
 from gradmaker.compiler.graph import Graph
 from gradmaker.compiler.kernels import Kernel
@@ -27,8 +28,8 @@ class Pointer(NamedTuple):
 class Chunked:
     """A job, cut into chunks."""
 
-    def __init__(self, job: Job) -> None:
-        self.job, self.size = job, job.units_per_chunk()
+    def __init__(self, job: Job, is_shared: bool = True) -> None:
+        self.job, self.size = job, job.units_per_chunk() if is_shared else job.units
         self.count = math.ceil(job.units / self.size)
         self.parts: dict[View, Buffer] = {}  # where the chunks of a shared reduction leave their results
         if self.count > 1:
@@ -66,8 +67,10 @@ class Plan:
 
     def __init__(self, stages: Sequence[Sequence[Job]], vector_bytes: int, start: int) -> None:
         self.stages: list[list[Chunked]] = []
+        cycles = sum(job.cycles for jobs in stages for job in jobs)
+        self.is_shared = cycles >= schedule.WORTH_WAKING * schedule.WORTH_SHARING
         for jobs in stages:
-            chunked = list(map(Chunked, jobs))
+            chunked = [Chunked(job, self.is_shared) for job in jobs]
             self.stages += filter(
                 None, [chunked, [after for one in chunked for after in one.combining(vector_bytes)]]
             )

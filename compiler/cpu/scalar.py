@@ -12,7 +12,7 @@ from gradmaker.compiler.cpu import maths
 from gradmaker.compiler.cpu.ir import Builder, Type, Value
 from gradmaker.compiler.tasks import Task
 from gradmaker.devices import DType
-from gradmaker.devices.dtypes import HALVES, bfloat16, float16, limits
+from gradmaker.devices.dtypes import HALVES, float16, limits
 
 
 def memory_type(dtype: DType, lanes: int = 1) -> Type:
@@ -44,7 +44,7 @@ def cast(x: Value, old: DType, new: DType) -> Value:
     if old in HALVES:
         x = maths.from_float16(x) if old == float16 else maths.from_bfloat16(x)
     if new in HALVES:
-        return maths.to_bfloat16(x.to("f", 32)) if new == bfloat16 else maths.to_float16(_round_to_odd(x))
+        return maths.to_float16(_round_to_odd(x)) if new == float16 else maths.to_bfloat16(x.to("f", 32))
     return x.ne(0) if new.kind == "b" else x.to(new.kind, 8 * new.itemsize)
 
 

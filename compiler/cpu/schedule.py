@@ -22,6 +22,9 @@ CORES = os.cpu_count() or 1
 WORTH_SHARING = 8_000
 """Work of fewer cycles than this takes longer to hand to another thread than to do."""
 
+WORTH_WAKING = 12
+"""A whole program stays on one core, with its data, unless it is this many times `WORTH_SHARING`."""
+
 CHUNK_BYTES = 128 << 10
 """How much data a chunk of one kernel should touch, so that the next kernel finds it in cache."""
 
