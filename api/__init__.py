@@ -9,6 +9,7 @@ from gradmaker.autograd.printing import set_printoptions
 from gradmaker.compiler import jit
 from gradmaker.devices.device import as_device as device
 from gradmaker.devices.device import set_default_device
+from gradmaker.devices.dtypes import bool_ as bool
 from gradmaker.devices.dtypes import (
     complex64,
     complex128,
@@ -26,7 +27,6 @@ from gradmaker.devices.dtypes import (
     uint32,
     uint64,
 )
-from gradmaker.devices.dtypes import bool_ as bool
 from gradmaker.ops.arithmetic import (
     abs,
     add,

@@ -41,18 +41,18 @@ class Maker:
         parameters = list(inspect.signature(function).parameters.values())[1:]
         self.function = function
         self._inputs, self._reads = list(inputs), reads
-        self._needs = [p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.VAR_POSITIONAL)]
+        self.needs = [p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.VAR_POSITIONAL)]
         takes_all = any(p.kind is p.VAR_KEYWORD for p in parameters)
         self._attrs = None if takes_all else [p.name for p in parameters if p.kind is p.KEYWORD_ONLY]
-        self._needs_shapes = any(self._is_shape(p.name) for p in self._needs)
+        self._needs_shapes = any(self._is_shape(p.name) for p in self.needs)
         self._pickers: dict[tuple[bool, ...], Callable[[Any], Any]] = {}
-        for p in self._needs:
+        for p in self.needs:
             if not (p.name in (*inputs, "out", "inputs") or self._is_shape(p.name)):
                 raise TypeError(
                     f"{function.__name__} asks for {p.name!r}; after the gradient, a maker can take "
                     f"{', '.join(inputs)}, out or <input>_shape, and then attributes as keyword-only"
                 )
-        names = [p.name for p in self._needs]
+        names = [p.name for p in self.needs]
         if reads and (set(reads) != set(inputs) or not set(" ".join(reads.values()).split()) <= set(names)):
             raise TypeError(f"say for each of {', '.join(inputs)} which of {names} it reads; got {reads}")
 
@@ -62,7 +62,7 @@ class Maker:
     def sources(self, count: int) -> list[int]:
         """For each saved value: its input's position, `count` more for a shape, or OUT."""
         found: list[int] = []
-        for p in self._needs:
+        for p in self.needs:
             is_shape = self._is_shape(p.name)
             name = p.name.removesuffix("_shape") if is_shape else p.name
             if name in self._inputs:
@@ -78,7 +78,7 @@ class Maker:
         picks = self.sources(len(wanted))
         if self._reads is not None:
             read = " ".join(self._reads[name] for name, want in zip(self._inputs, wanted) if want).split()
-            picks = [pick if p.name in read else NOTHING for pick, p in zip(picks, self._needs)]
+            picks = [pick if p.name in read else NOTHING for pick, p in zip(picks, self.needs)]
         if len(picks) > 1:
             return itemgetter(*picks)
         # A slice, because itemgetter gives a tuple only for several items.

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
+from numpy import ndarray
 
 from gradmaker.autograd.maker import Maker, zero_maker
 from gradmaker.autograd.mode import Mode, current_mode
@@ -60,6 +61,7 @@ class Op:
         self.name = self.__name__ = name
         self.__doc__ = self.doc = function.__doc__
         self.__module__ = function.__module__
+        self.is_builtin = str(function.__module__).startswith("gradmaker.ops.")
         self.function, self.family, self.rule = function, family, rule or family.rule
         self.inputs = tuple(p.name for p in parameters if p.kind is not p.KEYWORD_ONLY)
         self.attrs = tuple(p.name for p in parameters if p.kind is p.KEYWORD_ONLY)
@@ -81,7 +83,7 @@ class Op:
         """Decorate this op's grad maker (see `Maker`). One that `selects` only passes or drops entries."""
         self.maker = Maker(function, self.inputs, reads)
         self.constant = function is zero_maker
-        self.guarded = self.family.pointwise and not selects
+        self.guarded = self.family.pointwise and not selects and bool(self.maker.needs)
         return function
 
     def grad_maker_with(self, *, selects: bool = False, **reads: str) -> Callable[[F], F]:
@@ -123,7 +125,7 @@ class Op:
             return wrap(out)
         if self.maker is None:
             raise TypeError(f"{self.name} has no grad maker; add one with @{self.name}.grad_maker")
-        saved = self.maker.save(arrays, out, tuple(map(bool, nodes)))
+        saved = self.maker.save(arrays, out, tuple(map(bool, nodes))) if self.maker.needs else ()
         if several:
             return results_of(Node(self, attrs, nodes, saved, (len(out),), None), out)
         return wrap(out, Node(self, attrs, nodes, saved, out.shape, out.dtype))
@@ -132,8 +134,10 @@ class Op:
         """The result for bare arrays."""
         half, on_host = None, "device" not in attrs
         for array in arrays:
+            if type(array) is ndarray and array.dtype is float32:
+                continue
             if hasattr(array, "dtype"):
-                on_host = on_host and isinstance(array, (np.ndarray, np.generic))
+                on_host = on_host and isinstance(array, (ndarray, np.generic))
                 if array.dtype in HALVES and self.family.computes:
                     half = array.dtype
         if not on_host:
@@ -147,6 +151,8 @@ class Op:
                 out = backend(device).run(device, kernel, arrays, attrs)
         except (ValueError, TypeError, IndexError) as error:
             raise self._explained(error, arrays, attrs) from None
+        if type(out) is ndarray:
+            return out
         return tuple(map(_as_array, out)) if type(out) is tuple else _as_array(out)
 
     def _bare(self, operand: Any) -> Any:
@@ -222,8 +228,6 @@ def _converted(array: Any, old: DType, new: DType) -> Any:
 
 def _as_array(result: Any) -> Array:
     """A kernel's result as an array. NumPy turns 0-d results into scalars; turn them back."""
-    if type(result) is np.ndarray:
-        return result
     if isinstance(result, Tensor):
         raise TypeError("a kernel used a tensor that is not one of its inputs; pass it by position")
     return np.asarray(result) if isinstance(result, np.generic) else result

@@ -111,7 +111,7 @@ class Backward:
                 self._add_patch(parent, made)
                 continue
             if guarded and made.shape == node.shape:
-                made = registry["keep_zeros"](made, grad)
+                made = self._keep_zeros(made, grad)
             if made.shape != parent.shape:
                 made = _unbroadcast(made, parent.shape, op.name)
             if made.dtype is not parent.dtype:
@@ -119,6 +119,10 @@ class Backward:
             self._add(parent, made)
         if not self.retain:
             node.saved = None
+
+    def _keep_zeros(self, made: Any, grad: Any) -> Any:
+        op = registry["keep_zeros"]
+        return op.kernel(np, made, grad) if type(made) is np.ndarray else op(made, grad)
 
     def _add(self, node: Node, grad: Any) -> None:
         if node not in self.sums:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from pickle import PickleBuffer
+from typing import Any
 
 import numpy as np
 
@@ -12,14 +13,15 @@ from gradmaker.devices import Array, DType
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: DType) -> Array:
-    """An array that starts on a cache line. Every view of it refers to it, so its reference count counts them."""
-    memory = np.empty(math.prod(shape) * dtype.itemsize + ALIGNMENT, np.uint8)
-    # NumPy points a view's `base` at the last array in the chain of owners; the wrapper ends that chain here.
-    return np.ndarray(shape, dtype, PickleBuffer(memory), -memory.ctypes.data % ALIGNMENT)
+    """An array that starts on a cache line. Every view refers to it, so its reference count counts them."""
+    memory: Array = np.empty(math.prod(shape) * dtype.itemsize + ALIGNMENT, np.uint8)
+    # NumPy points a view's `base` at the last array in the chain of owners; this wrapper ends the chain.
+    owner: Any = PickleBuffer(memory)
+    return np.ndarray(shape, dtype, owner, -memory.ctypes.data % ALIGNMENT)
 
 
 def is_aligned_array(array: Array) -> bool:
-    """Whether `aligned_empty` made this very array, so that nothing shares its memory without referring to it."""
+    """Whether `aligned_empty` made this very array, so that whatever shares its memory refers to it."""
     return type(array.base) is PickleBuffer and array.flags.writeable and array.flags.c_contiguous
 
 

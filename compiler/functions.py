@@ -55,7 +55,7 @@ class Function:
         return [x if axes is None else x.transpose(axes) for x, (_, _, axes) in zip(outputs, self._results)]
 
     def pullback(self, given: tuple[bool, ...], wanted: tuple[bool, ...]) -> Function:
-        """The function from the gradients of the `given` outputs, and the inputs, to the `wanted` gradients."""
+        """The function from the `given` outputs' gradients, and the inputs, to the `wanted` gradients."""
         if (given, wanted) not in self._pullbacks:
             program = self.program
 

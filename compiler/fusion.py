@@ -6,10 +6,11 @@ same step. A kernel may reduce along one set of loops and use the results, as so
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from gradmaker.compiler.modes import Modes, by_axis, count, cuts, loops_at
+from gradmaker.compiler.modes import Modes, by_axis, cuts, loops_at
 from gradmaker.compiler.tasks import Task, View
 
 
@@ -22,7 +23,7 @@ class Policy(NamedTuple):
 
 
 def sums_columns(task: Task) -> bool:
-    """Whether a task reduces the outermost loop and keeps a long innermost one, as the gradient of a bias does.
+    """Whether a task reduces the outermost loop and keeps a long innermost one, like a bias's gradient.
 
     It then adds to its output in memory at each step, which fits into any kernel.
     """
@@ -41,17 +42,19 @@ class _Group:
 
     def __init__(self, task: Task) -> None:
         self.tasks = [task]
-        self.size = task.size
-        self.cuts = set().union(*[cuts(view.modes) for view in (*task.inputs, task.output)])
-        self.rows: Modes | None = (
-            task.output.modes if task.kind == "reduce" and not sums_columns(task) else None
-        )
-        self.streams = {
-            view for view in task.inputs if view.buffer.kind == "memory" and view.buffer.size > 256
-        }
+        self.rows: Modes | None = None  # the walk of its reductions' results
+        if task.kind == "reduce" and not sums_columns(task):
+            self.rows = task.output.modes
         self.needs: dict[_Group, None] = {}  # dicts, not sets, so that the order never depends on addresses
         self.needed_by: dict[_Group, None] = {}
         self.level = 0
+        self.measure(task)
+
+    def measure(self, task: Task) -> None:
+        """Take the loops and the large inputs from the only task."""
+        self.size = task.size
+        self.cuts = set().union(*[cuts(view.modes) for view in (*task.inputs, task.output)])
+        self.streams = {v for v in task.inputs if v.buffer.kind == "memory" and v.buffer.size > 256}
 
 
 class _Fusion:
@@ -64,19 +67,16 @@ class _Fusion:
         for needed in map(self.group_of.__getitem__, task.needs()):
             group.needs[needed] = needed.needed_by[group] = None
             group.level = max(group.level, needed.level + 1)
-        if not _is_fusable(task) or self._can_wait(task):
+        if not _is_fusable(task) or task.stays_with_reader:
             return
         writers = [view.buffer.writers[0] for view in task.inputs if self._is_shareable(view)]
+        if self._can_wait(task):
+            writers = [writer for writer in writers if writer.output.buffer.size < task.size]
         for writer in sorted(writers, key=lambda writer: -self.group_of[writer].level):
             ours, theirs = self.group_of[task], self.group_of[writer]
             if ours.size == theirs.size:
                 self._merge(ours, theirs)
-            elif (
-                len(ours.tasks) == 1
-                and task.kind == "map"
-                and theirs.rows
-                and (writer.per_row or writer.kind == "reduce")
-            ):
+            elif len(ours.tasks) == 1 and task.kind == "map" and (writer.per_row or writer.kind == "reduce"):
                 self._merge_per_row(task, theirs)
 
     def _is_shareable(self, view: View) -> bool:
@@ -88,45 +88,35 @@ class _Fusion:
         return writers[0].kind == "map" or writers[0].output.modes[0][1] != 0
 
     def _can_wait(self, task: Task) -> bool:
-        """Whether a task reads one array that is stored anyway. Done beside its own reader, it adds no store."""
-        buffers = {
-            view.buffer
-            for view in task.inputs
-            if view.buffer.size >= task.size and view.buffer.kind == "memory"
-        }
-        if (
-            task.kind != "map"
-            or task.op == "copy"
-            or len(buffers) != 1
-            or len((buffer := buffers.pop()).writers) != 1
-        ):
+        """Whether a task reads one array, which is stored anyway. Beside its reader, it adds no store."""
+        full = {v.buffer for v in task.inputs if v.buffer.kind == "memory" and v.buffer.size >= task.size}
+        if task.kind != "map" or task.op == "copy" or len(full) != 1:
             return False
-        home = self.group_of[buffer.writers[0]]
-        earlier = (reader for reader in buffer.readers if reader.index < task.index)
-        return any(self.group_of[reader] is not home for reader in earlier)
+        (buffer,) = full
+        homes = {
+            self.group_of[other] for other in (*buffer.writers, *buffer.readers) if other.index < task.index
+        }
+        return len(homes) > 1
 
     def _merge_per_row(self, task: Task, group: _Group) -> None:
-        """Move a task on the results of a kernel's reductions into that kernel."""
-        assert group.rows is not None
-        kept = [length for length, stride in group.rows if stride]
-        before = self.group_of[task], task.inputs, task.outputs
-        if count(tuple((n, 1) for n in kept)) != task.size or task.table is not None:
+        """Move a task on the results of a kernel's reductions into that kernel, if it fits."""
+        rows, alone, original = group.rows or (), self.group_of[task], (task.inputs, task.outputs)
+        kept = [length for length, stride in rows if stride]
+        if math.prod(kept) != task.size or task.table is not None:
             return
         views = []
         for view in (*task.inputs, task.output):
-            axes = by_axis(view.modes, kept)
-            if axes is None:
+            if (axes := by_axis(view.modes, kept)) is None:
                 return
             walk = iter(axes)
             views.append(
-                view.along(m for n, stride in group.rows for m in (next(walk) if stride else [(n, 0)]))
+                view.along(mode for n, stride in rows for mode in (next(walk) if stride else [(n, 0)]))
             )
         task.inputs, task.outputs, task.per_row = views[:-1], views[-1:], True
-        lifted, original = _Group(task), (before[0].size, before[0].cuts, before[0].streams)
-        before[0].size, before[0].cuts, before[0].streams = lifted.size, lifted.cuts, lifted.streams
-        if not self._merge(before[0], group):
-            before[0].size, before[0].cuts, before[0].streams = original
-            task.inputs, task.outputs, task.per_row = before[1], before[2], False
+        alone.measure(task)
+        if not self._merge(alone, group):
+            (task.inputs, task.outputs), task.per_row = original, False
+            alone.measure(task)
 
     def _links(self, a: _Group, b: _Group) -> Iterator[tuple[Task, Task]]:
         """The pairs `(needed, needing)` with one task in each group."""
@@ -145,7 +135,7 @@ class _Fusion:
         return self._is_shareable(written) and not is_table and all(view == written for view in reads)
 
     def _has_detour(self, low: _Group, high: _Group) -> bool:
-        """Whether a third group lies between two. A long search counts as a yes, which keeps fusion linear."""
+        """Whether a third group lies between two. A long search counts as yes, to keep fusion linear."""
         stack = [group for group in low.needed_by if group is not high]
         seen = set(stack)
         while stack and len(seen) < 64:
@@ -158,9 +148,13 @@ class _Fusion:
         return bool(stack)
 
     def _would_delay(self, low: _Group, high: _Group) -> bool:
-        """Whether a small value that later tasks need, such as a loss's divisor, would wait for what it need not."""
+        """Whether a small value that later tasks need, such as a loss's divisor, would be held up."""
         readers = (reader for task in low.tasks for reader in task.output.buffer.readers)
-        return low.size <= self.policy.small and high.level > low.level + 1 and any(r not in self.group_of for r in readers)
+        return (
+            low.size <= self.policy.small
+            and high.level > low.level + 1
+            and any(r not in self.group_of for r in readers)
+        )
 
     def _merge(self, a: _Group, b: _Group) -> bool:
         if len(a.tasks) > len(b.tasks):

@@ -107,13 +107,13 @@ class Graph:
         return [next(moving) if stride else loop for loop, stride in enumerate(fullest)]
 
     def _walked(self, view: View, dims: Dims, strides: Dims, order: list[int]) -> View:
-        """The view with its loops in `order`, from a transposed copy if that spares a vector its jumps."""
-        if (
+        """The view with its loops in `order`, from a copy if that spares vectors their jumps for less."""
+        jumps = (
             view.buffer.kind == "memory"
-            and order
             and math.prod(dims) >= 256
-            and _is_transposed(dims, strides, order[-1])
-        ):
+            and abs(strides[order[-1]] if order else 0) > 1
+        )
+        if jumps and (_is_transposed(dims, strides, order[-1]) or 4 * view.buffer.size <= math.prod(dims)):
             moving = [loop for loop in order if strides[loop]]
             view, strides = self.contiguous(view.over(dims, strides, moving)), packed(dims, moving)
         return view.over(dims, strides, order)

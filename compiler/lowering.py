@@ -46,7 +46,7 @@ class Lowering(Graph):
         self.program = program
 
     def run(self, any_layout: bool = False) -> list[tuple[Buffer, Dims]]:
-        """Lower every op. For each output, return a buffer that no other has, and the order of its axes there."""
+        """Lower every op. Return a buffer of its own for each output, and the order of its axes there."""
         outputs = set(self.program.outputs)
         for step in self.program.ops:
             if self._is_generated(step):
@@ -205,7 +205,7 @@ def _are_disjoint(regions: Collection[Sequence[range]]) -> bool:
 def _assembled(
     low: Lowering, out: Var, pieces: Sequence[tuple[View, Key]], background: View | None = None
 ) -> View:
-    """A new buffer, laid out like the first piece, with each piece added to zeros or written over a background."""
+    """A buffer laid out like the first piece, with each piece added to zeros or put over a background."""
     regions = [_ranges(key, out.shape) for _, key in pieces]
     first = tuple(map(len, regions[0]))
     if len(pieces) == 1 and all(pick == range(n) for pick, n in zip(regions[0], out.shape)):
@@ -293,7 +293,7 @@ def _contract(low: Lowering, step: Instruction) -> View:
 def _indexed(
     low: Lowering, view: View, shape: Dims, indices: Sequence[Var], picked: Dims
 ) -> tuple[View, View]:
-    """For an array whose leading axes are indexed: the walk over the others, and the distance to add at each step."""
+    """With the leading axes indexed: the walk over the others, and the distance to add at each step."""
     view, axes = low.axes(view, shape, range(len(indices)))
     batch = picked[: len(picked) - len(shape) + len(indices)]
     distance = None

@@ -53,7 +53,7 @@ def common_loops(walks: Iterable[Modes]) -> Dims | None:
 
 
 def by_axis(modes: Modes, shape: Sequence[int]) -> list[Modes] | None:
-    """The modes of each axis of `shape`, or None if an axis starts part of the way through a mode's period."""
+    """The modes of each axis of `shape`, or None if an axis starts in the middle of a mode's period."""
     stack, axes = list(modes), []
     for wanted in reversed(shape):
         axis: Modes = ()

@@ -28,19 +28,23 @@ class Recent(Generic[T]):
     def __init__(self, size: int) -> None:
         self._size, self._lock = size, threading.RLock()
         self._items: OrderedDict[Hashable, T] = OrderedDict()
+        self._last: tuple[Hashable, T | None] = None, None  # comparing a key is quicker than hashing it
 
     def get(self, key: Hashable) -> T | None:
         """What is stored under `key`, or None."""
-        try:
-            self._items.move_to_end(key)
-        except KeyError:
-            return None
-        return self._items.get(key)
+        last_key, value = self._last
+        if key != last_key:
+            try:
+                self._items.move_to_end(key)
+                self._last = _, value = key, self._items[key]
+            except KeyError:
+                return None
+        return value
 
     def put(self, key: Hashable, value: T) -> T:
         """Store `value`, and return it."""
         with self._lock:
-            self._items[key] = value
+            self._items[key], self._last = value, (key, value)
             if len(self._items) > self._size:
                 self._items.popitem(last=False)
         return value
@@ -56,7 +60,7 @@ class Code(NamedTuple):
 class _Compiled(NamedTuple):
     executable: Executable
     written: list[str | None]  # the numbers that are in the code; None for those that are inputs
-    ops: set[Any]  # kept alive, because the key has their addresses
+    ops: list[Any]  # with their attributes; kept alive, because the key has their addresses
 
 
 _compiled: Recent[_Compiled] = Recent(128)
@@ -76,7 +80,8 @@ def compile_program(program: Program, state: Mapping[int, int | None], any_layou
     if known is None or written != known.written:
         lifted = lift(primitives, varying) if varying else primitives
         executable = Executable(simplify(widen(lifted)), state, any_layout)
-        known = _compiled.put(key, _Compiled(executable, written, {step.op for step in primitives.ops}))
+        users = [step for step in primitives.ops if not step.op.is_builtin]
+        known = _compiled.put(key, _Compiled(executable, written, users))
     reads = primitives.boundary.reads[len(program.inputs) :] if primitives.boundary else ()
     with np.errstate(over="ignore"):
         values = [wrap(np.array(value, dtype)) for value, dtype in varying.values()]

@@ -51,10 +51,13 @@ def contract(
         for a, b in (factors, factors[::-1])
     ]
     in_memory = all(view.buffer.kind == "memory" for view in views)
-    is_thin = bool(kept) and dims[kept[-1]] <= 2 and all(factor.strides[-1] == 1 for factor in factors)
+    # A result of one or two columns would waste most lanes; as sums along rows, it also fuses.
+    larger = max(factors, key=lambda factor: factor.view.buffer.size)
+    is_thin = bool(kept) and dims[kept[-1]] <= 2 and larger.strides[-1] == 1
     if is_thin or not (all(free) and len(kept) < len(dims) and dtype.kind == "f" and in_memory):
-        total = "bitwise_or" if dtype.kind == "b" else "add"
-        return graph.reduce(total, graph.map("multiply", views, dtype), shape, range(rank, len(shape)))
+        terms = graph.map("multiply", views, dtype)
+        graph.tasks[-1].stays_with_reader = True
+        return graph.reduce("add", terms, shape, range(rank, len(shape)))
     choices = [(side, loop) for side in (1, 0) for loop in reversed(free[side])]
     side, along = min(choices, key=lambda c: _cost(c[1], factors[c[0]], dims, kept[-1], lanes))
     wide, narrow = factors[side], factors[1 - side]
@@ -77,7 +80,7 @@ def _contiguous_along(
     view, strides, along = factor.view, factor.strides, order[-1]
     if strides[along] == 1:
         return view.over(dims, strides, order + summed)
-    # The copy is in panels as wide as a tile, where those divide the loop, so that a tile reads it in sequence.
+    # The copy is in panels as wide as a tile, if those divide the loop, so that a tile reads it in order.
     width = PANEL * lanes if dims[along] % (PANEL * lanes) == 0 else dims[along]
     panel = len(dims)
     dims = (*dims[:along], width, *dims[along + 1 :], dims[along] // width)

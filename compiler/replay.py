@@ -34,7 +34,7 @@ _ALONE = _unshared_count()
 
 
 class _Lender(NamedTuple):
-    """The origin of a tensor that stands for an array argument: a write goes to the array, as it would in NumPy."""
+    """The origin of a tensor that stands for an array argument: a write goes to the array."""
 
     array: Array
 
@@ -45,8 +45,13 @@ class _Lender(NamedTuple):
 
 def borrow(array: Array) -> Tensor:
     """A tensor on the memory of an array, for the length of one call."""
-    tensor = wrap(transfer(np.asarray(array, as_dtype(array.dtype)), as_device(None)) if isinstance(array, np.ndarray) else array)
-    tensor._origin = _Lender(array)
+    tensor = wrap(
+        transfer(np.asarray(array, as_dtype(array.dtype)), as_device(None))
+        if isinstance(array, np.ndarray)
+        else array
+    )
+    origin: Any = _Lender(array)
+    tensor._origin = origin
     return tensor
 
 
@@ -142,7 +147,9 @@ class InPlace(Replay):
         self._passed = [reads[i] for i in passed] + [Place(tensor, "data") for tensor in constants]
         self._fresh = [(program.outputs[i].shape, program.outputs[i].dtype) for i in fresh]
         self._rest = self.boundary._replace(writes=tuple(writes[i - returned] for i in fresh[returned:]))
-        self._returns_one = self._rest.results == (TRACED,) and not (self._rest.structure or self._rest.writes or self._rest.cleared)
+        self._returns_one = self._rest.results == (TRACED,) and not (
+            self._rest.structure or self._rest.writes or self._rest.cleared
+        )
         # The gradients, then the tensors that are overwritten, then those that are only read.
         self._owners = list(grads.values())
         self._tensors = [wrap(()) for _ in grads] + [reads[i].holder for i in held]
@@ -212,8 +219,8 @@ def _still_recorded(captured: Capture) -> list[bool]:
             live.add(node)
             if node.hooks:
                 raise TraceError(
-                    f"{user_line()}: a hook on a tensor inside a compiled function would miss a backward pass "
-                    "that starts outside it. Call backward() inside, or register the hook on an input or result"
+                    f"{user_line()}: a hook on a tensor inside a compiled function would miss a backward "
+                    "pass that starts outside. Call backward() inside, or hook an input or a result"
                 )
     boundary = captured.program.boundary
     assert boundary is not None

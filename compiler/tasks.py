@@ -12,7 +12,7 @@ from gradmaker.devices import DType
 
 @dataclass(eq=False)
 class Buffer:
-    """Elements in a row. A "constant" has `value` throughout, and an "iota" its own index; neither takes memory."""
+    """Elements in a row: in "memory", or a "constant" of `value`, or an "iota", which holds its index."""
 
     dtype: DType
     size: int
@@ -68,6 +68,7 @@ class Task:
     attrs: Any = None
     after: Sequence[Task] = ()  # earlier writers of the same elements
     per_row: bool = False  # done once for each result of its kernel's reductions, not at each step
+    stays_with_reader: bool = False  # too large to store, so it joins no kernel but its reader's
     is_whole: bool = False  # a reduction that one thread does from start to end, in registers
 
     @property

@@ -105,6 +105,10 @@ class CupyBackend(Backend):
             self.xp.add.at(target, indices, values)
 
 
+# glibc hands large blocks back to the system until it has seen one freed, so that every step of a training
+# loop would fault its temporaries in again. This block is never touched, and costs a few microseconds.
+np.empty(31 << 20, np.uint8)
+
 NUMPY = Backend()
 _cupy = cache(CupyBackend)
 

@@ -112,7 +112,7 @@ def matmul(x: Tensor, y: Tensor) -> Tensor:
     return contract(x, y, spec=spec)
 
 
-@composite(contraction, name="linear")
+@composite(contraction, compile_from=1 << 15, name="linear")
 def linear_op(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """`x @ weight.T + bias`."""
     if weight.ndim != 2 or x.shape[-1:] != weight.shape[1:]:

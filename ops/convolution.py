@@ -165,7 +165,7 @@ def convolve_grad(
     return of_input, of_weight
 
 
-@composite(layer, name="conv2d")
+@composite(layer, compile_from=1 << 12, name="conv2d")
 def conv2d_op(
     x: Tensor,
     weight: Tensor,

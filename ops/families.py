@@ -131,13 +131,10 @@ class Elementwise:
         dtype = next(x.dtype for x in operands[self.conditions :] if hasattr(x, "dtype"))
         return broadcast_shape(*operands), dtype if self.result is None else self.result(dtype)
 
-    def prepare(self, op: Op, args: Sequence[Any]) -> Sequence[Any]:
-        if self.conditions:
+    def prepare(self, op: Op, args: Sequence[Any], beside: Any = None) -> Sequence[Any]:
+        if self.conditions and beside is None:
             conditions = [in_dtype(operand(x), dtypes.bool_) for x in args[: self.conditions]]
-            return (*conditions, *self._prepare(op, args[self.conditions :], conditions[0]))
-        return self._prepare(op, args)
-
-    def _prepare(self, op: Op, args: Sequence[Any], beside: Any = None) -> Sequence[Any]:
+            return (*conditions, *self.prepare(op, args[self.conditions :], conditions[0]))
         dtype = None
         for arg in args:  # the usual case: one float dtype and real numbers
             if isinstance(arg, Tensor):

@@ -38,6 +38,10 @@ def kept(result: Tensor, shape: Shape, axis: Shape) -> Tensor:
 @primitive(reduction, name="sum")
 def sum_op(xp: Any, x: Array, *, axis: Shape, keepdims: bool) -> Array:
     """The sum over some axes, in the dtype of `x`."""
+    # NumPy adds pairwise only along contiguous memory; along other axes, a long float32 sum would stall.
+    is_long = x.size > 1 << 14 and math.prod(x.shape[i] for i in axis if x.strides[i] != x.itemsize) > 1 << 14
+    if is_long and x.dtype == dtypes.float32:
+        return x.sum(axis, dtypes.float64, None, keepdims).astype(x.dtype)
     return x.sum(axis, x.dtype, None, keepdims)
 
 
@@ -78,7 +82,7 @@ def extremum_grad(grad: Tensor, x: Tensor, out: Tensor, *, axis: Shape) -> Tenso
 
 
 def first_hit(hits: Tensor, axis: Shape) -> tuple[Tensor, Tensor]:
-    """Each hit's place along `axis`, counted as if flat, with a greater number for each miss; and the least."""
+    """Each hit's place along `axis`, counted as if flat, and more for a miss; and the least of these."""
     count = math.prod(hits.shape[i] for i in axis)
     places = positions(count, hits).reshape([n if i in axis else 1 for i, n in enumerate(hits.shape)])
     ranks = where(hits, places, count)

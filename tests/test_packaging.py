@@ -20,3 +20,14 @@ def test_import_leaves_heavy_dependencies_for_later(module):
 def test_quickstart_learns():
     losses = runpy.run_path(str(Path(__file__).parent.parent / "examples" / "quickstart.py"))["losses"]
     assert losses[-1] < losses[0] / 2
+
+
+@pytest.mark.parametrize("convert", ["gm.tensor", "gm.jit(gm.positive)"])
+def test_bfloat16_is_loaded_when_an_array_of_it_first_arrives(convert):
+    code = f"""
+import sys, numpy as np, gradmaker as gm
+assert "ml_dtypes" not in sys.modules
+import ml_dtypes
+print({convert}(np.ones(1000, ml_dtypes.bfloat16)).sum().item())
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "1000.0"

@@ -10,6 +10,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from gradmaker.compiler.cpu import vectors
@@ -74,7 +75,7 @@ def _tile(builder: Builder, a: Value, b: Value, c: Value, adding: Value, tile: T
 
 
 def _even_size(length: int, most: int) -> int:
-    """A block size of up to `most` that divides `length` if one is near, and otherwise leaves a large rest."""
+    """A block size of up to `most` that divides `length` if one is near, or else leaves a large rest."""
     even = (size for size in range(min(most, length), most * 3 // 5, -1) if length % size == 0)
     return next(even, math.ceil(length / math.ceil(length / most)))
 
@@ -110,8 +111,9 @@ class _Product:
         pointers: Sequence[Value],
         body: Callable[[list[Value], list[Loop], Values], None],
     ) -> None:
-        """Call `body(pointers, inner loops, outer indices)` on blocks of a nest of up to `most` points each."""
-        inner, outer = [], list(loops)
+        """Call `body(pointers, inner loops, outer indices)` on a nest, in blocks of up to `most` points."""
+        inner: list[Loop] = []
+        outer = list(loops)
         while outer and outer[-1].length <= most:
             inner.insert(0, outer.pop())
             most //= inner[0].length
@@ -131,13 +133,13 @@ class _Product:
             def panel(start: Value, columns: int) -> None:
                 moved = self._moved(pointers, [*self.others, self.across], [*indices, start])
                 depth = min(PANEL_BYTES // (self.columns * self.size), 512)
-                self._split(self.terms, depth, moved, lambda *block: self._block(*block, columns))
+                self._split(self.terms, depth, moved, partial(self._block, columns))
 
             vectors.blocks(self.builder, self.across.length, self.columns, panel)
 
         vectors.nest(self.builder, [loop.length for loop in self.others], matrix)
 
-    def _block(self, pointers: list[Value], terms: list[Loop], done: Values, columns: int) -> None:
+    def _block(self, columns: int, pointers: list[Value], terms: list[Loop], done: Values) -> None:
         """Add some terms to every row of a panel."""
         adding = self.builder.constant(BIT, 0)
         for index in done:
@@ -152,9 +154,7 @@ class _Product:
                 (sum(i * r.a for i, r in zip(p, rows)), sum(i * r.c for i, r in zip(p, rows))) for p in points
             )
             key = Tile(self.type, places, columns, tuple(terms))
-            name = self.builder.module.function(
-                key, [POINTER] * 3 + [BIT], lambda *args: _tile(*args, tile=key), "tile"
-            )
+            name = self.builder.module.function(key, [POINTER] * 3 + [BIT], partial(_tile, tile=key), "tile")
             self.builder.call(name, VOID, *pointers, adding)
 
         self._split(self.rows, self.most_rows, pointers, tile)
@@ -178,6 +178,8 @@ class _Product:
         return room, [loop._replace(b=stride) for loop, stride in zip(terms, strides)]
 
 
-def emit(builder: Builder, table: Value, itemsize: int, dims: Dims, a: Dims, b: Dims, c: Dims) -> None:
+def emit(
+    builder: Builder, table: Value, _: Value, dims: Dims, itemsize: int, a: Dims, b: Dims, c: Dims
+) -> None:
     """Write `C = sum(A * B)`, where B and C have stride 1 along a loop in which A stands still."""
     _Product(builder, itemsize, list(map(Loop, dims, a, b, c))).run(vectors.arguments(table, 3))

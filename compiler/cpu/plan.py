@@ -62,7 +62,8 @@ class Chunked:
 class Plan:
     """Stages of chunked jobs, and a workspace in which buffers that are not alive together share memory.
 
-    A buffer that only one job uses exists for one chunk at a time, in memory that belongs to the thread.
+    A buffer that only one job uses exists for one chunk at a time, in memory that belongs to the thread:
+    its kernels were joined only because each chunk stays within its own part of that buffer.
     """
 
     def __init__(self, stages: Sequence[Sequence[Job]], vector_bytes: int, start: int) -> None:
@@ -79,11 +80,9 @@ class Plan:
         shared: dict[Buffer, tuple[int, int, int]] = {}
         self._private: dict[Buffer, int] = {}
         self.thread_bytes = 0
-        for when, one, lives in uses:
+        for when, _, lives in uses:
             private = {
-                buffer: life
-                for buffer, life in lives.items()
-                if users[buffer] == 1 and self._is_private(one, buffer)
+                buffer: life for buffer, life in lives.items() if users[buffer] == 1 and buffer.readers
             }
             offsets, size = memory.plan(private)
             self._private.update(offsets)
@@ -105,11 +104,6 @@ class Plan:
                     size = buffer.size * one.size // one.job.units * buffer.dtype.itemsize
                     lives[buffer] = lives.get(buffer, (i,))[0], i, size
         return lives
-
-    @staticmethod
-    def _is_private(one: Chunked, buffer: Buffer) -> bool:
-        # A job's kernels were joined only through buffers in which each chunk stays, and others have no reader.
-        return not one.job.is_library and bool(buffer.readers)
 
     def pointer(self, one: Chunked, cut: Cut, view: View) -> Pointer:
         """Where a view of a kernel starts."""

@@ -27,7 +27,7 @@ from gradmaker.compiler.cpu.machine import MachineCode, host
 
 MOST_ARGUMENTS = 2048
 HEADER_WORDS = 9
-"""A workspace starts with a line for the failure flag, and slot 0, which is null. The arrays' addresses follow."""
+"""A workspace starts with a line for the failure flag, a null for slot 0, and the arrays' addresses."""
 
 # Words of the pool. Those that different threads write are on different cache lines.
 _BUSY, _THREADS, _TICKET, _ITEMS, _WORKSPACE, _PENDING = 0, 16, 32, 33, 34, 48
@@ -66,9 +66,10 @@ def _wait(builder: Builder, spins: Value) -> None:
     """Idle for a moment, and now and then let any other thread have this core."""
     if builder.module.target.is_x86:
         builder.external("llvm.x86.sse2.pause", VOID)
-    give_way = (
-        ctypes.windll.kernel32.SwitchToThread if sys.platform == "win32" else ctypes.CDLL(None).sched_yield
-    )
+    if sys.platform == "win32":
+        give_way = ctypes.windll.kernel32.SwitchToThread
+    else:
+        give_way = ctypes.CDLL(None).sched_yield
     builder.when((spins & 255).eq(255), lambda: _system(builder, give_way), rare=True)
 
 
@@ -120,7 +121,11 @@ def _drain(builder: Builder, pool: Value, thread: Value) -> None:
             return first < end, builder.when(first < end, try_claim, done)
 
         (done,) = builder.repeat(claim, turn.like(0))
-        builder.when(done.ne(0), lambda: [builder.atomic("add", _word(pool, _PENDING), -done)][:0])
+
+        def report() -> None:
+            builder.atomic("add", _word(pool, _PENDING), -done)
+
+        builder.when(done.ne(0), report)
 
     builder.loop(threads, from_range)
 
@@ -163,7 +168,7 @@ def _share(builder: Builder, pool: Value, items: Value, count: Value, workspace:
 
 
 def _run(builder: Builder, plan: Value, arrays: Value, pool: Value) -> Value:
-    """Run a plan on a Python list of arrays, the first of which is the workspace. Return whether it failed."""
+    """Run a plan on a Python list of arrays, with the workspace first. Return whether it failed."""
     objects = _follow(arrays, _LIST_ITEMS)
     workspace = _follow(_follow(objects, 0), _ARRAY_DATA)
     zero = builder.constant(I64, 0)
@@ -239,7 +244,7 @@ def _entry_points() -> tuple[Any, Any]:
 
 
 def thread_count() -> int:
-    """How many threads run kernels: the cores that this process may use, or `OMP_NUM_THREADS` if that is fewer."""
+    """The number of cores that this process may use, or `OMP_NUM_THREADS` if that is less."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     return min(cores, int(asked) or cores) if asked.isdecimal() else cores

@@ -77,7 +77,7 @@ class Cut:
         return next((loop for loop in loops if _shares_evenly(dims[loop])), best)
 
     def _sums_in_parts(self, summed: int) -> bool:
-        """Whether to cut a product's sum: its result is small, and it goes over the batch or has no other loop."""
+        """Whether to cut a small product's sum, because it goes over the batch or is the only long loop."""
         kernel, length = self.kernel, self.kernel.dims[summed]
         if not _shares_evenly(length) or 8 * kernel.writes[0].buffer.size > min(map(_distinct, kernel.reads)):
             return False
@@ -139,7 +139,9 @@ class Job:
             return self.units
         wanted, repeated = 1, WORTH_SHARING // 50  # the cycles that each further chunk costs
         for cut in self.cuts:
-            sizes = [(_distinct(view) * view.buffer.dtype.itemsize, cut.step(view)) for view in cut.kernel.views]
+            sizes = [
+                (_distinct(view) * view.buffer.dtype.itemsize, cut.step(view)) for view in cut.kernel.views
+            ]
             wanted = max(wanted, math.ceil(sum(size for size, step in sizes if step) / CHUNK_BYTES))
             shared = sum(size for size, step in sizes if not step)
             repeated += 20 + shared // (32 if shared < 32 * CHUNK_BYTES else 8)

@@ -38,7 +38,9 @@ def _tile(builder: Builder, type: Type, rows: int, columns: int) -> str:
     return builder.module.function(("tile", type, rows, columns), [POINTER, I64, POINTER, I64], body, "tile")
 
 
-def emit(builder: Builder, table: Value, itemsize: int, dims: Dims, source: Dims, target: Dims) -> None:
+def emit(
+    builder: Builder, table: Value, _: Value, dims: Dims, itemsize: int, source: Dims, target: Dims
+) -> None:
     """Write a copy whose source is contiguous along one loop, and whose target is along the last."""
     pointers, across, down = vectors.arguments(table, 2), source.index(1), len(dims) - 1
     size = vectors.width_for(min(dims[across], dims[down]), builder.module.target.vector_bytes // itemsize)

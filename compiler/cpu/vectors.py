@@ -27,7 +27,7 @@ def width_for(length: int, widest: int) -> int:
 def blocks(
     builder: Builder, length: int, size: int, body: Callable[..., Values | None], *carried: Value
 ) -> Values:
-    """Run `carried = body(start, count, *carried)` on blocks of `size`, and then on what is left of `length`."""
+    """Run `carried = body(start, count, *carried)` on blocks of `size`, then on the rest of `length`."""
     whole, rest = divmod(length, size)
     results = builder.loop(whole, lambda i, *values: body(scaled(i, size), size, *values), *carried)
     return (body(builder.constant(I64, whole * size), rest, *results) or ()) if rest else results

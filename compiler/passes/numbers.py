@@ -10,7 +10,7 @@ from typing import Any
 from gradmaker.autograd import Program
 from gradmaker.autograd.program import Instruction
 from gradmaker.autograd.var import Var
-from gradmaker.compiler.passes.rewriting import Rewriter, rewrite
+from gradmaker.compiler.passes.rewriting import Rewriter, fingerprint, rewrite
 from gradmaker.devices import DType
 from gradmaker.devices.dtypes import FLOATS
 
@@ -40,7 +40,11 @@ def structure(program: Program, sites: Collection[Site]) -> bytes:
         inputs = [
             names[x] if type(x) is Var else [x] * ((out, i) not in sites) for i, x in enumerate(step.inputs)
         ]
-        parts += id(step.op), inputs, out if step.name == "full" and (out, 0) in sites else step.attrs
+        parts += (
+            id(step.op),
+            inputs,
+            out if step.name == "full" and (out, 0) in sites else fingerprint(step.attrs),
+        )
         names.update((var, len(names)) for var in step.outputs)
     parts.append([names[var] for var in program.outputs])
     return hashlib.sha256(repr(parts).encode()).digest()

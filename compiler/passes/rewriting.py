@@ -2,13 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from gradmaker.autograd import Program, registry
 from gradmaker.autograd.program import Instruction
 from gradmaker.autograd.var import Var
+from gradmaker.devices import Device
+
+_PLAIN = (int, float, complex, str, slice, type(None), type(...), np.dtype, Device)
+
+
+def fingerprint(value: Any) -> Hashable:
+    """What tells attributes apart: a plain value's text, because 0.0 == -0.0, and any other's identity."""
+    if type(value) is dict:
+        value = tuple(value.items())
+    if type(value) is tuple:
+        return tuple(map(fingerprint, value))
+    return repr(value) if isinstance(value, _PLAIN) else id(value)
 
 
 class Rewriter:
@@ -21,13 +35,8 @@ class Rewriter:
 
     def keep(self, step: Instruction) -> tuple[Var, ...]:
         """Add an instruction, unless an equal one is there already, and return its results."""
-        # Numbers go by their text, because 0.0 == -0.0 and 1 == True.
-        key = (
-            step.op,
-            *[x if type(x) is Var else repr(x) for x in step.inputs],
-            step.attrs and repr(step.attrs) or "",
-        )
-        if key not in self._known or not step.op.__module__.startswith("gradmaker."):
+        key = step.op, *[x if type(x) is Var else repr(x) for x in step.inputs], fingerprint(step.attrs)
+        if key not in self._known or not step.op.is_builtin:
             self._known[key] = step.outputs
             self.ops.append(step)
             self.maker_of.update(dict.fromkeys(step.outputs, step))
@@ -36,7 +45,8 @@ class Rewriter:
     def call(self, name: str, *inputs: Any, **attrs: Any) -> Var:
         """Add a call of the op `name`, which has one result."""
         op = registry[name]
-        result = Var(*op.infer(inputs, attrs), op.device(inputs, attrs))
+        shape, dtype = op.infer(inputs, attrs)
+        result = Var(shape, dtype, op.device(inputs, attrs))
         return self.keep(Instruction(op, inputs, attrs, (result,)))[0]
 
     def made_by(self, value: Any, name: str) -> Instruction | None:

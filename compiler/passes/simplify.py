@@ -16,7 +16,7 @@ from gradmaker.ops.contraction import labels_of
 from gradmaker.transforms.tracing import without_dead_ops
 
 _EXACT = {"add", "subtract", "multiply", "divide", "negative", "cast"}
-"""Ops that NumPy and generated code round alike, so that it cannot matter which of them computes a constant."""
+"""Ops that NumPy and generated code round alike, so that either may compute a constant."""
 
 
 def _constant(new: Rewriter, value: Any) -> Any:
@@ -78,7 +78,8 @@ def small_powers(new: Rewriter, step: Instruction) -> Var | None:
     if power == 0:
         return _full(new, x, 1)
     if power in (1, 2, 3, 4):
-        return functools.reduce(functools.partial(new.call, "multiply"), [x] * int(power))
+        product: Var = functools.reduce(functools.partial(new.call, "multiply"), [x] * int(power))
+        return product
     if x.dtype in FLOATS and power in (0.5, -1):
         return new.call("sqrt", x) if power == 0.5 else new.call("divide", 1.0, x)
     return None
@@ -98,7 +99,7 @@ def small_sums(new: Rewriter, step: Instruction) -> Var | None:
 
 
 def transposed_products(new: Rewriter, step: Instruction) -> Var | None:
-    """A transposed product, such as the gradient of `w` in `x @ w.T`, is made that way round to begin with."""
+    """A transposed product, such as the gradient of `w` in `x @ w.T`, is made that way round at once."""
     product = new.made_by(step.inputs[0], "contract") if step.name == "permute" else None
     if product is None or step.attrs["axes"] != (1, 0):
         return None

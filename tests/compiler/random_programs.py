@@ -52,7 +52,9 @@ def random_slice(r, n):
     if r.random() < 0.2:
         return r.randrange(-n, n)
     start = r.randrange(n)
-    return r.choice([slice(start, None), slice(start + 1), slice(None, None, -1), slice(start, None, r.randint(1, 3))])
+    return r.choice(
+        [slice(start, None), slice(start + 1), slice(None, None, -1), slice(start, None, r.randint(1, 3))]
+    )
 
 
 def refactored(r, size):
@@ -84,12 +86,22 @@ class Builder:
         return tuple(self.r.sample(range(x.ndim), self.r.randint(min(1, x.ndim), x.ndim)))
 
     def unary(self, x):
-        choices = [gm.tanh, gm.sin, F.sigmoid, F.gelu, lambda x: gm.log1p(x * x), lambda x: 0.5 * x - 1, gm.negative]
+        choices = [
+            gm.tanh,
+            gm.sin,
+            F.sigmoid,
+            F.gelu,
+            lambda x: gm.log1p(x * x),
+            lambda x: 0.5 * x - 1,
+            gm.negative,
+        ]
         return self.r.choice(choices)(x)
 
     def binary(self, x):
         y = self.partner(x)
-        return self.r.choice([lambda: x + y, lambda: y - x, lambda: gm.tanh(x) * y, lambda: x / (1 + y * y)])()
+        return self.r.choice(
+            [lambda: x + y, lambda: y - x, lambda: gm.tanh(x) * y, lambda: x / (1 + y * y)]
+        )()
 
     def select(self, x):
         mask = np.random.default_rng(self.r.randrange(99)).random(x.shape[self.r.randint(0, 1) :]) < 0.5
@@ -121,7 +133,9 @@ class Builder:
     def join(self, x):
         r, y = self.r, gm.broadcast_to(self.partner(x), x.shape)
         if x.ndim and r.random() < 0.4:
-            return gm.pad(x, [(r.randint(0, 2), r.randint(0, 2)) for _ in x.shape], constant_values=r.randint(0, 1))
+            return gm.pad(
+                x, [(r.randint(0, 2), r.randint(0, 2)) for _ in x.shape], constant_values=r.randint(0, 1)
+            )
         return gm.concat([x, y], r.randrange(x.ndim)) if x.ndim and r.random() < 0.5 else gm.stack([x, y], -1)
 
     def assign(self, x):
@@ -149,14 +163,28 @@ class Builder:
         x = x.reshape((*(1,) * 4, *x.shape)[-4:]) if x.ndim <= 4 else x.reshape(-1, *x.shape[-3:])
         size, stride = [r.randint(1, min(n, 3)) for n in x.shape[2:]], r.choice((1, 1, 2, (1, 3)))
         if r.random() < 0.3:
-            return F.avg_pool2d(x, size, r.choice((None, stride))) + F.max_pool2d(self.fresh(x.shape), size).mean()
+            return (
+                F.avg_pool2d(x, size, r.choice((None, stride)))
+                + F.max_pool2d(self.fresh(x.shape), size).mean()
+            )
         groups = r.choice([g for g in (1, 1, 2, x.shape[1]) if x.shape[1] % g == 0])
-        weight = self.fresh((groups * r.choice((1, 2, 5, 16) if groups < 3 else (1, 2)), x.shape[1] // groups, *size))
+        weight = self.fresh(
+            (groups * r.choice((1, 2, 5, 16) if groups < 3 else (1, 2)), x.shape[1] // groups, *size)
+        )
         return F.conv2d(x, weight, None, stride, r.randint(0, 2), groups=groups) / weight[0].size ** 0.5
 
     def run(self):
         steps = [self.unary, self.binary, self.binary, self.select, self.reduce, self.extreme, self.normalise]
-        steps += [self.move, self.move, self.move, self.join, self.assign, self.take, self.product, self.convolve]
+        steps += [
+            self.move,
+            self.move,
+            self.move,
+            self.join,
+            self.assign,
+            self.take,
+            self.product,
+            self.convolve,
+        ]
         for _ in range(self.r.randint(1, 12)):
             x = self.values[-1] if self.r.random() < 0.7 else self.r.choice(self.values)
             if (y := self.r.choice(steps)(x)).size <= 60000 and y.ndim <= 6:
@@ -191,14 +219,18 @@ def check(seed):
                         leaf[...] = leaf - 0.5 * leaf.grad
             return outputs
 
-        return [x.numpy() for x in (*transform(step)(), *leaves, *(x.grad for x in leaves if x.grad is not None))]
+        return [
+            x.numpy() for x in (*transform(step)(), *leaves, *(x.grad for x in leaves if x.grad is not None))
+        ]
 
     expected = results(lambda step: step)
     with compiling_for(r.choice([None, *targets()]), r.choice((None, 2, 2, 3, 8))):
         actual = results(gm.jit)
     scale = max(1, *(np.abs(x).max() for x in expected))
     for got, wanted in zip(actual, expected, strict=True):
-        np.testing.assert_allclose(got, wanted, rtol=0, atol=tolerance * scale, strict=True, err_msg=f"seed {seed}")
+        np.testing.assert_allclose(
+            got, wanted, rtol=0, atol=tolerance * scale, strict=True, err_msg=f"seed {seed}"
+        )
 
 
 if __name__ == "__main__":

@@ -89,7 +89,9 @@ def by_length(container, add):
 
 def by_partial():
     options = {"scale": 2}
-    return functools.partial(lambda options, x: x * options["scale"], options), lambda: options.update(scale=5)
+    return functools.partial(lambda options, x: x * options["scale"], options), lambda: options.update(
+        scale=5
+    )
 
 
 def by_default_argument():
@@ -201,8 +203,15 @@ def test_what_the_function_never_names_causes_no_trace():
 
 @pytest.mark.parametrize(
     "draw",
-    [np.random.default_rng(0).random, np.random.RandomState(0).rand, random.Random(0).random, lambda: np.random.rand()]
-    + [lambda: random.random(), lambda: np.random.default_rng().random(), iter([0.1, 0.2, 0.3]).__next__],
+    [
+        np.random.default_rng(0).random,
+        np.random.RandomState(0).rand,
+        random.Random(0).random,
+        lambda: np.random.rand(),
+        lambda: random.random(),
+        lambda: np.random.default_rng().random(),
+        iter([0.1, 0.2, 0.3]).__next__,
+    ],
 )
 def test_host_draws_are_fresh(draw):
     compiled = gm.jit(lambda x: x * draw())

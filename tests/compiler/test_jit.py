@@ -115,7 +115,10 @@ def test_modes_frozen_and_replaced_layers_and_loaded_state():
 
 def test_accumulation_two_optimizers_and_an_average():
     def scenario(transform, model):
-        first, second = gm.optim.SGD(model[0].parameters(), 0.1, 0.9), gm.optim.Adam(model[3].parameters(), 0.01)
+        first, second = (
+            gm.optim.SGD(model[0].parameters(), 0.1, 0.9),
+            gm.optim.Adam(model[3].parameters(), 0.01),
+        )
         average = [p.detach().clone() for p in model.parameters()]
 
         @transform
@@ -141,14 +144,23 @@ def test_what_was_taken_earlier_is_never_overwritten():
         step, weight = transform(stepper(model, gm.optim.SGD(model.parameters(), 0.5))), model[0].weight
         for i in range(6):
             yield step(*batch(i))
-            yield [weight.grad, weight.grad[0], weight.detach(), weight[1:].T.detach(), model.state_dict()["0.bias"]][i % 5]
+            yield [
+                weight.grad,
+                weight.grad[0],
+                weight.detach(),
+                weight[1:].T.detach(),
+                model.state_dict()["0.bias"],
+            ][i % 5]
 
     same_as_eager(scenario)
 
 
 def test_parameters_are_updated_in_place_when_nothing_else_holds_them():
     model = network()
-    step, predict = gm.jit(stepper(model, gm.optim.Adam(model.parameters()))), gm.jit(gm.no_grad(model.forward))
+    step, predict = (
+        gm.jit(stepper(model, gm.optim.Adam(model.parameters()))),
+        gm.jit(gm.no_grad(model.forward)),
+    )
     addresses = []
     for i in range(4):
         step(*batch(i, size=4 + i % 2))
@@ -169,7 +181,12 @@ def test_a_bad_label_raises_and_changes_nothing(label):
 
     def state():
         moments = [value for one in optimizer.state.values() for value in one.values()]
-        tensors = [*model.parameters(), *(p.grad for p in model.parameters()), *moments, gm.random.get_state()]
+        tensors = [
+            *model.parameters(),
+            *(p.grad for p in model.parameters()),
+            *moments,
+            gm.random.get_state(),
+        ]
         return [tensor.tolist() for tensor in tensors]
 
     before = state()
@@ -223,7 +240,9 @@ def test_results_belong_to_the_caller():
 
 
 def test_nested_keyword_strided_and_array_arguments():
-    f = gm.jit(lambda pair, *, options: {"sum": pair[0] + pair[1] * options["scale"], "name": options["name"]})
+    f = gm.jit(
+        lambda pair, *, options: {"sum": pair[0] + pair[1] * options["scale"], "name": options["name"]}
+    )
     x = np.arange(12.0).reshape(3, 4)
     for scale in (2, 3.5, np.float32(4), gm.tensor(5.0)):
         result = f((gm.tensor(x).T, x.T[::-1]), options={"scale": scale, "name": "a"})
@@ -322,7 +341,9 @@ def test_a_result_in_an_object_gets_its_values():
     assert [result.value.item() for result in [f(gm.tensor(1.0)), f(gm.tensor(2.0))]] == [2, 3]
 
 
-@pytest.mark.parametrize("use", [bool, float, gm.Tensor.item, gm.Tensor.numpy, np.asarray, lambda x: x[x > 0]])
+@pytest.mark.parametrize(
+    "use", [bool, float, gm.Tensor.item, gm.Tensor.numpy, np.asarray, lambda x: x[x > 0]]
+)
 def test_looking_at_a_traced_value_names_the_line_and_the_cure(use):
     with pytest.raises(gm.TraceError, match=r"test_jit\.py:\d+.*Return the tensor"):
         gm.jit(lambda x: use(x))(gm.ones(1))

@@ -123,5 +123,8 @@ def test_a_step_compiles_for_aarch64(monkeypatch):
 
     monkeypatch.setattr(executable, "MachineCode", assemble)
     step = gm.grad(lambda w, x: F.cross_entropy(F.gelu(x @ w.T), gm.arange(9)))
-    with compiling_for(Target("aarch64-linux-gnu", "generic", frozenset({"neon"}))), pytest.raises(Compiled, match="fmla"):
+    with (
+        compiling_for(Target("aarch64-linux-gnu", "generic", frozenset({"neon"}))),
+        pytest.raises(Compiled, match="fmla"),
+    ):
         gm.jit(step)(normal(21, 30), normal(9, 30))

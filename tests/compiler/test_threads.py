@@ -38,7 +38,9 @@ def test_any_number_of_threads_gives_the_same_bits():
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
 def test_affinity_is_respected():
-    assert run("os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]); print(runtime.pool().threads)") == ["1"]
+    assert run("os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]); print(runtime.pool().threads)") == [
+        "1"
+    ]
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
@@ -60,7 +62,8 @@ def test_idle_workers_go_to_sleep_and_wake_again():
 import ctypes
 runtime.thread_count = lambda: 2
 before = digest()
-asleep = ctypes.c_int64.from_address(runtime.pool().address + 8 * (runtime._FIRST_THREAD + runtime._THREAD_WORDS + runtime._ASLEEP))
+word = runtime._FIRST_THREAD + runtime._THREAD_WORDS + runtime._ASLEEP
+asleep = ctypes.c_int64.from_address(runtime.pool().address + 8 * word)
 while not asleep.value:
     time.sleep(0.01)
 print(digest() == before)

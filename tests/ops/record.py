@@ -12,6 +12,7 @@ import numpy as np
 import gradmaker as gm
 from gradmaker.devices.dtypes import ALL, COMPLEXES, FLOATS, INEXACT, INTEGERS
 
+assert gm.bfloat16 in ALL  # it joins the sets on first use, which must come before others are derived
 BOOLEANS = frozenset({gm.bool})
 REALS = ALL - COMPLEXES
 NUMBERS = ALL - BOOLEANS

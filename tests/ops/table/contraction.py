@@ -79,6 +79,7 @@ RECORDS = [
             Sample(Data(2, 3, 4), Data(19, 4), Data(19)),
             Sample(Data(4), Data(2, 4)),
             Sample(Data(0, 4), Data(2, 4), Data(2)),
+            Sample(Data(5, 70), Data(470, 70), Data(470)),
         ],
     ),
     Record(
@@ -123,6 +124,7 @@ RECORDS = [
         [
             Sample(Data(2, 3, 5, 4), Data(2, 3, 3, 2), Data(2)),
             Sample(Data(1, 3, 3), Data(2, 1, 2, 2), Data(2)),
+            Sample(Data(3, 5, 17, 18), Data(7, 5, 3, 3), Data(7)),
         ],
         result=floating,
     ),

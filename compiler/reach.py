@@ -1,0 +1,221 @@
+"""Finds the outside Python state that a function could read.
+
+The search starts at the function. It follows closure cells, the globals that the code loads, containers,
+and those attributes of objects, classes and modules whose names appear in any code that it has reached.
+It may find more than was read, which at worst causes a needless trace.
+"""
+
+from __future__ import annotations
+
+import dis
+import functools
+import random
+import sys
+import types
+import weakref
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Iterator
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from gradmaker.autograd import Op, Tensor
+from gradmaker.autograd.tracer import Stateful
+
+LARGE_ARRAY = 64 << 20
+"""A NumPy array of more bytes than this is not compared on each call: tracing again is quicker."""
+
+ATOMS = {type(None), bool, int, float, complex, str, bytes, range, type(...)}
+
+_REFLECTION = "getattr hasattr vars __dict__ __getattribute__ attrgetter asdict astuple".split()  # noqa: SIM905
+_OPERATORS = {"__call__", "__getitem__", "__getattr__", "__iter__", "__len__", "__contains__", "__float__"}
+_NOT_CALLED = {"__init__", "__new__", "__post_init__", "__repr__", "__setstate__", "__init_subclass__"}
+_BOUND = (types.MethodType, types.BuiltinMethodType, types.MethodWrapperType, staticmethod, classmethod)
+
+
+@functools.lru_cache(maxsize=4096)
+def _mentions(code: CodeType) -> tuple[frozenset[str], frozenset[str]]:
+    """The globals and modules that code refers to, and every name in it, nested functions included."""
+    used = {step.argval for step in dis.get_instructions(code) if step.opname.endswith(("_GLOBAL", "_NAME"))}
+    names = set(code.co_names)
+    for inner_used, inner_names in [_mentions(x) for x in code.co_consts if isinstance(x, CodeType)]:
+        used |= inner_used
+        names |= inner_names
+    return frozenset(used), frozenset(names)
+
+
+def _is_ours(module_name: Any) -> bool:
+    return str(module_name).partition(".")[0] == "gradmaker"
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_users(module_name: Any) -> bool:
+    """Whether a module's code is searched: not ours, the standard library's, or an unrelated package's."""
+    package = str(module_name).partition(".")[0]
+    path = getattr(sys.modules.get(package), "__file__", None) or ""
+    if _is_ours(package):
+        return False
+    if "site-packages" not in path and "dist-packages" not in path:
+        return package not in sys.stdlib_module_names or not (path == "" or path.startswith(sys.base_prefix))
+    modules = [module for name, module in list(sys.modules.items()) if name.partition(".")[0] == package]
+    values = [value for module in modules for value in list(getattr(module, "__dict__", {}).values())]
+    imports = [value.__name__ for value in values if type(value) is ModuleType]
+    imports += [value.__module__ for value in values if type(value) in (FunctionType, type)]
+    return any(map(_is_ours, imports))
+
+
+def _exposing_names(kind: type) -> list[str]:
+    """Names whose use may read any attribute: reflection, and methods whose code is not searched."""
+    if _is_ours(kind.__module__):
+        return []
+    foreign = [
+        vars(base) for base in kind.__mro__ if not (_is_users(base.__module__) or _is_ours(base.__module__))
+    ]
+    return _REFLECTION + [
+        name for space in foreign for name in space if type(space[name]) in (FunctionType, property)
+    ]
+
+
+class Reach:
+    """What can be reached from some objects."""
+
+    def __init__(self, roots: Iterable[Any]) -> None:
+        self.items: dict[tuple[int, Any], Any] = {}  # the container, by its identity and a key
+        self.attributes: list[tuple[Any, str]] = []
+        self.sized: list[Any] = []
+        self.copiers: list[Callable[[], Any]] = []  # for contents that have to be compared whole
+        self.generators: list[Any] = []
+        self.tensors: list[Tensor] = []
+        self.volatile: str | None = None  # why no trace can be reused, if that is so
+        self._names = set(_OPERATORS)
+        self._seen: dict[int, Any] = {}
+        self._queue = list(roots)
+        self._namespaces: list[tuple[Any, list[str]]] = []  # each with its `_exposing_names`
+        while self._queue:
+            while self._queue:
+                thing = self._queue.pop()
+                if type(thing) not in ATOMS and id(thing) not in self._seen:
+                    self._seen[id(thing)] = thing
+                    self._visit(thing)
+            for space, exposing in self._namespaces:
+                is_exposed = not self._names.isdisjoint(exposing)
+                self._entries(space, [name for name in list(space) if is_exposed or name in self._names])
+        if "default_rng" in self._names:
+            self.volatile = "it makes a NumPy random generator (gm.random can be compiled)"
+
+    def _entries(self, container: Any, keys: Iterable[Any] | None, skip: Collection[int] = ()) -> None:
+        """Note some entries of a dict or list, or all of them and its length, and go on to their values."""
+        if keys is None:
+            self.sized.append(container)
+            keys = range(len(container)) if isinstance(container, list) else list(container)
+        for key in keys:
+            self.items[id(container), key] = container
+            for found in (key, container[key]):
+                if type(found) not in ATOMS and id(found) not in self._seen and id(found) not in skip:
+                    self._queue.append(found)
+
+    def _attribute(self, holder: Any, name: str) -> None:
+        self._queue.append(getattr(holder, name))
+        self.attributes.append((holder, name))
+
+    def _visit(self, thing: Any) -> None:
+        kind = type(thing)
+        is_numpys = str(kind.__module__).startswith("numpy.random")
+        if issubclass(kind, Tensor):
+            self.tensors.append(thing)
+        elif kind is FunctionType:
+            self._function(thing)
+        elif kind is ModuleType:
+            self._namespaces += [(vars(thing), [])] if _is_users(thing.__name__) else []
+        elif issubclass(kind, type):
+            self._class(thing)
+        elif issubclass(kind, np.ndarray):
+            self._array(thing)
+        elif issubclass(kind, Op):
+            self._queue += thing.function, thing.rule, thing.maker and thing.maker.function
+        elif issubclass(kind, random.Random) or (is_numpys and kind.__name__ in ("Generator", "RandomState")):
+            self.generators.append(thing)
+        else:
+            self._contents(thing)
+            self._instance(thing)
+
+    def _contents(self, thing: Any) -> None:
+        kind = type(thing)
+        if issubclass(kind, dict | list):
+            self._entries(thing, None)
+        elif issubclass(kind, tuple | frozenset):
+            self._queue += thing
+        elif issubclass(kind, set | deque):
+            self._queue += thing
+            self.copiers.append(lambda: [item if type(item) in ATOMS else id(item) for item in thing])
+        elif issubclass(kind, bytearray) or kind.__module__ == "array":
+            self.copiers.append(lambda: bytes(thing))
+        elif issubclass(kind, weakref.ref):
+            self._queue.append(thing())
+        elif issubclass(kind, functools.partial):
+            self._queue += thing.func, thing.args, thing.keywords
+        elif issubclass(kind, property):
+            self._queue += thing.fget, thing.fset
+        elif issubclass(kind, _BOUND):
+            self._queue += getattr(thing, "__func__", None), getattr(thing, "__self__", None)
+        elif issubclass(kind, Iterator) and not hasattr(kind, "write") and not _is_users(kind.__module__):
+            self.volatile = f"it uses an iterator ({kind.__name__}); take the item outside, and pass it in"
+
+    def _array(self, array: Any) -> None:
+        if array.dtype.hasobject:
+            self._queue += array.flat
+        if array.nbytes > LARGE_ARRAY:
+            self.volatile = "it reads a very large NumPy array; pass it as an argument, or make it a tensor"
+        else:
+            self.copiers.append(lambda: (array.shape, array.tobytes()))
+
+    def _function(self, function: FunctionType) -> None:
+        space = function.__globals__
+        is_users = _is_users(space.get("__name__"))
+        for cell in function.__closure__ or ():
+            try:
+                if is_users:
+                    self._attribute(cell, "cell_contents")
+                else:  # a library's closure may wrap a user's function
+                    self._queue.append(cell.cell_contents)
+            except ValueError:
+                continue  # not assigned yet
+        if is_users:
+            used, names = _mentions(function.__code__)
+            self._names |= names
+            self._entries(space, sorted(used & space.keys()))
+            self._queue += function.__defaults__, function.__kwdefaults__
+            self._queue += [sys.modules[name] for name in used - space.keys() if name in sys.modules]
+            self._namespaces.append((vars(function), []))
+
+    def _class(self, kind: type) -> None:
+        if not _is_users(kind.__module__):
+            return
+        space = vars(kind)
+        self._queue += kind.__bases__
+        self._namespaces.append((space, []))
+        self.sized.append(space)
+        # Python and libraries call special and overriding methods without the user's code naming them.
+        libraries = [base for base in kind.__mro__[:-1] if not _is_users(base.__module__)]
+        inherited = {name for base in libraries for name in vars(base)}
+        implicit = [name for name in space if name.startswith("__") or name in inherited]
+        self._entries(space, [name for name in implicit if callable(space[name]) and name not in _NOT_CALLED])
+
+    def _instance(self, thing: Any) -> None:
+        kind = type(thing)
+        self._queue.append(kind)
+        if issubclass(kind, Stateful):
+            state = list(thing.__traced_state__())
+            described = {id(container) for container, _ in state}
+            for container, keys in state:
+                self._entries(container, keys, skip=described)
+        if kind.__dictoffset__:
+            space = object.__getattribute__(thing, "__dict__")
+            self.sized.append(space)
+            self._namespaces.append((space, _exposing_names(kind)))
+            self._entries(space, [name for name in ("__wrapped__", "func") if name in space])
+        for base in kind.__mro__ if _is_users(kind.__module__) else ():
+            for name, slot in vars(base).items():
+                if type(slot) is types.MemberDescriptorType and hasattr(thing, name):
+                    self._attribute(thing, name)
