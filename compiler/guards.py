@@ -4,24 +4,26 @@ from __future__ import annotations
 
 import pickle
 import random
-import sys
 from collections.abc import Callable, Iterable
 from operator import getitem, is_
 from typing import Any
 
 import numpy as np
 
+from gradmaker.autograd.node import Node
 from gradmaker.compiler.reach import ATOMS, Reach
 
 _GONE = (LookupError, AttributeError, ValueError)
 
 
 def _is_equal(old: Any, new: Any) -> bool:
-    """Whether two values are one object, or numbers, strings or tuples that no code can tell apart."""
+    """Whether two values are one object, or so alike that a trace cannot tell them apart."""
     if old is new or type(old) is not type(new):
         return old is new
     if type(old) is tuple:
         return len(old) == len(new) and all(map(_is_equal, old, new))
+    if type(old) is Node:  # freezing a parameter and thawing it again gives it a new one
+        return bool(old.inputs) == bool(new.inputs) and old.hooks == new.hooks
     if isinstance(old, float | complex | np.generic):
         return repr(old) == repr(new)  # because NaN != NaN, and 0.0 == -0.0
     return type(old) in ATOMS and old == new
@@ -71,7 +73,7 @@ class Guards:
         self._sizes = list(map(len, self._sized))
         self._copies = [(copier, copier()) for copier in reach.copiers]
         self._volatile = reach.volatile
-        shared: list[Any] = [sys.modules[name] for name in ("random", "numpy.random") if name in sys.modules]
+        shared: list[Any] = [random, np.random]
         generators = [*reach.generators, *(module.random.__self__ for module in shared)]
         self._draws = [(generator, _generator_state(generator)) for generator in generators]
 

@@ -125,6 +125,7 @@ class Jitted:
     def _trace(self, args: Any, kwargs: Any, arguments: Sequence[Any]) -> tuple[_Trace, str | None]:
         """A new trace, and why it must not be used again, if it must not."""
         roots = [settings, self.__wrapped__, *(x for x in arguments if not isinstance(x, Tensor))]
+        roots += [x._node.hooks for x in arguments if isinstance(x, Tensor) and x._node]
         reach = Reach(roots)
         before = Guards(reach)
         # An argument that is also, say, a parameter in a closure has to stay one tensor in the trace.

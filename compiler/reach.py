@@ -7,21 +7,22 @@ It may find more than was read, which at worst causes a needless trace.
 
 from __future__ import annotations
 
-import dis
 import functools
+import gc
 import random
 import sys
 import types
 import weakref
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Iterator
-from types import CodeType, FunctionType, ModuleType
+from collections.abc import Callable, Collection, ItemsView, Iterable, Iterator, KeysView, ValuesView
+from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from gradmaker.autograd import Op, Tensor
 from gradmaker.autograd.tracer import Stateful
+from gradmaker.compiler.mentions import mentions
 
 LARGE_ARRAY = 64 << 20
 """A NumPy array of more bytes than this is not compared on each call: tracing again is quicker."""
@@ -32,17 +33,8 @@ _REFLECTION = "getattr hasattr vars __dict__ __getattribute__ attrgetter asdict 
 _OPERATORS = {"__call__", "__getitem__", "__getattr__", "__iter__", "__len__", "__contains__", "__float__"}
 _NOT_CALLED = {"__init__", "__new__", "__post_init__", "__repr__", "__setstate__", "__init_subclass__"}
 _BOUND = (types.MethodType, types.BuiltinMethodType, types.MethodWrapperType, staticmethod, classmethod)
-
-
-@functools.lru_cache(maxsize=4096)
-def _mentions(code: CodeType) -> tuple[frozenset[str], frozenset[str]]:
-    """The globals and modules that code refers to, and every name in it, nested functions included."""
-    used = {step.argval for step in dis.get_instructions(code) if step.opname.endswith(("_GLOBAL", "_NAME"))}
-    names = set(code.co_names)
-    for inner_used, inner_names in [_mentions(x) for x in code.co_consts if isinstance(x, CodeType)]:
-        used |= inner_used
-        names |= inner_names
-    return frozenset(used), frozenset(names)
+_WRAPPERS = (types.MappingProxyType, KeysView, ValuesView, ItemsView, type(functools.cache(len)))
+_GENERATOR_MAKERS = {"default_rng", "RandomState", "Random", "SystemRandom"}
 
 
 def _is_ours(module_name: Any) -> bool:
@@ -53,6 +45,8 @@ def _is_ours(module_name: Any) -> bool:
 def _is_users(module_name: Any) -> bool:
     """Whether a module's code is searched: not ours, the standard library's, or an unrelated package's."""
     package = str(module_name).partition(".")[0]
+    if package == "__main__":  # under a profiler or a debugger, that module's file is the tool's
+        return True
     path = getattr(sys.modules.get(package), "__file__", None) or ""
     if _is_ours(package):
         return False
@@ -89,6 +83,7 @@ class Reach:
         self.tensors: list[Tensor] = []
         self.volatile: str | None = None  # why no trace can be reused, if that is so
         self._names = set(_OPERATORS)
+        self._methods: set[str] = set()
         self._seen: dict[int, Any] = {}
         self._queue = list(roots)
         self._namespaces: list[tuple[Any, list[str]]] = []  # each with its `_exposing_names`
@@ -99,10 +94,23 @@ class Reach:
                     self._seen[id(thing)] = thing
                     self._visit(thing)
             for space, exposing in self._namespaces:
-                is_exposed = not self._names.isdisjoint(exposing)
-                self._entries(space, [name for name in list(space) if is_exposed or name in self._names])
-        if "default_rng" in self._names:
-            self.volatile = "it makes a NumPy random generator (gm.random can be compiled)"
+                self._entries(space, self._readable(space, exposing))
+        if self._mentions_any(_GENERATOR_MAKERS):
+            self.volatile = "it makes a Python or NumPy random generator (gm.random can be compiled)"
+
+    def _mentions_any(self, names: Collection[str]) -> bool:
+        return not (self._names.isdisjoint(names) and self._methods.isdisjoint(names))
+
+    def _readable(self, space: Any, exposing: Collection[str]) -> list[str]:
+        """The names in a namespace that the code found so far could read."""
+        is_exposed = self._mentions_any(exposing)
+        return [
+            name
+            for name, value in list(space.items())
+            if name in self._names
+            or (is_exposed and not str(name).startswith("__"))
+            or (name in self._methods and (callable(value) or hasattr(type(value), "__get__")))
+        ]
 
     def _entries(self, container: Any, keys: Iterable[Any] | None, skip: Collection[int] = ()) -> None:
         """Note some entries of a dict or list, or all of them and its length, and go on to their values."""
@@ -124,10 +132,11 @@ class Reach:
         is_numpys = str(kind.__module__).startswith("numpy.random")
         if issubclass(kind, Tensor):
             self.tensors.append(thing)
+            self._queue += thing._node.hooks if thing._node else ()
         elif kind is FunctionType:
             self._function(thing)
         elif kind is ModuleType:
-            self._namespaces += [(vars(thing), [])] if _is_users(thing.__name__) else []
+            self._namespaces += [(vars(thing), _REFLECTION)] if _is_users(thing.__name__) else []
         elif issubclass(kind, type):
             self._class(thing)
         elif issubclass(kind, np.ndarray):
@@ -151,6 +160,8 @@ class Reach:
             self.copiers.append(lambda: [item if type(item) in ATOMS else id(item) for item in thing])
         elif issubclass(kind, bytearray) or kind.__module__ == "array":
             self.copiers.append(lambda: bytes(thing))
+        elif issubclass(kind, _WRAPPERS):  # these show what they hold only to the collector
+            self._queue += gc.get_referents(thing)
         elif issubclass(kind, weakref.ref):
             self._queue.append(thing())
         elif issubclass(kind, functools.partial):
@@ -182,8 +193,9 @@ class Reach:
             except ValueError:
                 continue  # not assigned yet
         if is_users:
-            used, names = _mentions(function.__code__)
+            used, names, methods = mentions(function.__code__)
             self._names |= names
+            self._methods |= methods
             self._entries(space, sorted(used & space.keys()))
             self._queue += function.__defaults__, function.__kwdefaults__
             self._queue += [sys.modules[name] for name in used - space.keys() if name in sys.modules]
@@ -194,7 +206,7 @@ class Reach:
             return
         space = vars(kind)
         self._queue += kind.__bases__
-        self._namespaces.append((space, []))
+        self._namespaces.append((space, _REFLECTION))
         self.sized.append(space)
         # Python and libraries call special and overriding methods without the user's code naming them.
         libraries = [base for base in kind.__mro__[:-1] if not _is_users(base.__module__)]

@@ -23,7 +23,7 @@ State = dict[str, Tensor]
 Group = dict[str, Any]
 
 COMPILE_FROM = 2048
-"""With this many elements to train on the CPU, even an eager step runs as machine code."""
+"""With this many elements to train on the CPU, a built-in optimizer steps in machine code even eagerly."""
 
 _PYTORCH_SWITCHES = ("amsgrad", "decoupled_weight_decay", "maximize")
 
@@ -138,6 +138,7 @@ class Optimizer:
         params = self._parameters()
         return (
             current_mode().plain
+            and type(self).__module__.startswith("gradmaker.")  # a subclass may look at values, or count
             and sum(p._data.size for p in params) >= COMPILE_FROM
             and all(p.device is CPU for p in params)
         )
@@ -189,7 +190,7 @@ class Optimizer:
         return state
 
     def __traced_state__(self) -> Iterable[tuple[Any, Iterable[Any] | None]]:
-        yield vars(self), [name for name in vars(self) if name != "defaults"]
+        yield vars(self), ["param_groups", "state"]
         yield self.state, list(self.state)
         yield self.param_groups, None
         for group in self.param_groups:

@@ -58,7 +58,7 @@ def capture(
         if type(tensor._data) is Var and tensor._data.trace is tracer.token:
             writes.append((Place(tensor, "birth"), tensor))
     outputs += [tensor for _, tensor in writes]
-    reads = [(place, var) for place, var in tracer.reads if var is not None]
+    reads = [(_as_it_was_read(place), var) for place, var in tracer.reads if var is not None]
     boundary = Boundary(
         structure,
         tuple(fixed),
@@ -72,6 +72,14 @@ def capture(
     inputs = tuple(var for _, var in reads)
     program = Program(inputs, tuple(tracer.instructions), tuple(x._data for x in outputs), boundary)
     return Capture(program, tracer, outputs)
+
+
+def _as_it_was_read(place: Place) -> Place:
+    """`place`, or a constant if it holds numbers, such as a learning rate, that the function then changed."""
+    if place.field != "live":
+        return place
+    read = place.holder._tensor
+    return place if place.holder() is read else Place(read, "data")
 
 
 def _writes(tracer: Tracer) -> tuple[list[tuple[Place, Tensor]], list[Place]]:

@@ -3,6 +3,7 @@
 import collections
 import functools
 import random
+import subprocess
 import sys
 import types
 
@@ -56,6 +57,25 @@ def by_cell():
 def by_reflection():
     holder, name = types.SimpleNamespace(hidden=2), "hidden"
     return lambda x: x * getattr(holder, name), lambda: setattr(holder, name, 5)
+
+
+def by_reflection_on(holder, literal):
+    name = "".join(["sca", "le"])
+    function = (lambda x: x * getattr(holder, "scale", 1)) if literal else lambda x: x * getattr(holder, name)
+    return function, by_attribute(holder)[1]
+
+
+def by_view(view, read):
+    options = {"scale": 2}
+    seen = view(options)
+    return lambda x: x * read(seen), lambda: options.update(scale=5)
+
+
+def by_hook():
+    weight = gm.tensor(1.0, requires_grad=True)
+    hook, change = by_cell()
+    weight.register_hook(hook)
+    return lambda x: gm.autograd.grad(weight * x, [weight])[0], change
 
 
 def by_shadowing():
@@ -130,6 +150,12 @@ CASES = {
     "ChainMap": lambda: by_item(collections.ChainMap({"scale": 2}), "scale"),
     "cell": by_cell,
     "getattr": by_reflection,
+    "getattr of a literal": lambda: by_reflection_on(types.SimpleNamespace(), literal=True),
+    "getattr of a class": lambda: by_reflection_on(type("Config", (), {}), literal=False),
+    "getattr of a module": lambda: by_reflection_on(types.ModuleType("settings"), literal=False),
+    "read-only dict": lambda: by_view(types.MappingProxyType, lambda seen: seen["scale"]),
+    "values of a dict": lambda: by_view(dict.values, sum),
+    "hook": by_hook,
     "shadowed class attribute": by_shadowing,
     "class attribute": by_class,
     "inherited class attribute": by_class_that_inherited,
@@ -210,6 +236,8 @@ def test_what_the_function_never_names_causes_no_trace():
         lambda: np.random.rand(),
         lambda: random.random(),
         lambda: np.random.default_rng().random(),
+        lambda: np.random.RandomState().rand(),
+        lambda: random.Random().random(),
         iter([0.1, 0.2, 0.3]).__next__,
     ],
 )
@@ -259,3 +287,66 @@ def test_a_tensor_made_inside_starts_afresh():
         return made
 
     assert [total(ONE).item() for _ in range(3)] == [2, 2, 2]
+
+
+def test_a_counter_named_like_a_method_and_a_literal_getattr_cause_no_trace():
+    weight = gm.tensor(0.0, requires_grad=True)
+    trainer = types.SimpleNamespace(step=0, optimizer=gm.optim.SGD([weight], lr=1))
+
+    @gm.jit
+    def train():
+        trainer.optimizer.zero_grad()
+        (weight * getattr(trainer, "scale", 2)).backward()
+        trainer.optimizer.step()
+
+    for trainer.step in range(3):
+        train()
+    assert (weight.item(), train.traces) == (-6, 1)
+
+
+def test_freezing_and_thawing_between_calls_causes_no_trace():
+    weight = gm.tensor(1.0)
+    compiled = gm.jit(lambda: (2 * weight).backward())
+    for _ in range(4):
+        weight.requires_grad_(True)
+        compiled()
+        weight.requires_grad_(False)
+        weight.grad = None
+    weight.requires_grad_(True).register_hook(lambda grad: -grad)
+    compiled()
+    assert (weight.grad.item(), compiled.traces) == (-2, 2)
+
+
+def test_a_rate_that_the_function_changes_after_the_step():
+    weight = gm.tensor(0.0, requires_grad=True)
+    optimizer = gm.optim.SGD([weight], lr=1)
+
+    @gm.jit
+    def train():
+        optimizer.zero_grad()
+        optimizer.step(weight.backward)
+        optimizer.param_groups[0]["lr"] /= 2
+        return weight.detach()
+
+    assert [train().item() for _ in range(3)] == [-1, -1.5, -1.75]
+
+
+@pytest.mark.parametrize("cache", [functools.cache, functools.lru_cache])
+def test_a_tensor_that_a_cached_helper_makes(cache):
+    ramp = cache(lambda n: gm.arange(n) * 2)
+    compiled = gm.jit(lambda x: x * ramp(3))
+    assert [compiled(ONE).tolist() for _ in range(3)] == [[0, 2, 4]] * 3
+    assert (ramp(3).tolist(), compiled.traces) == ([0, 2, 4], 2)
+
+
+def test_a_script_under_a_profiler_that_first_uses_numpys_generator_in_a_trace(tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text(
+        "import numpy as np, gradmaker as gm\n"
+        "draw = gm.jit(lambda: gm.ones(()) * np.random.rand())\n"
+        "scaled = gm.jit(lambda: gm.ones(()) * scale)\n"
+        "print(len({draw().item() for _ in range(3)}))\n"
+        "for scale in (2, 5): print(scaled().item())\n"
+    )
+    command = [sys.executable, "-m", "cProfile", "-o", tmp_path / "profile", script]
+    assert subprocess.check_output(command, text=True, cwd=tmp_path).split() == ["3", "2.0", "5.0"]

@@ -259,3 +259,16 @@ def test_a_compiled_step_does_not_keep_its_optimizer():
 def test_mistakes(build, error, message):
     with pytest.raises(error, match=message):
         build(leaf([1.0]))
+
+
+def test_a_large_step_may_run_a_rule_that_looks_at_values():
+    class Cautious(SGD):
+        def update(self, p, grad, state, group):
+            return super().update(p, grad, state, group) if grad.max() < 2 else p
+
+    p = gm.zeros(COMPILE_FROM, requires_grad=True)
+    opt = Cautious([p], lr=1)
+    for slope in (1.0, 3.0):
+        p.grad = gm.full(COMPILE_FROM, slope)
+        opt.step()
+    assert p.tolist() == [-1] * COMPILE_FROM
