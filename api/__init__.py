@@ -1,8 +1,10 @@
 """gradmaker: automatic differentiation in which one grad maker an op gives everything else."""
 
+import importlib as _importlib
+import typing as _typing
 from math import e, inf, nan, pi
 
-from gradmaker import autograd, cuda, nn, ops, optim, random, special
+from gradmaker import autograd, cuda, ops, random, special
 from gradmaker import devices as _devices
 from gradmaker.autograd import Program, Tensor, TraceError, enable_grad, no_grad
 from gradmaker.autograd.printing import set_printoptions
@@ -27,6 +29,7 @@ from gradmaker.devices.dtypes import (
     uint32,
     uint64,
 )
+from gradmaker.ops import porting as _porting
 from gradmaker.ops.arithmetic import (
     abs,
     add,
@@ -112,13 +115,25 @@ from gradmaker.ops.movement import (
 from gradmaker.ops.reduction import all, any, argmax, argmin, max, mean, min, std, sum, var
 from gradmaker.transforms import grad, trace, value_and_grad
 
-bfloat16: _devices.DType
+if _typing.TYPE_CHECKING:
+    from gradmaker import nn, optim
 
+    bfloat16: _devices.DType
+else:
 
-def __getattr__(name: str) -> _devices.DType:
-    if name != "bfloat16":  # which is loaded on first use
+    def __getattr__(name: str) -> object:
+        """What is loaded on first use, to keep the import quick."""
+        if name == "bfloat16":
+            return _devices.as_dtype(name)
+        if name in ("nn", "optim"):
+            return _importlib.import_module(f"gradmaker.{name}")
+        if f"gm.{name}" in _porting.CURES:
+            raise AttributeError(_porting.advice(f"gm.{name}"))
         raise AttributeError(f"module 'gradmaker' has no attribute {name!r}")
-    return _devices.as_dtype(name)
+
+
+def __dir__() -> list[str]:
+    return list(__all__)
 
 
 __all__ = [

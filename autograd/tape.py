@@ -16,7 +16,7 @@ from gradmaker.autograd.op import registry, results_of
 from gradmaker.autograd.tensor import Tensor, local, wrap
 from gradmaker.devices import DType
 from gradmaker.devices.backends import uses_several_gpus
-from gradmaker.devices.dtypes import COMPLEXES, HALVES, float32
+from gradmaker.devices.dtypes import COMPLEXES, HALVES, compute_dtype, float32
 
 _BARE = ", which was given bare arrays: it can use operators and gm's functions, but no method of Tensor"
 
@@ -52,12 +52,13 @@ class Backward:
         self.heap: list[tuple[int, Node]] = []
         self.sums: dict[Node, Any] = {}
         self.patches: dict[Node, tuple[list[Patch], int]] = {}
+        self.private: set[Node] = set()  # nodes whose sum is an array that only this pass holds
 
     def run(
         self, seeds: Sequence[tuple[Node, Tensor]], targets: Collection[Node] | None
     ) -> dict[Node, Tensor]:
         """The gradients of `targets`, or of every node whose owner wants one."""
-        found = {}
+        found, set_slice = {}, registry["set_slice"]
         with using(self.create_graph, self.tracer, self.raw), np.errstate(all="ignore"):
             for node, seed in seeds:
                 self._add(node, conjugate(seed._data if self.raw else seed))
@@ -66,11 +67,14 @@ class Backward:
                 if self.patches and node in self.patches:
                     self._assemble(node)
                 grad = self.sums.pop(node)
+                is_target = node.owner is not None if targets is None else node in targets
+                if node.op is set_slice and type(grad) is np.ndarray and not (is_target or node.hooks):
+                    self._step_in_place(node, grad)
+                    continue
                 if node.dtype in HALVES:
                     grad = _cast(grad, node.dtype)
                 if node.hooks:
                     grad = self._call_hooks(node, grad)
-                is_target = node.owner is not None if targets is None else node in targets
                 if is_target:
                     found[node] = self._tensor(grad)
                 if node.op is not None:
@@ -83,10 +87,7 @@ class Backward:
         op, saved, wanted, useful = node.op, node.saved, node.inputs, self.useful
         assert op is not None
         if saved is None:
-            raise RuntimeError(
-                f"backward has already been through this graph (at {op.name}) and freed it. Pass "
-                "retain_graph=True the first time, or detach() what is carried over from an earlier step"
-            )
+            raise _freed(node)
         if useful is not None:
             wanted = tuple([parent if parent in useful else None for parent in wanted])
             if not any(wanted):
@@ -118,6 +119,25 @@ class Backward:
                 made = _for_summing(made, parent.dtype)
             self._add(parent, made)
         if not self.retain:
+            node.saved = None
+
+    def _step_in_place(self, node: Node, grad: Any) -> None:
+        """The maker of `x[key] = values`, on one array that is handed down a whole run of writes."""
+        if node.saved is None:
+            raise _freed(node)
+        x, values = (
+            parent if self.useful is None or parent in self.useful else None for parent in node.inputs
+        )
+        key = node.attrs["key"]
+        if values is not None:
+            self._add(values, np.array(grad[key]))
+        if x is not None:
+            if node not in self.private:
+                grad = np.array(grad, compute_dtype(grad.dtype))
+            grad[key] = 0
+            self._add(x, grad)
+            self.private.add(x)
+        if not self.retain and (x or values):
             node.saved = None
 
     def _keep_zeros(self, made: Any, grad: Any) -> Any:
@@ -152,6 +172,10 @@ class Backward:
 
     def _assemble(self, node: Node) -> None:
         keys, pieces = zip(*self.patches.pop(node)[0])
+        if node in self.private and type(total := self.sums[node]) is np.ndarray:
+            for key, piece in zip(keys, _widen(pieces)):
+                total[key] += piece
+            return
         whole = registry["assemble"](*_widen(pieces), shape=node.shape, keys=keys)
         self._add(node, _for_summing(whole, node.dtype))
 
@@ -200,6 +224,13 @@ def conjugate(grad: Any) -> Any:
     Makers get and give its conjugate. That makes them plain transposes, the same as for real numbers.
     """
     return registry["conj"](grad) if grad.dtype in COMPLEXES else grad
+
+
+def _freed(node: Node) -> RuntimeError:
+    return RuntimeError(
+        f"backward has already been through this graph (at {node.name}) and freed it. Pass "
+        "retain_graph=True the first time, or detach() what is carried over from an earlier step"
+    )
 
 
 def _may_not_be_finite(saved: Any) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import operator
 import weakref
 from collections.abc import Callable
@@ -52,11 +51,6 @@ class Tensor(Methods):
     def ndim(self) -> int:
         """The number of axes."""
         return len(self._data.shape)
-
-    @property
-    def size(self) -> int:
-        """The number of elements."""
-        return math.prod(self._data.shape)
 
     @property
     def dtype(self) -> DType:
@@ -257,6 +251,9 @@ class Tensor(Methods):
 
     def __int__(self) -> int:
         return int(self._number("int()"))
+
+    def __round__(self, ndigits: int | None = None) -> Any:
+        return round(self._number("round()"), ndigits)
 
     def __index__(self) -> int:
         return operator.index(self._values("use as a Python index"))

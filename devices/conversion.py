@@ -8,15 +8,16 @@ import numpy as np
 
 from gradmaker.devices.backends import Array, backend_of, device_of, is_array, transfer
 from gradmaker.devices.device import Device
-from gradmaker.devices.dtypes import COMPLEXES, DType, as_dtype, scalar_dtype
+from gradmaker.devices.dtypes import COMPLEXES, SCALAR_TYPES, DType, as_dtype, scalar_dtype
 
 _PYTHON_TYPES = {"f": float, "c": complex}
 
 
 def _holds_arrays(data: Any) -> bool:
-    while isinstance(data, list | tuple) and data:
-        data = data[0]
-    return not isinstance(data, list | tuple | range) and type(data) not in (bool, int, float, complex)
+    """Whether anything in `data` brings a dtype of its own."""
+    if not isinstance(data, list | tuple):
+        return not isinstance(data, range | int) and type(data) not in SCALAR_TYPES
+    return not SCALAR_TYPES.issuperset(map(type, data)) and any(map(_holds_arrays, data))
 
 
 def _copy(xp: Any, array: Array, *, dtype: DType) -> Array:
@@ -30,11 +31,13 @@ def to_array(data: Any, dtype: DType | None, device: Device) -> Array:
     if isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data):
         raise TypeError("a tensor cannot hold a mask; use data.filled(value)")
     kind = array.dtype.kind
-    if kind in "SUMm" or (kind == "O" and dtype is None):
+    if kind in "SUMm" or (kind == "O" and (dtype is None or any(x is None for x in array.flat))):
         raise TypeError(
             f"a tensor holds numbers of up to 64 bits, and NumPy reads this data as {array.dtype}"
         )
     if dtype is None:
+        if kind == "u" and not _holds_arrays(data):
+            raise OverflowError("Python integers become int64, and these do not fit; pass dtype=gm.uint64")
         weak = kind in _PYTHON_TYPES and not _holds_arrays(data)
         dtype = scalar_dtype(_PYTHON_TYPES[kind]) if weak else as_dtype(array.dtype)
     elif kind == "c" and dtype not in COMPLEXES:

@@ -75,7 +75,8 @@ def as_dtype(spec: DTypeLike) -> DType:
             return _CANONICAL[np.dtype(spec).newbyteorder("=")]
     except (KeyError, TypeError, ValueError):
         pass
-    raise TypeError(f"{spec!r} is not a dtype that tensors can have; use one of {_NAMES}")
+    cure = ", and pass a shape as one tuple, as in gm.zeros((2, 3))" if isinstance(spec, int) else ""
+    raise TypeError(f"{spec!r} is not a dtype that tensors can have; use one of {_NAMES}{cure}")
 
 
 def get_default_dtype() -> DType:

@@ -13,6 +13,7 @@ from gradmaker.autograd.tree import flatten
 from gradmaker.devices import DeviceLike, DTypeLike, dtypes
 from gradmaker.ops.casting import detach, device_and_dtype
 from gradmaker.ops.creation import asarray
+from gradmaker.ops.porting import explain_missing
 
 
 class Parameter(Tensor):
@@ -270,6 +271,9 @@ class Module:
 
 
 # These are functions, not methods, so that a subclass can give its attributes any private name.
+
+
+explain_missing(Module, "model.")
 
 
 def child_entries(module: Module) -> Iterator[tuple[str, Module]]:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, Never
 
 from gradmaker.autograd import Tensor
 from gradmaker.nn import functional as F
 from gradmaker.nn.module import Module
 from gradmaker.ops.movement import Axes, flatten
+from gradmaker.ops.porting import refuse_keywords
 
 
 class Identity(Module):
@@ -69,7 +70,7 @@ class GELU(Module):
         return F.gelu(x, self.approximate)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, init=False)
 class Softmax(Module):
     """`exp(x)` scaled to sum to 1 along an axis.
 
@@ -77,13 +78,17 @@ class Softmax(Module):
     [0.5, 0.5]
     """
 
-    axis: int = -1
+    axis: int
+
+    def __init__(self, axis: int = -1, **unknown: Never) -> None:
+        refuse_keywords("Softmax", unknown)
+        self.axis = axis
 
     def forward(self, x: Any) -> Tensor:
         return F.softmax(x, self.axis)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, init=False)
 class Flatten(Module):
     """Joins a run of axes, by default all but the batch axis.
 
@@ -91,8 +96,12 @@ class Flatten(Module):
     (8, 12)
     """
 
-    start_axis: int = 1
-    end_axis: int = -1
+    start_axis: int
+    end_axis: int
+
+    def __init__(self, start_axis: int = 1, end_axis: int = -1, **unknown: Never) -> None:
+        refuse_keywords("Flatten", unknown)
+        self.start_axis, self.end_axis = start_axis, end_axis
 
     def forward(self, x: Any) -> Tensor:
         return flatten(x, self.start_axis, self.end_axis)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Never
 
 from gradmaker.autograd import Tensor, composite
 from gradmaker.devices import dtypes
@@ -17,6 +17,7 @@ from gradmaker.ops.elementary import erf, exp, expit, sqrt, tanh
 from gradmaker.ops.families import Elementwise, Shape, operand, real_floating, real_layer
 from gradmaker.ops.logic import keep_zeros, where
 from gradmaker.ops.movement import Axes
+from gradmaker.ops.porting import refuse_keywords
 from gradmaker.ops.random import dropout
 from gradmaker.ops.reduction import axes_of, max_op, mean_op, peak, sum_op
 
@@ -123,22 +124,24 @@ def log_softmax_grad(grad: Tensor, out: Tensor, *, axis: Shape) -> Tensor:
     return grad - _times(_total(grad, axis), exp(out))
 
 
-def softmax(x: Any, axis: Axes = -1) -> Tensor:
+def softmax(x: Any, axis: Axes = -1, **unknown: Never) -> Tensor:
     """`exp(x)` scaled to sum to 1 along an axis, without overflow.
 
     >>> F.softmax(gm.tensor([1000, 1000, -gm.inf])).tolist()
     [0.5, 0.5, 0.0]
     """
+    refuse_keywords("softmax", unknown)
     x = operand(x)
     return softmax_op(x, axis=axes_of(x, axis), masked=False)
 
 
-def log_softmax(x: Any, axis: Axes = -1) -> Tensor:
+def log_softmax(x: Any, axis: Axes = -1, **unknown: Never) -> Tensor:
     """The logarithm of `softmax`, accurate where softmax itself would be 0.
 
     >>> F.log_softmax(gm.tensor([0.0, -1000.0])).tolist()
     [0.0, -1000.0]
     """
+    refuse_keywords("log_softmax", unknown)
     x = operand(x)
     return log_softmax_op(x, axis=axes_of(x, axis))
 

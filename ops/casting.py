@@ -100,7 +100,9 @@ def clone(x: Any) -> Tensor:
     return astype(x, x.dtype, copy=True)
 
 
-def to(x: Tensor, device: DeviceLike | DTypeLike | None = None, dtype: DTypeLike | None = None) -> Tensor:
+def to(
+    x: Tensor, device: DeviceLike | DTypeLike | Tensor | None = None, dtype: DTypeLike | None = None
+) -> Tensor:
     """`x` on another device, in another dtype, or both; `x` itself if nothing changes.
 
     >>> gm.ones(2).to("cpu", gm.float16).dtype
@@ -112,7 +114,9 @@ def to(x: Tensor, device: DeviceLike | DTypeLike | None = None, dtype: DTypeLike
 
 
 def device_and_dtype(device: Any, dtype: DTypeLike | None) -> tuple[Device | None, DType | None]:
-    """The arguments of a `to` method, where a lone positional one may be a dtype."""
+    """The arguments of a `to` method, where a lone positional one may be a dtype, or a tensor to match."""
+    if isinstance(device, Tensor):
+        return device.device, as_dtype(device.dtype if dtype is None else dtype)
     if dtype is None and device is not None and not isinstance(device, Device):
         try:
             return None, as_dtype(device)

@@ -27,7 +27,7 @@ from gradmaker.devices import (
     transfer,
 )
 from gradmaker.ops.casting import astype, detach, to
-from gradmaker.ops.families import Shape, holds_tensors, movement, operand, stacked
+from gradmaker.ops.families import Shape, holds_tensors, movement, operand, plain_number, stacked
 from gradmaker.ops.movement import broadcast_to
 
 ShapeLike: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
@@ -111,8 +111,10 @@ def full(
     """
     shape = as_shape(shape)
     is_numpy_number = isinstance(fill_value, np.generic | np.ndarray) and fill_value.ndim == 0
-    value = fill_value.item() if is_numpy_number else fill_value
+    value = fill_value.item() if is_numpy_number else plain_number(fill_value)
     if type(value) not in dtypes.SCALAR_TYPES:
+        if dtype is not None and 0 not in shape:
+            _check_ranges(value, as_dtype(dtype))
         source = asarray(value, dtype, device)
         return _leaf(astype(broadcast_to(source, shape), source.dtype, copy=True), requires_grad)
     if dtype is None:
@@ -126,6 +128,14 @@ def full(
     elif dtype not in dtypes.COMPLEXES:
         value = bool(value) if dtype == dtypes.bool_ else int(value)
     return _leaf(full_op(shape=shape, value=value, dtype=dtype, device=as_device(device)), requires_grad)
+
+
+def _check_ranges(values: Any, dtype: DType) -> None:
+    """`check_range` for a list or a NumPy array. A tensor's values may be traced, or on a GPU."""
+    if isinstance(values, list | tuple | np.ndarray) and not holds_tensors(values):
+        for value in np.asarray(values).ravel().tolist():
+            if type(value) in dtypes.SCALAR_TYPES:
+                dtypes.check_range(value, dtype)
 
 
 def full_like(
@@ -157,7 +167,7 @@ def zeros(
     >>> gm.zeros((1, 2)).tolist()
     [[0.0, 0.0]]
     """
-    return full(shape, 0.0, _not_a_length(dtype), device, requires_grad)
+    return full(shape, 0.0, dtype, device, requires_grad)
 
 
 def ones(
@@ -171,13 +181,7 @@ def ones(
     >>> gm.ones(2, gm.int8).tolist()
     [1, 1]
     """
-    return full(shape, 1.0, _not_a_length(dtype), device, requires_grad)
-
-
-def _not_a_length(dtype: DTypeLike | None) -> DTypeLike | None:
-    if isinstance(dtype, int):
-        raise TypeError("pass the shape as one tuple, as in gm.zeros((2, 3))")
-    return dtype
+    return full(shape, 1.0, dtype, device, requires_grad)
 
 
 def zeros_like(

@@ -85,8 +85,10 @@ def _fits(function: Callable[..., Any], positional: int, keywords: tuple[str, ..
     if isinstance(function, Op):
         return positional == function.arity and not keywords
     try:
-        inspect.signature(function).bind(*range(positional), **dict.fromkeys(keywords))
+        bound = inspect.signature(function).bind(*range(positional), **dict.fromkeys(keywords))
     except TypeError:
+        return False
+    if "unknown" in bound.arguments:
         return False
     # Beyond an array and two more, NumPy's positional parameters (out, order) are not ours.
     return positional <= (2 if function.__module__ == reduction.__name__ else 3)

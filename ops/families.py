@@ -32,6 +32,22 @@ def operand(x: Any) -> Tensor:
     return made
 
 
+def with_precise_lists(args: Sequence[Any]) -> Sequence[Any]:
+    """`args`, where lists beside a double-precision array do not pass through the default dtype."""
+    if {list, tuple}.isdisjoint(map(type, args)):
+        return args
+    if {dtypes.float64, dtypes.complex128}.isdisjoint(x.dtype for x in args if hasattr(x, "dtype")):
+        return args
+    return [np.asarray(x) if isinstance(x, list | tuple) and not holds_tensors(x) else x for x in args]
+
+
+def plain_number(x: Any) -> Any:
+    """A NumPy scalar, or an instance of a subclass of int, as a Python number. Anything else as it is."""
+    if isinstance(x, np.generic):
+        return x.item()
+    return int(x) if isinstance(x, int) and type(x) is not bool else x
+
+
 def holds_tensors(data: Any) -> bool:
     """Whether there is a tensor somewhere in nested lists and tuples."""
     if not isinstance(data, list | tuple):
@@ -42,11 +58,13 @@ def holds_tensors(data: Any) -> bool:
 
 def stacked(data: Any, dtype: DType | None = None) -> Tensor:
     """Nested lists that hold tensors, as one tensor. Numbers among them are weak."""
-    leaves = [x.item() if isinstance(x, np.generic) else x for x in flatten(data)[0]]
+    leaves = list(map(plain_number, flatten(data)[0]))
     device = next(x.device.runner for x in leaves if isinstance(x, Tensor))
     if dtype is None:
         numbers = [x for x in leaves if type(x) in SCALAR_TYPES]
-        dtype = dtypes.common_dtype({x.dtype for x in leaves if hasattr(x, "dtype")}, numbers)
+        dtype = dtypes.common_dtype(
+            {dtypes.as_dtype(x.dtype) for x in leaves if hasattr(x, "dtype")}, numbers
+        )
 
     def convert(item: Any) -> Any:
         if holds_tensors(item):
@@ -95,7 +113,10 @@ class Promoting(Plain):
     accepts: dtypes.DTypes = dtypes.ALL
 
     def prepare(self, op: Op, args: Sequence[Any]) -> Sequence[Any]:
-        args = super().prepare(op, args)
+        for arg in args:
+            if not isinstance(arg, Tensor):
+                args = super().prepare(op, with_precise_lists(args))
+                break
         found = {x.dtype for i, x in enumerate(args) if x is not None and i not in self.keeps}
         if len(found) == 1 and found <= self.accepts and (not self.floating or found <= INEXACT):
             return args
@@ -147,14 +168,14 @@ class Elementwise:
                 break
             dtype = arg.dtype
         else:
-            if dtype in INEXACT and dtype in self.accepts:
+            usual = dtype in INEXACT and dtype in self.accepts
+            if usual and (self.result is not _boolean or dtype not in dtypes.HALVES):
                 return args
         return self._promote(op, args, beside)
 
     def _promote(self, op: Op, args: Sequence[Any], beside: Any) -> Sequence[Any]:
-        weak = not current_mode().raw
-        given = [x.item() if weak and isinstance(x, np.generic) else x for x in args]
-        given = [x if type(x) in SCALAR_TYPES else operand(x) for x in given]
+        weak = args if current_mode().raw else list(map(plain_number, args))
+        given = [x if type(x) in SCALAR_TYPES else operand(x) for x in with_precise_lists(weak)]
         numbers = [x for x in given if type(x) in SCALAR_TYPES]
         arrays = [x for x in given if type(x) not in SCALAR_TYPES]
         dtype = self._common_dtype(op, arrays, numbers)
@@ -163,6 +184,8 @@ class Elementwise:
         if not arrays:
             device: Device = as_device(None) if beside is None else device_of(beside).runner
             given[0] = registry["full"](shape=(), value=given[0], dtype=dtype, device=device)
+        if self.result is _boolean and dtype in dtypes.HALVES:  # the kernel compares in float32
+            given = [x if hasattr(x, "dtype") else _rounded(x, dtype) for x in given]
         return [in_dtype(x, dtype) if hasattr(x, "dtype") else _number_for(x, dtype) for x in given]
 
     def _common_dtype(self, op: Op, arrays: list[Any], numbers: list[Any]) -> DType:
@@ -186,6 +209,11 @@ def _number_for(number: Any, dtype: DType) -> Any:
     if dtype in INTEGERS:
         return int(number)
     return float(number) if type(number) is bool and dtype in INEXACT else number
+
+
+def _rounded(number: Any, dtype: DType) -> Any:
+    """The nearest value of `dtype`, if the number is within its range."""
+    return float(dtype.type(float(number))) if abs(number) <= dtypes.limits(dtype)[1] else number
 
 
 def _boolean(_: DType) -> DType:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from typing import Any
+from typing import Any, Never
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
@@ -26,7 +26,9 @@ from gradmaker.ops.families import (
     operand,
 )
 from gradmaker.ops.logic import where
-from gradmaker.ops.movement import Key, along, broadcast_to, get_slice, moveaxis, set_slice, sliced
+from gradmaker.ops.movement import Key, along, broadcast_to, get_slice, moveaxis, sliced
+from gradmaker.ops.porting import refuse_keywords
+from gradmaker.ops.views import assign_slice, released
 
 
 @primitive(Elementwise(dtypes.INTEGERS))
@@ -100,7 +102,7 @@ def _normalised(item: Any) -> Any:
         return slice(_bound(item.start), _bound(item.stop), _bound(item.step))
     if type(item) is int or item is None or item is Ellipsis:
         return item
-    if isinstance(item, np.integer):
+    if isinstance(item, int | np.integer) and type(item) is not bool:
         return int(item)
     if not isinstance(item, Tensor):
         item = operand(item) if holds_tensors(item) else np.asarray(item)
@@ -185,7 +187,10 @@ def getitem(x: Tensor, key: Any) -> Tensor:
     [[3, 5], [0, 2]]
     """
     items, is_basic = _parse(key)
-    return sliced(x, items) if is_basic else _advanced(x, items)
+    if not is_basic:
+        return _advanced(x, items)
+    # A tensor that has been written to is likely to be written to again.
+    return released(sliced(x, items), x) if x._version else sliced(x, items)
 
 
 def _fitted(value: Any, x: Tensor, shape: Shape) -> Tensor:
@@ -197,7 +202,13 @@ def _fitted(value: Any, x: Tensor, shape: Shape) -> Tensor:
     fitted = astype(value, x.dtype) if isinstance(value, Tensor) else asarray(value, x.dtype, x.device.runner)
     while fitted.ndim > len(shape) and fitted.shape[0] == 1:
         fitted = get_slice(fitted, key=(0,))
-    return fitted if fitted.shape == shape else broadcast_to(fitted, shape)
+    if fitted.shape == shape:
+        return fitted
+    if fitted.ndim > len(shape) or any(n not in (1, m) for n, m in zip(fitted.shape[::-1], shape[::-1])):
+        raise ValueError(
+            f"cannot assign shape {fitted.shape} to a part of shape {shape}: it does not broadcast"
+        )
+    return broadcast_to(fitted, shape)
 
 
 def setitem(x: Tensor, key: Any, value: Any) -> None:
@@ -211,7 +222,7 @@ def setitem(x: Tensor, key: Any, value: Any) -> None:
     items, is_basic = _parse(key)
     if is_basic:
         shape, _ = get_slice.infer([x], {"key": items})
-        assign(x, set_slice(x, _fitted(value, x, shape), key=items))
+        assign_slice(x, _fitted(value, x, shape), items)
     elif len(items) == 1 and _is_mask(items[0]) and items[0].shape == x.shape and np.ndim(value) == 0:
         assign(x, where(asarray(items[0], device=x.device.runner), _fitted(value, x, ()), x))
     else:
@@ -222,24 +233,26 @@ def setitem(x: Tensor, key: Any, value: Any) -> None:
             assign(x, where(writers >= 0, gather(values, writers), x))
 
 
-def take(x: Any, indices: Any, axis: int | None = None) -> Tensor:
+def take(x: Any, indices: Any, axis: int | None = None, **unknown: Never) -> Tensor:
     """The slices of `x` at `indices` along an axis, or the elements of the flattened tensor.
 
     >>> gm.take(gm.tensor([[1, 2, 3], [4, 5, 6]]), [2, 0], axis=1).tolist()
     [[3, 1], [6, 4]]
     """
+    refuse_keywords("take", unknown)
     x = operand(x)
     x, axis = (x.reshape(-1), 0) if axis is None else (x, normalize_axis_index(axis, x.ndim))
     index = asarray(_normalised(indices), device=device_of(x).runner)
     return _advanced(x, along(axis, astype(index, dtypes.int64) if _is_mask(index) else index))
 
 
-def take_along_axis(x: Any, indices: Any, axis: int = -1) -> Tensor:
+def take_along_axis(x: Any, indices: Any, axis: int = -1, **unknown: Never) -> Tensor:
     """From each line of `x` along an axis, the elements at that line's `indices`.
 
     >>> gm.take_along_axis(gm.tensor([[1, 2, 3], [4, 5, 6]]), [[2], [0]]).tolist()
     [[3], [4]]
     """
+    refuse_keywords("take_along_axis", unknown)
     x, indices = operand(x), operand(indices)
     axis = normalize_axis_index(axis, x.ndim)
     if indices.ndim != x.ndim:

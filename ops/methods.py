@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Never
 
 import numpy as np
 
@@ -22,6 +23,7 @@ from gradmaker.ops import (
     movement,
     reduction,
 )
+from gradmaker.ops.porting import Size, Unassignable, advice, explain_missing, refuse_keywords
 from gradmaker.ops.views import read_only
 
 Binary = Callable[[Any, Any], Tensor]
@@ -135,6 +137,11 @@ class Methods:
     std = reduction.std
 
     @property
+    def size(self: Any) -> int:
+        """The number of elements."""
+        return Size(math.prod(self._data.shape))
+
+    @property
     def T(self) -> Tensor:
         """The axes reversed."""
         return movement.transpose(self)
@@ -184,41 +191,38 @@ class Methods:
         (4, 2, 3)
         """
         if len(axes) == 2 and not (self.ndim == 2 and [axis % 2 for axis in axes] == [1, 0]):
-            raise TypeError(
-                f"x.transpose{axes} exchanges two axes in PyTorch and lists them all in NumPy; "
-                f"write x.swapaxes{axes} or gm.permute_dims(x, axes)"
-            )
+            raise TypeError(advice("x.transpose(0,1)"))
         return movement.transpose(self, _one_sequence(axes) if axes else None)
 
-    def max(self, *positional: Any, axis: Any = None, keepdims: bool = False) -> Tensor:
+    def max(self, *positional: Any, axis: Any = None, keepdims: bool = False, **unknown: Never) -> Tensor:
         """The greatest element over some axes. The axis goes by keyword.
 
         >>> gm.tensor([[1, 4], [3, 2]]).max(axis=1).tolist()
         [4, 3]
         """
+        refuse_keywords("max", unknown)
         _refuse_positional_axis("max", positional)
         return reduction.max(self, axis, keepdims)
 
-    def min(self, *positional: Any, axis: Any = None, keepdims: bool = False) -> Tensor:
+    def min(self, *positional: Any, axis: Any = None, keepdims: bool = False, **unknown: Never) -> Tensor:
         """The least element over some axes. The axis goes by keyword.
 
         >>> gm.tensor([[1, 4], [3, 2]]).min(axis=1).tolist()
         [1, 2]
         """
+        refuse_keywords("min", unknown)
         _refuse_positional_axis("min", positional)
         return reduction.min(self, axis, keepdims)
 
 
 def _refuse_positional_axis(name: str, positional: tuple[Any, ...]) -> None:
     if positional:
-        raise TypeError(
-            f"x.{name}(1) gives values and indices in PyTorch, and only values in NumPy; "
-            f"write x.{name}(axis=1) or x.arg{name}(axis=1)"
-        )
+        raise TypeError(advice(f"x.{name}(1)"))
 
 
 def bind(tensor_class: type) -> None:
-    """Give `Tensor` everything in `Methods`."""
+    """Give `Tensor` everything in `Methods`, and the errors for PyTorch's methods."""
     for name, member in vars(Methods).items():
         if callable(member) or isinstance(member, property) or name == "__array_priority__":
             setattr(tensor_class, name, member)
+    explain_missing(tensor_class, "x.", Unassignable)

@@ -5,15 +5,25 @@ from __future__ import annotations
 import itertools
 import math
 import operator
-from collections.abc import Sequence
-from typing import Any, TypeAlias
+from collections.abc import Sequence, Sized
+from typing import Any, Never, TypeAlias
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from gradmaker.autograd import Patch, Tensor, composite, primitive
 from gradmaker.devices import Array, DType
-from gradmaker.ops.families import Promoting, Shape, filled, joining, movement, operand, same
+from gradmaker.ops.families import (
+    Promoting,
+    Shape,
+    filled,
+    joining,
+    movement,
+    operand,
+    same,
+    with_precise_lists,
+)
+from gradmaker.ops.porting import refuse_keywords
 from gradmaker.ops.views import read_only, view_of
 
 Key: TypeAlias = tuple[Any, ...]
@@ -236,32 +246,37 @@ def moveaxis(x: Any, source: Axes, destination: Axes) -> Tensor:
     return permute_dims(x, axes)
 
 
-def expand_dims(x: Any, axis: Axes = 0) -> Tensor:
+def expand_dims(x: Any, axis: Axes = 0, **unknown: Never) -> Tensor:
     """`x` with new axes of length 1.
 
     >>> gm.expand_dims(gm.ones((2, 3)), 1).shape
     (2, 1, 3)
     """
+    refuse_keywords("expand_dims", unknown)
     x = operand(x)
     return reshape(x, np.expand_dims(_hollow(x.shape), axis).shape)
 
 
-def squeeze(x: Any, axis: Axes | None = None) -> Tensor:
+def squeeze(x: Any, axis: Axes | None = None, **unknown: Never) -> Tensor:
     """`x` without the given axes of length 1, or without all of them.
 
     >>> gm.squeeze(gm.ones((1, 3, 1))).shape
     (3,)
     """
+    refuse_keywords("squeeze", unknown)
     x = operand(x)
+    if axis is not None and x.ndim and any(x.shape[i] != 1 for i in normalize_axis_tuple(axis, x.ndim)):
+        raise ValueError(f"squeeze removes only axes of length 1, and got axis {axis} of shape {x.shape}")
     return reshape(x, _hollow(x.shape).squeeze(axis).shape)
 
 
-def flatten(x: Any, start_axis: int = 0, end_axis: int = -1) -> Tensor:
+def flatten(x: Any, start_axis: int = 0, end_axis: int = -1, **unknown: Never) -> Tensor:
     """`x` with a run of axes, by default all, joined into one.
 
     >>> gm.ones((2, 3, 4)).flatten(1).shape
     (2, 12)
     """
+    refuse_keywords("flatten", unknown)
     x = operand(x)
     start, end = (normalize_axis_index(axis, max(x.ndim, 1)) for axis in (start_axis, end_axis))
     if start > end:
@@ -283,23 +298,25 @@ def sliced(x: Tensor, key: Key) -> Tensor:
     return view_of(x, get_slice, {"key": key}, set_slice)
 
 
-def flip(x: Any, axis: Axes | None = None) -> Tensor:
+def flip(x: Any, axis: Axes | None = None, **unknown: Never) -> Tensor:
     """`x` reversed along some axes, by default all.
 
     >>> gm.flip(gm.arange(3)).tolist()
     [2, 1, 0]
     """
+    refuse_keywords("flip", unknown)
     x = operand(x)
     axes = range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim)
     return sliced(x, tuple(slice(None, None, -1 if i in axes else None) for i in range(x.ndim)))
 
 
-def roll(x: Any, shift: Axes, axis: Axes | None = None) -> Tensor:
+def roll(x: Any, shift: Axes, axis: Axes | None = None, **unknown: Never) -> Tensor:
     """`x` moved along axes, wrapping round. With no axis, it is moved as if flat.
 
     >>> gm.roll(gm.arange(4), 1).tolist()
     [3, 0, 1, 2]
     """
+    refuse_keywords("roll", unknown)
     x = operand(x)
     if axis is None:
         return reshape_op(roll(reshape(x, -1), shift, 0), shape=x.shape)
@@ -311,50 +328,56 @@ def roll(x: Any, shift: Axes, axis: Axes | None = None) -> Tensor:
 
 
 def _several(arrays: Sequence[Any], name: str) -> list[Tensor]:
+    if not isinstance(arrays, Sized):
+        raise TypeError(f"{name} takes a list of tensors, not a {type(arrays).__name__}; use list(...)")
     if len(arrays) == 0:
         raise ValueError(f"{name} needs at least one tensor")
-    return list(map(operand, arrays))
+    return list(map(operand, with_precise_lists(list(arrays))))
 
 
-def concat(arrays: Sequence[Any], axis: int | None = 0) -> Tensor:
+def concat(arrays: Sequence[Any], axis: int | None = 0, **unknown: Never) -> Tensor:
     """Tensors joined end to end along an axis that they have.
 
     >>> gm.concat([gm.arange(2), gm.arange(3)]).tolist()
     [0, 1, 0, 1, 2]
     """
+    refuse_keywords("concat", unknown)
     xs = _several(arrays, "concat")
     if axis is None:
         xs, axis = [reshape(x, -1) for x in xs], 0
     return concat_op(*xs, axis=normalize_axis_index(axis, xs[0].ndim))
 
 
-def stack(arrays: Sequence[Any], axis: int = 0) -> Tensor:
+def stack(arrays: Sequence[Any], axis: int = 0, **unknown: Never) -> Tensor:
     """Tensors of one shape joined along a new axis.
 
     >>> gm.stack([gm.tensor([1, 2]), gm.tensor([3, 4])], axis=1).tolist()
     [[1, 3], [2, 4]]
     """
+    refuse_keywords("stack", unknown)
     xs = _several(arrays, "stack")
     return stack_op(*xs, axis=normalize_axis_index(axis, xs[0].ndim + 1))
 
 
-def unstack(x: Any, axis: int = 0) -> tuple[Tensor, ...]:
+def unstack(x: Any, axis: int = 0, **unknown: Never) -> tuple[Tensor, ...]:
     """The slices of `x` along an axis.
 
     >>> [column.tolist() for column in gm.unstack(gm.tensor([[1, 2], [3, 4]]), axis=1)]
     [[1, 3], [2, 4]]
     """
+    refuse_keywords("unstack", unknown)
     x = operand(x)
     axis = normalize_axis_index(axis, x.ndim)
     return tuple(sliced(x, along(axis, i)) for i in range(x.shape[axis]))
 
 
-def split(x: Any, indices_or_sections: Axes, axis: int = 0) -> list[Tensor]:
+def split(x: Any, indices_or_sections: Axes, axis: int = 0, **unknown: Never) -> list[Tensor]:
     """`x` cut into a number of equal parts, or at the given positions, as in NumPy.
 
     >>> [part.tolist() for part in gm.split(gm.arange(6), 2)]
     [[0, 1, 2], [3, 4, 5]]
     """
+    refuse_keywords("split", unknown)
     x = operand(x)
     axis = normalize_axis_index(axis, x.ndim)
     length = x.shape[axis]

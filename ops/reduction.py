@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 import math
-from typing import Any
+from typing import Any, Never
 
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
@@ -26,6 +26,7 @@ from gradmaker.ops.families import (
 )
 from gradmaker.ops.logic import isinf, where
 from gradmaker.ops.movement import Axes, broadcast, reshape
+from gradmaker.ops.porting import advice, refuse_keywords
 
 
 def kept(result: Tensor, shape: Shape, axis: Shape) -> Tensor:
@@ -139,36 +140,55 @@ def axes_of(x: Tensor, axis: Axes | None) -> Shape:
     return tuple(range(x.ndim) if axis is None else sorted(normalize_axis_tuple(axis, x.ndim)))
 
 
-def sum(x: Any, axis: Axes | None = None, dtype: DTypeLike | None = None, keepdims: bool = False) -> Tensor:
+def _accumulating(x: Tensor, dtype: Any) -> Tensor:
+    if type(dtype) is bool:
+        raise TypeError(advice("x.sum(1,True)"))
+    return x if dtype is None else astype(x, dtype)
+
+
+def sum(
+    x: Any, axis: Axes | None = None, dtype: DTypeLike | None = None, keepdims: bool = False, **unknown: Never
+) -> Tensor:
     """The sum over some axes, by default all. Booleans and integers add up in 64 bits.
 
     >>> gm.sum(gm.tensor([[1, 2], [3, 4]]), axis=0).tolist()
     [4, 6]
     """
+    refuse_keywords("sum", unknown)
     x = operand(x)
     if dtype is None and x.dtype not in dtypes.INEXACT:
         dtype = dtypes.uint64 if x.dtype.kind == "u" else dtypes.int64
-    return sum_op(x if dtype is None else astype(x, dtype), axis=axes_of(x, axis), keepdims=keepdims)
+    return sum_op(_accumulating(x, dtype), axis=axes_of(x, axis), keepdims=keepdims)
 
 
-def mean(x: Any, axis: Axes | None = None, dtype: DTypeLike | None = None, keepdims: bool = False) -> Tensor:
+def mean(
+    x: Any, axis: Axes | None = None, dtype: DTypeLike | None = None, keepdims: bool = False, **unknown: Never
+) -> Tensor:
     """The mean over some axes, by default all. Booleans and integers give the default float.
 
     >>> gm.mean(gm.tensor([[1, 2], [3, 4]]), axis=1).tolist()
     [1.5, 3.5]
     """
+    refuse_keywords("mean", unknown)
     x = operand(x)
-    return mean_op(x if dtype is None else astype(x, dtype), axis=axes_of(x, axis), keepdims=keepdims)
+    return mean_op(_accumulating(x, dtype), axis=axes_of(x, axis), keepdims=keepdims)
 
 
 def var(
-    x: Any, axis: Axes | None = None, *, ddof: float = 0, correction: float = 0, keepdims: bool = False
+    x: Any,
+    axis: Axes | None = None,
+    *,
+    ddof: float = 0,
+    correction: float = 0,
+    keepdims: bool = False,
+    **unknown: Never,
 ) -> Tensor:
     """The variance. As in NumPy, it divides by the count less `ddof` (or `correction`), by default 0.
 
     >>> gm.var(gm.tensor([1, 3])).item(), gm.var(gm.tensor([1, 3]), ddof=1).item()
     (1.0, 2.0)
     """
+    refuse_keywords("var", unknown)
     x = operand(x)
     axes = axes_of(x, axis)
     wide = astype(x, dtypes.compute_dtype(x.dtype))
@@ -180,13 +200,20 @@ def var(
 
 
 def std(
-    x: Any, axis: Axes | None = None, *, ddof: float = 0, correction: float = 0, keepdims: bool = False
+    x: Any,
+    axis: Axes | None = None,
+    *,
+    ddof: float = 0,
+    correction: float = 0,
+    keepdims: bool = False,
+    **unknown: Never,
 ) -> Tensor:
     """The standard deviation, the square root of `var`. Where it is 0, so is its gradient.
 
     >>> gm.std(gm.tensor([1, 5])).item()
     2.0
     """
+    refuse_keywords("std", unknown)
     x = operand(x)
     wide = astype(x, dtypes.compute_dtype(x.dtype))
     variance = var(wide, axis, ddof=ddof, correction=correction, keepdims=keepdims)
@@ -194,41 +221,45 @@ def std(
     return astype(root, x.dtype) if x.dtype in dtypes.HALVES else root
 
 
-def max(x: Any, axis: Axes | None = None, keepdims: bool = False) -> Tensor:
+def max(x: Any, axis: Axes | None = None, keepdims: bool = False, **unknown: Never) -> Tensor:
     """The greatest element over some axes, by default all. Ties share the gradient evenly.
 
     >>> gm.grad(gm.max)(gm.tensor([3.0, 1.0, 3.0])).tolist()
     [0.5, 0.0, 0.5]
     """
+    refuse_keywords("max", unknown)
     x = operand(x)
     return max_op(x, axis=axes_of(x, axis), keepdims=keepdims)
 
 
-def min(x: Any, axis: Axes | None = None, keepdims: bool = False) -> Tensor:
+def min(x: Any, axis: Axes | None = None, keepdims: bool = False, **unknown: Never) -> Tensor:
     """The least element over some axes, by default all. Ties share the gradient evenly.
 
     >>> gm.min(gm.tensor([[1, 4], [3, 2]]), axis=0).tolist()
     [1, 2]
     """
+    refuse_keywords("min", unknown)
     x = operand(x)
     return min_op(x, axis=axes_of(x, axis), keepdims=keepdims)
 
 
-def any(x: Any, axis: Axes | None = None, keepdims: bool = False) -> Tensor:
+def any(x: Any, axis: Axes | None = None, keepdims: bool = False, **unknown: Never) -> Tensor:
     """Whether any element is other than zero.
 
     >>> gm.any(gm.tensor([[0, 0], [0, 2]]), axis=1).tolist()
     [False, True]
     """
+    refuse_keywords("any", unknown)
     return sum(operand(x) != 0, axis, keepdims=keepdims) > 0
 
 
-def all(x: Any, axis: Axes | None = None, keepdims: bool = False) -> Tensor:
+def all(x: Any, axis: Axes | None = None, keepdims: bool = False, **unknown: Never) -> Tensor:
     """Whether every element is other than zero.
 
     >>> gm.all(gm.tensor([[1, 2], [0, 2]]), axis=1).tolist()
     [True, False]
     """
+    refuse_keywords("all", unknown)
     return sum(operand(x) == 0, axis, keepdims=keepdims) == 0
 
 
@@ -244,29 +275,32 @@ def _arg(x: Any, axis: int | None, keepdims: bool, greatest: bool) -> Tensor:
     return _dropped(arg_extreme(rows, axis=along, greatest=greatest), x, axis, keepdims)
 
 
-def argmax(x: Any, axis: int | None = None, keepdims: bool = False) -> Tensor:
+def argmax(x: Any, axis: int | None = None, keepdims: bool = False, **unknown: Never) -> Tensor:
     """The position of the first greatest element along an axis, or in the flattened tensor.
 
     >>> gm.argmax(gm.tensor([1, 7, 7])).item()
     1
     """
+    refuse_keywords("argmax", unknown)
     return _arg(x, axis, keepdims, True)
 
 
-def argmin(x: Any, axis: int | None = None, keepdims: bool = False) -> Tensor:
+def argmin(x: Any, axis: int | None = None, keepdims: bool = False, **unknown: Never) -> Tensor:
     """The position of the first least element along an axis, or in the flattened tensor.
 
     >>> gm.argmin(gm.tensor([[1, 4], [3, 2]]), axis=0).tolist()
     [0, 1]
     """
+    refuse_keywords("argmin", unknown)
     return _arg(x, axis, keepdims, False)
 
 
-def logsumexp(x: Any, axis: Axes | None = None, keepdims: bool = False) -> Tensor:
+def logsumexp(x: Any, axis: Axes | None = None, keepdims: bool = False, **unknown: Never) -> Tensor:
     """`log(sum(exp(x)))` without overflow. A row of `-inf` gives `-inf`, and a zero gradient.
 
     >>> print(f"{gm.special.logsumexp(gm.tensor([1000, 1000])):.2f}")
     1000.69
     """
+    refuse_keywords("logsumexp", unknown)
     x = operand(x)
     return _dropped(logsumexp_op(x, axis=axes_of(x, axis)), x, axis, keepdims)

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable
+from sys import getrefcount
 from typing import Any, NamedTuple, NoReturn
 
+import numpy as np
+
 from gradmaker.autograd.mode import current_mode
-from gradmaker.autograd.op import Attrs, Op
-from gradmaker.autograd.tensor import Tensor, assign, local
+from gradmaker.autograd.op import Attrs, Op, registry
+from gradmaker.autograd.tensor import Tensor, assign, local, wrap
 
 
 class Origin(NamedTuple):
@@ -39,9 +42,12 @@ class Origin(NamedTuple):
         olds = [source]
         for step in reversed(steps[1:]):
             olds.append(step.op(olds[-1], **step.attrs))
-        for step, old in zip(steps, reversed(olds)):
-            value = step.undo(old, value, **step.attrs)
-        assign(source, value)
+        for step in steps[:-1]:
+            value = step.undo(olds.pop(), value, **step.attrs)
+        if steps[-1].op.name == "get_slice":
+            assign_slice(source, value, **steps[-1].attrs)
+        else:
+            assign(source, steps[-1].undo(source, value, **steps[-1].attrs))
         origin = steps.pop()._replace(version=source._version, earlier=source._origin)
         for step in reversed(steps):
             origin = step._replace(earlier=origin)
@@ -59,6 +65,31 @@ def view_of(x: Any, op: Op, attrs: Attrs, undo: Callable[..., Tensor]) -> Tensor
             earlier = None  # so that `x = x[1:]` in a loop builds no chain
         origin: Any = Origin(weakref.ref(x), x._version, earlier, op, attrs, undo)
         view._origin = origin
+    return view
+
+
+def _owns_memory(x: Tensor) -> bool:
+    return type(x._data) is np.ndarray and x._data.base is None and x._data.flags.owndata
+
+
+def assign_slice(x: Tensor, values: Tensor, key: tuple[Any, ...]) -> None:
+    """`assign(x, set_slice(x, values, key=key))`, without the copy if nothing else holds the array of `x`."""
+    set_slice, mode = registry["set_slice"], current_mode()
+    # Whatever shares the memory refers to its owner. Two references are the tensor's and getrefcount's.
+    alone = mode.plain and x._origin is None and _owns_memory(x) and getrefcount(x._data) == 2
+    if not (alone and x._data.flags.writeable and type(values._data) is np.ndarray):
+        assign(x, set_slice(x, values, key=key))
+        return
+    arrays, nodes = (x._data, values._data), (x._node, values._node)
+    recorded = mode.recording and any(nodes)
+    assign(x, set_slice.record(arrays, {"key": key}, nodes, x._data) if recorded else wrap(x._data))
+    x._data[key] = values._data  # last, because `assign` may refuse
+
+
+def released(view: Tensor, x: Tensor) -> Tensor:
+    """A small slice of `x` in memory of its own, so that keeping it does not make a write copy all of `x`."""
+    if current_mode().plain and _owns_memory(x) and 4 * view._data.size <= x._data.size:
+        view._data = view._data.copy("K")
     return view
 
 

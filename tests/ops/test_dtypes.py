@@ -327,3 +327,51 @@ def test_complex_gradients_follow_pytorch(run):
     np.testing.assert_allclose(run(gm.grad(lambda z: (abs(z) ** 2).sum()))(z), [6 + 8j, 0], 1e-6)
     assert run(gm.grad(lambda z: (z * (1 + 2j)).real.sum()))(z).tolist() == [1 - 2j] * 2
     assert run(gm.grad(lambda z: z.imag.sum()))(z).tolist() == [1j] * 2
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("wrap", [lambda f: f, gm.jit])
+def test_a_number_is_compared_in_the_tensors_dtype(dtype, wrap):
+    compare = wrap(lambda x: [x == 0.1, x != 0.1, x < 0.1, x > 0.1, x > 1e6])
+    results = compare(gm.tensor([0.1], dtype))
+    assert [result.item() for result in results] == [True, False, False, False, False]
+
+
+def test_a_list_beside_float64_keeps_its_digits():
+    x = gm.ones(1, gm.float64)
+    for result in (x * [0.1], [0.1] * x, x @ [0.1], gm.where([False], x, [0.1]), gm.concat([x, [0.1]])[1]):
+        assert result.item() == 0.1
+    assert (gm.ones(1) * [0.1]).dtype == gm.float32
+
+
+def test_round_gives_a_python_number():
+    x = gm.tensor(2.675, gm.float64, requires_grad=True)
+    assert (round(x), type(round(x)), round(x, 1)) == (3, int, 2.7)
+    with pytest.raises(ValueError, match="one element"):
+        round(gm.ones(2))
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda: gm.tensor([1, None], "float32"), TypeError, "holds numbers"),
+        (lambda: gm.tensor(2**63), OverflowError, "uint64"),
+        (lambda: gm.full(2, np.array([300, 1]), "int8"), ValueError, "300 is outside"),
+        (lambda: gm.full(2, [1, 1e6], "float16"), ValueError, "1000000.0 is outside"),
+        (lambda: gm.random.standard_normal(2, 3), TypeError, "one tuple"),
+        (lambda: gm.ones((2, 3)).__setitem__(0, gm.ones(5)), ValueError, r"\(5,\) to a part of shape \(3,\)"),
+        (lambda: gm.ones((2, 3)).squeeze(0), ValueError, r"axis 0 of shape \(2, 3\)"),
+        (lambda: gm.stack(x for x in gm.ones(2)), TypeError, "list of tensors"),
+    ],
+)
+def test_bad_input_is_explained(call, error, message):
+    with pytest.raises(error, match=message):
+        call()
+
+
+def test_the_dtype_of_a_list_does_not_depend_on_its_order():
+    assert gm.tensor([1.5, np.float64(2)]).dtype == gm.tensor([np.float64(2), 1.5]).dtype == gm.float64
+
+
+def test_to_matches_another_tensor():
+    assert gm.ones(2).to(gm.ones(1, gm.float64)).dtype == gm.float64

@@ -1,0 +1,148 @@
+"""PyTorch's habits and our spellings. This one table gives the errors and docs/porting.md."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple, NoReturn
+
+
+class Habit(NamedTuple):
+    """What PyTorch users write, separated by spaces, and what to write here."""
+
+    theirs: str
+    ours: str
+
+
+HABITS = (
+    Habit("dim= dims=", "`axis=`"),
+    Habit("keepdim=", "`keepdims=`"),
+    Habit("start_dim= end_dim=", "`start_axis=` and `end_axis=`"),
+    Habit("unbiased=", "`ddof=1` to divide by n - 1; the default divides by n"),
+    Habit("x.size(0)", "`x.shape[0]` or `x.shape`; `x.size` is the number of elements"),
+    Habit("x.sum(1,True)", "`keepdims=True`: the argument after the axis is a dtype"),
+    Habit("x.numel x.nelement gm.numel", "`x.size`"),
+    Habit("x.dim x.ndimension", "`x.ndim`"),
+    Habit("x.data", "`x.detach()` to read, or `x[...] = y` under `gm.no_grad()` to write"),
+    Habit("x.view x.view_as x.reshape_as", "`x.reshape(shape)`"),
+    Habit("x.contiguous", "`x` itself: every op takes any layout"),
+    Habit("x.permute gm.permute", "`gm.permute_dims(x, axes)`"),
+    Habit("x.transpose(0,1)", "`x.swapaxes(0, 1)` to exchange two axes, or `gm.permute_dims(x, axes)`"),
+    Habit("x.t", "`x.T`"),
+    Habit("x.unsqueeze gm.unsqueeze", "`gm.expand_dims(x, axis)` or `x[:, None]`"),
+    Habit("x.expand x.expand_as", "`gm.broadcast_to(x, shape)`"),
+    Habit("gm.cat", "`gm.concat(tensors, axis)`"),
+    Habit(
+        "x.split x.chunk gm.chunk", "`gm.split(x, n, axis)`, where `n` is the number of parts, not their size"
+    ),
+    Habit("x.unbind gm.unbind", "`gm.unstack(x, axis)`"),
+    Habit(
+        "x.repeat", "`gm.concat([x] * n, axis)` to tile, or `gm.take(x, indices, axis)` to repeat elements"
+    ),
+    Habit("x.sort", "`gm.take_along_axis(x, np.argsort(x.numpy()))`, outside `gm.jit`"),
+    Habit("x.max(1)", "`x.max(axis=1)` for the values and `x.argmax(axis=1)` for the indices"),
+    Habit("x.min(1)", "`x.min(axis=1)` for the values and `x.argmin(axis=1)` for the indices"),
+    Habit("x.gather gm.gather", "`gm.take_along_axis(x, indices, axis)`"),
+    Habit("x.index_select gm.index_select", "`gm.take(x, indices, axis)`"),
+    Habit("x.masked_fill", "`gm.where(mask, value, x)`"),
+    Habit("x.clamp gm.clamp", "`x.clip(low, high)`"),
+    Habit("x.pow", "`x ** y`"),
+    Habit("x.eq gm.eq", "`x == y`"),
+    Habit("x.matmul x.mm x.bmm gm.mm gm.bmm", "`x @ y`"),
+    Habit("x.relu gm.relu", "`F.relu(x)`"),
+    Habit("x.sigmoid gm.sigmoid", "`F.sigmoid(x)`"),
+    Habit("x.softmax gm.softmax", "`F.softmax(x, axis)`"),
+    Habit("x.log_softmax gm.log_softmax", "`F.log_softmax(x, axis)`"),
+    Habit("x.logsumexp gm.logsumexp", "`gm.special.logsumexp(x, axis)`"),
+    Habit("x.float x.double x.half x.bfloat16", "`x.astype(gm.float32)`, or another float dtype"),
+    Habit("x.long x.int x.bool x.type x.type_as", "`x.astype(dtype)`, as in `x.astype(gm.int64)`"),
+    Habit("gm.float gm.double gm.half", "`gm.float32`, `gm.float64` or `gm.float16`"),
+    Habit("gm.long gm.int", "`gm.int64` or `gm.int32`"),
+    Habit("x.cuda x.cpu", '`x.to("cuda")` or `x.to("cpu")`'),
+    Habit("x.is_cuda", '`x.device.type == "cuda"`'),
+    Habit("model.cuda model.cpu", '`model.to("cuda")` or `model.to("cpu")`'),
+    Habit("model.float model.double model.half model.bfloat16", "`model.to(dtype)`"),
+    Habit("x.copy_ x.fill_ x.zero_", "`x[...] = value`, under `gm.no_grad()` for a parameter"),
+    Habit(
+        "x.add_ x.sub_ x.mul_ x.div_ x.pow_", "`x += y` and the like, under `gm.no_grad()` for a parameter"
+    ),
+    Habit("x.addcmul_ x.addcdiv_ x.lerp_ x.neg_", "the formula, assigned with `x[...] = value`"),
+    Habit(
+        "x.clamp_ x.clip_ x.abs_ x.exp_ x.log_ x.sqrt_ x.relu_", "`x[...] = x.clip(low, high)` and the like"
+    ),
+    Habit("x.masked_fill_ x.scatter_ x.index_put_", "`x[key] = value`"),
+    Habit("x.normal_ x.uniform_", "`x[...] = gm.random.normal(size=x.shape)` and the like"),
+    Habit("x.detach_ x.squeeze_ x.unsqueeze_", "`x = x.detach()` and the like"),
+    Habit("x.new_zeros x.new_ones x.new_full", "`gm.full(shape, value, x.dtype, x.device)`"),
+    Habit("gm.from_numpy gm.as_tensor gm.FloatTensor gm.LongTensor", "`gm.tensor(data)`, which copies"),
+    Habit("gm.randn gm.randn_like", "`gm.random.standard_normal(shape)`"),
+    Habit("gm.rand gm.rand_like", "`gm.random.random(shape)`"),
+    Habit("gm.randint", "`gm.random.integers(low, high, shape)`"),
+    Habit("gm.randperm", "`gm.random.permutation(n)`"),
+    Habit("gm.manual_seed", "`gm.random.seed(n)`"),
+    Habit("gm.inference_mode gm.set_grad_enabled", "`gm.no_grad()` or `gm.enable_grad()`"),
+    Habit("gm.is_tensor", "`isinstance(x, gm.Tensor)`"),
+    Habit("gm.compile", "`gm.jit(f)`"),
+)
+CURES = {theirs: habit.ours for habit in HABITS for theirs in habit.theirs.split()}
+
+
+def advice(theirs: str) -> str:
+    """The error message for one habit."""
+    return f"`{theirs}` is PyTorch's spelling; use {CURES[theirs]}"
+
+
+def refuse_keywords(function: str, unknown: Mapping[str, object]) -> None:
+    """Raise if a function was given keywords that it does not take."""
+    if unknown:
+        cures = "".join(f". {advice(name + '=')}" for name in unknown if name + "=" in CURES)
+        raise TypeError(f"{function}() got an unexpected keyword argument {next(iter(unknown))!r}{cures}")
+
+
+class Size(int):
+    """A tensor's number of elements, which explains itself when it is called like PyTorch's method."""
+
+    __slots__ = ()
+
+    def __call__(self, *_: object, **__: object) -> NoReturn:
+        raise TypeError(advice("x.size(0)"))
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
+        """NumPy takes only a plain int as weak, and `array / x.size` must keep the array's dtype."""
+        return getattr(ufunc, method)(*[int(x) if type(x) is Size else x for x in args], **kwargs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return int, (int(self),)
+
+
+class Missing:
+    """An attribute that is not there, and says what to use. Unlike `__getattr__`, it slows no other."""
+
+    def __init__(self, theirs: str) -> None:
+        self._theirs = theirs
+
+    def __get__(self, instance: object, owner: type | None = None) -> Missing:
+        if instance is None:
+            return self
+        raise AttributeError(advice(self._theirs))
+
+
+class Unassignable(Missing):
+    """A missing attribute that cannot be set either, as in `x.data = y`."""
+
+    def __set__(self, instance: object, value: object) -> NoReturn:
+        raise AttributeError(advice(self._theirs))
+
+
+def explain_missing(owner: type, prefix: str, kind: type[Missing] = Missing) -> None:
+    """Give a class the table's attributes that start with `prefix`, and keep them out of its `dir`."""
+    names = [
+        theirs.removeprefix(prefix) for theirs in CURES if theirs.startswith(prefix) and "(" not in theirs
+    ]
+    for name in names:
+        assert name not in vars(owner), f"{prefix}{name} exists; take it out of the table"
+        setattr(owner, name, kind(prefix + name))
+
+    def listed(self: object) -> list[str]:
+        return [name for name in object.__dir__(self) if name not in names or hasattr(self, name)]
+
+    owner.__dir__ = listed  # type: ignore[assignment]

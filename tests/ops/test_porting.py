@@ -1,0 +1,81 @@
+"""PyTorch's habits raise with our spelling, and the porting page lists the same table."""
+
+import inspect
+import pickle
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import gradmaker as gm
+import gradmaker.nn.functional as F
+from gradmaker.ops.porting import CURES, HABITS
+
+KEYWORDS = {
+    "dim=": [
+        *(f"x.{name}(dim=0)" for name in ("sum", "mean", "max", "min", "argmax", "var", "any", "squeeze")),
+        "gm.stack([x], dim=0)",
+        "gm.concat([x], dim=0)",
+        "F.softmax(x, dim=0)",
+        "gm.nn.Softmax(dim=0)",
+    ],
+    "dims=": ["gm.flip(x, dims=[0])"],
+    "keepdim=": ["x.sum(0, keepdim=True)", "x.mean(dim=0, keepdim=True)"],
+    "start_dim=": ["x.flatten(start_dim=1)", "gm.nn.Flatten(start_dim=1)"],
+    "end_dim=": ["x.flatten(end_dim=1)"],
+    "unbiased=": ["x.std(unbiased=False)"],
+}
+
+
+def names():
+    return {"gm": gm, "F": F, "np": np, "x": gm.ones((2, 3)), "model": gm.nn.ReLU()}
+
+
+@pytest.mark.parametrize("theirs", CURES)
+def test_a_habit_raises_with_our_spelling(theirs):
+    for code in KEYWORDS.get(theirs, [theirs]):
+        with pytest.raises((AttributeError, TypeError), match=re.escape(CURES[theirs])):
+            eval(code, names())
+
+
+def test_every_cure_exists():
+    for habit in HABITS:
+        for name in re.findall(r"\b(?:gm|F|np|x|model)(?:\.\w+)+", habit.ours):
+            eval(name, names())
+
+
+def test_the_page_has_the_table():
+    page = (Path(__file__).parents[2] / "docs" / "porting.md").read_text()
+    rows = [f"| {', '.join(f'`{x}`' for x in habit.theirs.split())} | {habit.ours} |" for habit in HABITS]
+    assert page.partition("| PyTorch | Use |\n|---|---|\n")[2].splitlines() == rows
+
+
+def test_missing_attributes_look_missing():
+    x = gm.nn.Parameter(gm.ones((2, 2)))
+    assert not hasattr(x, "view") and not hasattr(gm, "randn")
+    assert "view" not in dir(x) and "view" not in dict(inspect.getmembers(x)) and "sum" in dir(x)
+    with pytest.raises(AttributeError, match="no_grad"):
+        x.data = gm.zeros(2)
+
+
+def test_a_module_may_use_those_names():
+    model = gm.nn.ReLU()
+    model.half = gm.nn.Parameter(0.5)
+    assert list(model.state_dict()) == ["half"] and "half" in dir(model) and "cuda" not in dir(model)
+
+
+def test_other_keywords_get_the_usual_error():
+    with pytest.raises(TypeError, match=r"sum\(\) got an unexpected keyword argument 'axes'$"):
+        gm.ones(2).sum(axes=0)
+    assert np.sum(gm.ones(2), initial=1) == 3
+
+
+def test_size_acts_as_a_plain_int():
+    size = gm.ones((1, 2)).size
+    assert (repr(size), type(pickle.loads(pickle.dumps(size)))) == ("2", int)
+    assert (gm.ones(2, gm.int8) * size).dtype == gm.int8
+    assert (np.ones(2, np.float32) / size).dtype == (np.float32(1) / size).dtype == gm.float32
+    assert gm.tensor([size, 0.5]).dtype == gm.float32
+    assert gm.arange(3)[size].item() == gm.full((), size).item() == 2
+    assert gm.jit(lambda x: x.reshape(x.size) / x.size)(gm.ones((1, 2))).tolist() == [0.5, 0.5]
