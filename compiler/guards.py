@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import pickle
 import random
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from operator import getitem, is_
 from typing import Any
 
 import numpy as np
 
 from gradmaker.autograd.node import Node
+from gradmaker.compiler.carried import Slot
 from gradmaker.compiler.reach import ATOMS, Reach
 
 _GONE = (LookupError, AttributeError, ValueError)
@@ -45,15 +46,15 @@ class _Reads:
         self.keys.append(key)
         self.values.append(self.read(holder, key))
 
-    def changed(self) -> str | None:
-        """The first key whose value is not equal to what it was."""
+    def changed(self) -> Iterator[Slot]:
+        """The places whose values are not equal to what they were."""
         for holder, key, value in zip(self.holders, self.keys, self.values):
             try:
-                if not _is_equal(value, self.read(holder, key)):
-                    return repr(key)
+                if _is_equal(value, self.read(holder, key)):
+                    continue
             except _GONE:
-                return repr(key)
-        return None
+                pass
+            yield Slot(self.read, holder, key)
 
 
 def _generator_state(generator: Any) -> object:
@@ -95,19 +96,27 @@ class Guards:
             return False
         return is_identical or self.change() is None
 
-    def change(self) -> str | None:
+    def _changed(self) -> list[Slot]:
+        return [*self._items.changed(), *self._attributes.changed()]
+
+    def change(self, but_for_state: bool = False) -> str | None:
         """What is not as it was, in words, or None."""
         if list(map(len, self._sized)) != self._sizes:
             return "a list, dict or object grew or shrank"
-        if key := self._items.changed() or self._attributes.changed():
-            return f"the value of {key} changed"
+        for slot in self._changed():
+            if not (but_for_state and slot.holds_traced()):
+                return f"the value of {slot.key!r} changed"
         if any(copier() != old for copier, old in self._copies):
             return "the contents of an array or set changed"
         return None
 
-    def side_effect(self) -> str | None:
+    def side_effect(self, but_for_state: bool = False) -> str | None:
         """What a function that has run since did, that a replay would not do."""
         if any(_generator_state(generator) != state for generator, state in self._draws):
             return "it draws from a Python or NumPy random generator (gm.random can be compiled)"
-        change = self.change()
+        change = self.change(but_for_state)
         return self._volatile or (change and f"it has a side effect: {change}")
+
+    def carried(self) -> list[Slot]:
+        """The places where a function that has run since left new tensors, if it did nothing else."""
+        return [] if self.side_effect(but_for_state=True) else self._changed()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from itertools import repeat
 from types import MethodType
 from typing import Any, NamedTuple
@@ -17,10 +17,11 @@ from gradmaker.autograd.program import TRACED
 from gradmaker.autograd.tracer import Tracer
 from gradmaker.autograd.tree import flatten, unflatten
 from gradmaker.autograd.var import Var, refuse_traced
+from gradmaker.compiler.carried import Carrier, Slot
 from gradmaker.compiler.guards import Guards
 from gradmaker.compiler.pipeline import Recent
 from gradmaker.compiler.reach import Reach
-from gradmaker.compiler.replay import MISS, Replay, borrow, replay_of
+from gradmaker.compiler.replay import MISS, borrow, replay_of
 from gradmaker.devices import Device, device_of, is_array
 from gradmaker.devices.dtypes import ALL, INEXACT, settings
 from gradmaker.transforms.tracing import capture
@@ -37,7 +38,7 @@ _BY_TEXT = (float, complex, np.generic, slice)  # because NaN != NaN, and 0.0 ==
 
 class _Trace(NamedTuple):
     guards: Guards
-    replay: Replay
+    replay: Callable[[Sequence[Any]], Any]
     pinned: dict[int, Tensor]  # arguments that the function also reaches another way, by position
     captured: frozenset[int]  # the identities of tensors that no other argument may be
 
@@ -78,6 +79,7 @@ class Jitted:
         functools.update_wrapper(self, function, updated=())
         self.__wrapped__ = function
         self._cache: Recent[list[_Trace]] = Recent(SIGNATURES)
+        self._carriers: Recent[Carrier | None] = Recent(SIGNATURES)
         self._calls = self.traces = 0
         self.reason: str | None = None
         self._single_use: str | None = None
@@ -113,17 +115,35 @@ class Jitted:
                 and (result := replay(arguments)) is not MISS
             ):
                 return result
-        self._count(traces)
-        trace, single_use = self._trace(args, kwargs, arguments)
-        self._single_use = single_use
-        if single_use is None:
+        carrier = self._carriers.get(key)
+        if carrier and all(map(Slot.holds_state, carrier.slots)):
+            return self._carry(key, carrier, args, kwargs)
+        changed = traces and (traces[0].guards.change() or "a gradient, or the type of a tensor, changed")
+        self._count(self._single_use or changed or "its arguments had a new shape, dtype or value")
+        trace, self._single_use, carried = self._trace(args, kwargs, arguments)
+        if self._single_use is None:
             self._cache.put(key, [trace, *traces[: VARIANTS - 1]])
+        elif carried:
+            self._carriers.put(key, Carrier(self.__wrapped__, carried, Jitted))
         result = trace.replay(arguments)
         assert result is not MISS
         return result
 
-    def _trace(self, args: Any, kwargs: Any, arguments: Sequence[Any]) -> tuple[_Trace, str | None]:
-        """A new trace, and why it must not be used again, if it must not."""
+    def _carry(self, key: Hashable, carrier: Carrier, args: Any, kwargs: Any) -> Any:
+        compiled = carrier.compiled
+        traces = compiled.traces
+        result = carrier(args, kwargs)
+        if compiled.traces > traces:
+            self._count(compiled.reason if traces else self._single_use)
+            self._single_use = compiled._single_use
+            if self._single_use:  # its state is somewhere else now
+                self._carriers.put(key, None)
+        return result
+
+    def _trace(
+        self, args: Any, kwargs: Any, arguments: Sequence[Any]
+    ) -> tuple[_Trace, str | None, list[Slot]]:
+        """A new trace; why it must not be used again, if it must not; and the state that it carries."""
         roots = [settings, self.__wrapped__, *(x for x in arguments if not isinstance(x, Tensor))]
         roots += [x._node.hooks for x in arguments if isinstance(x, Tensor) and x._node]
         reach = Reach(roots)
@@ -147,11 +167,14 @@ class Jitted:
             if tensor._node is not None:
                 guards.watch(tensor._node, "hooks")
         others = frozenset(map(id, captured)).difference(map(id, pinned.values()))
-        return _Trace(guards, replay_of(traced), pinned, others), single_use
+        return (
+            _Trace(guards, replay_of(traced), pinned, others),
+            single_use,
+            before.carried() if single_use else [],
+        )
 
-    def _count(self, earlier: list[_Trace]) -> None:
-        changed = earlier and (earlier[0].guards.change() or "a gradient, or the type of a tensor, changed")
-        self.reason = self._single_use or changed or "its arguments had a new shape, dtype or value"
+    def _count(self, reason: str | None) -> None:
+        self.reason = reason
         self.traces += 1
         if self.traces == PATIENCE and self._calls < 2 * PATIENCE:
             name = getattr(self, "__name__", "a function")

@@ -15,6 +15,7 @@ from gradmaker.autograd import Program, Tensor, TraceError
 from gradmaker.autograd.node import Node
 from gradmaker.autograd.program import TRACED, Place
 from gradmaker.autograd.tensor import wrap
+from gradmaker.autograd.tree import flatten
 from gradmaker.autograd.var import Var, refuse_traced, user_line
 from gradmaker.compiler.arrays import aligned_empty, dense, is_aligned_array, result_array
 from gradmaker.compiler.functions import Function, compiled_call
@@ -230,8 +231,29 @@ def _still_recorded(captured: Capture) -> list[bool]:
     return [x._node in live and not kept for x, kept in zip(captured.outputs, keeps_node)]
 
 
-def replay_of(captured: Capture) -> Replay:
+def replay_of(captured: Capture) -> Callable[[Sequence[Any]], Any]:
     """The fastest way to call this trace that is right."""
+    replay, boundary = _fastest(captured), captured.program.boundary
+    assert boundary is not None
+    # Results such as `w.detach().requires_grad_()`, at which a new tape starts.
+    new_leaves = [
+        i
+        for i, x in enumerate(captured.outputs[: len(captured.outputs) - len(boundary.writes)])
+        if x.requires_grad and x.is_leaf and id(x) not in captured.tracer.outsiders
+    ]
+
+    def with_new_leaves(arguments: Sequence[Any]) -> Any:
+        result = replay(arguments)
+        if result is not MISS:
+            tensors = [x for x in flatten(result)[0] if isinstance(x, Tensor)]
+            for i in new_leaves:
+                tensors[i].requires_grad_()
+        return result
+
+    return with_new_leaves if new_leaves else replay
+
+
+def _fastest(captured: Capture) -> Replay:
     program = captured.program
     variables = (*program.inputs, *(x for step in program.ops for x in step.outputs))
     if any(device_of(x).runner != CPU for x in variables):

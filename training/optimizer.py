@@ -53,6 +53,8 @@ class Optimizer:
                 "the optimizer got no parameters. Make a module's tensors gm.nn.Parameter, "
                 "and note that model.parameters() can be gone through only once"
             )
+        tracer = current_mode().tracer
+        self._made_in = tracer.token if tracer else None
         self.defaults = defaults
         self.param_groups: list[Group] = []
         self.state: dict[Tensor, State] = defaultdict(dict)
@@ -175,10 +177,14 @@ class Optimizer:
         return group | dict.fromkeys(self.optional) | dict(zip(names, values))
 
     def _state_of(self, p: Tensor, group: Group) -> State:
-        """The state of `p`, made or moved as needed. That happens once, so even a trace does it for real."""
+        """The state of `p`, made or moved as needed.
+
+        That happens once, so even a trace does it for real, unless each call makes a new optimizer.
+        """
         state, names = self.state[p], self.slots(group)
         wide, device = dtypes.compute_dtype(p.dtype), p.device.runner
-        with using(False):
+        tracer = current_mode().tracer
+        with using(False, tracer if tracer and tracer.token is self._made_in else None):
             if "step" in names and "step" not in state:  # any other state shows that a step was taken
                 state["step"] = full((), int(any(name in state for name in names)), dtypes.int64, device)
             if wide == p.dtype:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
+from operator import is_
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from gradmaker.autograd.mode import current_mode, using
 from gradmaker.autograd.program import TRACED, Boundary, Place
 from gradmaker.autograd.tensor import wrap
 from gradmaker.autograd.tracer import UNREAD, Tracer
-from gradmaker.autograd.tree import flatten, unflatten
+from gradmaker.autograd.tree import Structure, flatten, unflatten
 from gradmaker.autograd.var import Var, user_line
 from gradmaker.devices import as_device, device_of, dtypes, is_array, to_array
 
@@ -51,11 +52,13 @@ def capture(
     with using(current_mode().recording, tracer):
         args, kwargs = unflatten(structure, traced)
         result = function(*args, **kwargs)
+        _refuse_changed_containers((args, kwargs), structure, traced)
         leaves, result_structure = flatten(result)
         outputs = [tracer.stand_in(leaf) for leaf in leaves if isinstance(leaf, Tensor)]
     writes, cleared = _writes(tracer)
     for tensor in stored(result):
         if type(tensor._data) is Var and tensor._data.trace is tracer.token:
+            _refuse_used_leaf(tensor, tracer)
             writes.append((Place(tensor, "birth"), tensor))
     outputs += [tensor for _, tensor in writes]
     reads = [(_as_it_was_read(place), var) for place, var in tracer.reads if var is not None]
@@ -72,6 +75,27 @@ def capture(
     inputs = tuple(var for _, var in reads)
     program = Program(inputs, tuple(tracer.instructions), tuple(x._data for x in outputs), boundary)
     return Capture(program, tracer, outputs)
+
+
+def _refuse_changed_containers(arguments: Any, structure: Structure, leaves: list[Any]) -> None:
+    """The function got copies of the lists and dicts among its arguments, so a change would be lost."""
+    leaves_now, structure_now = flatten(arguments)
+    if structure_now != structure or not all(map(is_, leaves_now, leaves)):
+        raise TraceError(
+            f"{user_line()}: the function changes a list or dict that it was given. "
+            "Change a copy and return it, or write into the tensor: state['h'][...] = h"
+        )
+
+
+def _refuse_used_leaf(tensor: Tensor, tracer: Tracer) -> None:
+    """A tensor that the function stores gets its value afterwards, too late to collect a gradient."""
+    if not (tensor.requires_grad and tensor.is_leaf):
+        return
+    if any(x is tensor._data for step in tracer.instructions if step.recorded for x in step.inputs):
+        raise TraceError(
+            f"{user_line()}: the function makes a parameter, uses it and stores it, and its gradient "
+            "would be lost. Make it outside, or call the plain function once first"
+        )
 
 
 def _as_it_was_read(place: Place) -> Place:

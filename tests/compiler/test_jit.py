@@ -368,3 +368,89 @@ def test_a_dropped_function_frees_its_state_without_the_collector():
         assert watched() is None
     finally:
         gc.enable()
+
+
+def test_an_optimizer_made_inside_starts_afresh():
+    @gm.jit
+    def descend(start):
+        z = start.detach().requires_grad_()
+        optimizer = gm.optim.SGD([z], lr=1, momentum=0.5)
+        for _ in range(2):
+            optimizer.zero_grad()
+            optimizer.step(z.backward)
+        return z.detach()
+
+    assert [descend(gm.tensor(0.0)).item() for _ in range(3)] == [-2.5] * 3
+    assert descend.traces == 1
+
+
+@pytest.mark.parametrize("change", [lambda state: state.update(h=state["h"] + 1), dict.clear])
+def test_a_change_to_a_container_argument_is_refused(change):
+    with pytest.raises(gm.autograd.TraceError, match=r"test_jit.py:\d+: the function changes a list or dict"):
+        gm.jit(change)({"h": gm.zeros(1)})
+
+
+def test_a_new_leaf_can_be_fed_back():
+    @gm.jit
+    def halve(w):
+        (w * w).backward()
+        return (w - w.grad / 4).detach().requires_grad_()
+
+    w = halve(halve(halve(gm.tensor(8.0, requires_grad=True))))
+    assert (w.item(), w.requires_grad, w.is_leaf, halve.traces) == (1, True, True, 1)
+
+
+def test_a_layer_made_on_first_use_is_refused():
+    layers = []
+
+    def lazy(x):
+        layers[:] = layers or [gm.nn.Linear(1, 1)]
+        return layers[0](x)
+
+    with pytest.raises(gm.autograd.TraceError, match="call the plain function once first"):
+        gm.jit(lazy)(gm.ones(1))
+
+
+def test_state_that_is_rebound_stops_tracing():
+    def scenario(transform, model):
+        optimizer, cell = gm.optim.SGD(model.parameters(), lr=0.1), gm.zeros(())
+        model.state = None
+
+        @transform
+        def step(x):
+            nonlocal cell
+            hidden, total = model.state or (gm.zeros((8, 3)), gm.zeros(()))
+            optimizer.zero_grad()
+            hidden = gm.tanh(model(x) + hidden)
+            hidden.sum().backward()
+            optimizer.step()
+            model.state = hidden.detach(), total + cell
+            cell = cell + 1
+
+        for i in range(30):
+            step(batch(i)[0])
+            yield from (*model.state, cell)
+            if i % 10 == 5:
+                model.state = None
+            if i == 20:
+                traces = getattr(step, "traces", 0)
+        assert getattr(step, "traces", 0) == traces <= 4
+
+    same_as_eager(scenario)
+
+
+def test_rebound_state_survives_a_failure_and_follows_its_holder():
+    holders = [{"total": gm.zeros(())}]
+
+    @gm.jit
+    def add(i):
+        holders[0]["total"] = holders[0]["total"] + gm.arange(3.0)[i]
+
+    for _ in range(3):
+        add(gm.tensor(2))
+    with pytest.raises(IndexError):
+        add(gm.tensor(3))
+    first, holders[0] = holders[0], {"total": gm.zeros(())}
+    for _ in range(9):
+        add(gm.tensor(1))
+    assert (first["total"].item(), holders[0]["total"].item(), add.traces) == (6, 9, 5)
