@@ -155,7 +155,8 @@ class Jitted:
         def stored(result: Any) -> list[Tensor]:
             nonlocal reach
             reach = Reach(roots)
-            return reach.tensors + Reach(x for x in flatten(result)[0] if not isinstance(x, Tensor)).tensors
+            objects = [x for x in flatten(result)[0] if not isinstance(x, Tensor)]
+            return reach.tensors + Reach(objects, whole=True).tensors
 
         traced = capture(self.__wrapped__, args, kwargs, Tracer(), pinned, stored)
         single_use = before.side_effect() or _why_single_use(traced.program)

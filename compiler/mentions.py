@@ -14,13 +14,13 @@ class Mentions(NamedTuple):
 
     used: set[str]  # globals and modules
     names: set[str]  # those, and the attributes that it reads or writes
-    methods: set[str]  # attributes that it calls: `opt.step()` does not read a counter `self.step`
+    methods: set[str]  # what it may call: `opt.step()` does not read a counter `self.step`
 
 
 @functools.lru_cache(maxsize=4096)
 def mentions(code: CodeType) -> Mentions:
     """What `code` mentions. `getattr(x, "name")` counts as `x.name`."""
-    found = Mentions(set(), set(), set())
+    found = Mentions(set(), set(), set(code.co_freevars))
     steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
     for i, step in enumerate(steps):
         if step.opcode not in dis.hasname:

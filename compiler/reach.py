@@ -7,10 +7,13 @@ It may find more than was read, which at worst causes a needless trace.
 
 from __future__ import annotations
 
+import contextlib
+import dataclasses
 import functools
 import gc
 import random
 import sys
+import threading
 import types
 import weakref
 from collections import deque
@@ -22,6 +25,7 @@ import numpy as np
 
 from gradmaker.autograd import Op, Tensor
 from gradmaker.autograd.tracer import Stateful
+from gradmaker.compiler.carried import Slot
 from gradmaker.compiler.mentions import mentions
 
 LARGE_ARRAY = 64 << 20
@@ -31,7 +35,9 @@ ATOMS = {type(None), bool, int, float, complex, str, bytes, range, type(...)}
 
 _REFLECTION = "getattr hasattr vars __dict__ __getattribute__ attrgetter asdict astuple".split()  # noqa: SIM905
 _OPERATORS = {"__call__", "__getitem__", "__getattr__", "__iter__", "__len__", "__contains__", "__float__"}
-_NOT_CALLED = {"__init__", "__new__", "__post_init__", "__repr__", "__setstate__", "__init_subclass__"}
+_COMPARISONS = ("__eq__", "__lt__", "__le__", "__gt__", "__ge__")
+_CONSTRUCTORS = ("__init__", "__new__", "__post_init__")
+_NOT_CALLED = {*_CONSTRUCTORS, "__repr__", "__setstate__", "__init_subclass__"}
 _BOUND = (types.MethodType, types.BuiltinMethodType, types.MethodWrapperType, staticmethod, classmethod)
 _WRAPPERS = (types.MappingProxyType, KeysView, ValuesView, ItemsView, type(functools.cache(len)))
 _GENERATOR_MAKERS = {"default_rng", "RandomState", "Random", "SystemRandom"}
@@ -66,15 +72,32 @@ def _exposing_names(kind: type) -> list[str]:
     foreign = [
         vars(base) for base in kind.__mro__ if not (_is_users(base.__module__) or _is_ours(base.__module__))
     ]
-    return _REFLECTION + [
-        name for space in foreign for name in space if type(space[name]) in (FunctionType, property)
-    ]
+    methods = [name for space in foreign for name in space if type(space[name]) in (FunctionType, property)]
+    # Comparing a dataclass reads every field, but takes a second instance, which the class's name stands for.
+    return _REFLECTION + methods + ([kind.__name__] if dataclasses.is_dataclass(kind) else [])
+
+
+def _is_dataclass_comparison(kind: type, name: str) -> bool:
+    """Whether this is a comparison that `dataclass` wrote; see `_exposing_names`."""
+    if name not in _COMPARISONS or not dataclasses.is_dataclass(kind):
+        return False
+    method = vars(kind)[name]
+    return type(method) is FunctionType and method.__code__.co_filename == "<string>"
+
+
+def _slots_of(thing: Any) -> dict[str, Any]:
+    """The attributes that have to be read with `getattr`, because no one dict holds them."""
+    if issubclass(type(thing), threading.local):
+        return dict(vars(thing))
+    spaces = [vars(base) for base in type(thing).__mro__ if _is_users(base.__module__)]
+    names = [name for space in spaces for name in space if type(space[name]) is types.MemberDescriptorType]
+    return {name: getattr(thing, name) for name in names if hasattr(thing, name)}
 
 
 class Reach:
-    """What can be reached from some objects."""
+    """What can be reached from some objects, through any attribute at all if `whole`."""
 
-    def __init__(self, roots: Iterable[Any]) -> None:
+    def __init__(self, roots: Iterable[Any], whole: bool = False) -> None:
         self.items: dict[tuple[int, Any], Any] = {}  # the container, by its identity and a key
         self.attributes: list[tuple[Any, str]] = []
         self.sized: list[Any] = []
@@ -82,21 +105,35 @@ class Reach:
         self.generators: list[Any] = []
         self.tensors: list[Tensor] = []
         self.volatile: str | None = None  # why no trace can be reused, if that is so
-        self._names = set(_OPERATORS)
+        self._names = _OPERATORS.union(_REFLECTION if whole else ())
         self._methods: set[str] = set()
         self._seen: dict[int, Any] = {}
         self._queue = list(roots)
         self._namespaces: list[tuple[Any, list[str]]] = []  # each with its `_exposing_names`
+        self._slotted: list[tuple[Any, dict[str, Any]]] = []  # each object with the slots not yet noted
+        self._classes: list[type] = []  # code that names one may construct it
+        self._instantiated: set[type] = set()
         while self._queue:
             while self._queue:
                 thing = self._queue.pop()
                 if type(thing) not in ATOMS and id(thing) not in self._seen:
                     self._seen[id(thing)] = thing
                     self._visit(thing)
-            for space, exposing in self._namespaces:
-                self._entries(space, self._readable(space, exposing))
+            self._follow_names()
         if self._mentions_any(_GENERATOR_MAKERS):
             self.volatile = "it makes a Python or NumPy random generator (gm.random can be compiled)"
+
+    def _follow_names(self) -> None:
+        """Queue what the names found so far lead to."""
+        for space, exposing in self._namespaces:
+            self._entries(space, self._readable(space, exposing))
+        for thing, slots in self._slotted:
+            for name in self._readable(slots, _exposing_names(type(thing))):
+                self._attribute(thing, name)
+                del slots[name]
+        for kind in [kind for kind in self._classes if self._mentions_any([kind.__name__])]:
+            self._queue += [vars(base).get(name) for base in kind.__mro__ for name in _CONSTRUCTORS]
+            self._classes.remove(kind)
 
     def _mentions_any(self, names: Collection[str]) -> bool:
         return not (self._names.isdisjoint(names) and self._methods.isdisjoint(names))
@@ -145,7 +182,7 @@ class Reach:
             self._queue += thing.function, thing.rule, thing.maker and thing.maker.function
         elif issubclass(kind, random.Random) or (is_numpys and kind.__name__ in ("Generator", "RandomState")):
             self.generators.append(thing)
-        else:
+        elif kind is not Slot:  # whose holder would count as read whole
             self._contents(thing)
             self._instance(thing)
 
@@ -164,6 +201,9 @@ class Reach:
             self._queue += gc.get_referents(thing)
         elif issubclass(kind, weakref.ref):
             self._queue.append(thing())
+        elif kind in weakref.ProxyTypes:
+            with contextlib.suppress(ReferenceError):
+                self._queue.append(thing.__repr__.__self__)
         elif issubclass(kind, functools.partial):
             self._queue += thing.func, thing.args, thing.keywords
         elif issubclass(kind, property):
@@ -206,17 +246,22 @@ class Reach:
             return
         space = vars(kind)
         self._queue += kind.__bases__
+        self._classes.append(kind)
         self._namespaces.append((space, _REFLECTION))
         self.sized.append(space)
         # Python and libraries call special and overriding methods without the user's code naming them.
         libraries = [base for base in kind.__mro__[:-1] if not _is_users(base.__module__)]
         inherited = {name for base in libraries for name in vars(base)}
         implicit = [name for name in space if name.startswith("__") or name in inherited]
-        self._entries(space, [name for name in implicit if callable(space[name]) and name not in _NOT_CALLED])
+        called = [name for name in implicit if callable(space[name]) and name not in _NOT_CALLED]
+        self._entries(space, [name for name in called if not _is_dataclass_comparison(kind, name)])
 
     def _instance(self, thing: Any) -> None:
         kind = type(thing)
         self._queue.append(kind)
+        if kind in self._instantiated and dataclasses.is_dataclass(kind):
+            self._names.add(kind.__name__)
+        self._instantiated.add(kind)
         if issubclass(kind, Stateful):
             state = list(thing.__traced_state__())
             described = {id(container) for container, _ in state}
@@ -227,7 +272,5 @@ class Reach:
             self.sized.append(space)
             self._namespaces.append((space, _exposing_names(kind)))
             self._entries(space, [name for name in ("__wrapped__", "func") if name in space])
-        for base in kind.__mro__ if _is_users(kind.__module__) else ():
-            for name, slot in vars(base).items():
-                if type(slot) is types.MemberDescriptorType and hasattr(thing, name):
-                    self._attribute(thing, name)
+        if slots := _slots_of(thing):
+            self._slotted.append((thing, slots))

@@ -1,11 +1,14 @@
 """A compiled function sees every change that the plain one would, and is not traced again without one."""
 
 import collections
+import dataclasses
 import functools
 import random
 import subprocess
 import sys
+import threading
 import types
+import weakref
 
 import numpy as np
 import pytest
@@ -69,6 +72,28 @@ def by_view(view, read):
     options = {"scale": 2}
     seen = view(options)
     return lambda x: x * read(seen), lambda: options.update(scale=5)
+
+
+def by_proxy():
+    holder = Settings()
+    proxy = weakref.proxy(holder)
+    return lambda x: x * proxy.scale, by_attribute(holder)[1]
+
+
+def by_comparison():
+    kind = dataclasses.make_dataclass("Config", ["depth"], namespace={"__module__": __name__})
+    config, default = kind(1), kind(1)
+    return lambda x: x * (2 if config == default else 5), lambda: setattr(config, "depth", 2)
+
+
+def by_constructor():
+    scaled, change = by_cell()
+
+    class Scaled:
+        def __init__(self, x):
+            self.value = scaled(x)
+
+    return lambda x: Scaled(x).value, change
 
 
 def by_hook():
@@ -156,6 +181,10 @@ CASES = {
     "read-only dict": lambda: by_view(types.MappingProxyType, lambda seen: seen["scale"]),
     "values of a dict": lambda: by_view(dict.values, sum),
     "hook": by_hook,
+    "constructor": by_constructor,
+    "thread-local attribute": lambda: by_attribute(threading.local()),
+    "weak proxy": by_proxy,
+    "comparison of dataclasses": by_comparison,
     "shadowed class attribute": by_shadowing,
     "class attribute": by_class,
     "inherited class attribute": by_class_that_inherited,
@@ -350,3 +379,16 @@ def test_a_script_under_a_profiler_that_first_uses_numpys_generator_in_a_trace(t
     )
     command = [sys.executable, "-m", "cProfile", "-o", tmp_path / "profile", script]
     assert subprocess.check_output(command, text=True, cwd=tmp_path).split() == ["3", "2.0", "5.0"]
+
+
+@pytest.mark.parametrize("slots", [False, True])
+def test_a_field_of_a_dataclass_that_is_not_read_causes_no_trace(slots):
+    @dataclasses.dataclass(slots=slots)
+    class State:
+        scale: int = 2
+        epoch: int = 0
+
+    state = State()
+    compiled = gm.jit(lambda x: x * state.scale)
+    assert [compiled(ONE).item() for state.epoch in range(3)] == [2, 2, 2]
+    assert compiled.traces == 1

@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import gc
+import types
 import weakref
 
 import numpy as np
@@ -454,3 +455,15 @@ def test_rebound_state_survives_a_failure_and_follows_its_holder():
     for _ in range(9):
         add(gm.tensor(1))
     assert (first["total"].item(), holders[0]["total"].item(), add.traces) == (6, 9, 5)
+
+
+def test_the_neighbours_of_rebound_state_cause_no_trace():
+    trainer = types.SimpleNamespace(total=gm.zeros(()), epoch=0)
+
+    @gm.jit
+    def count():
+        trainer.total = trainer.total + 1
+
+    for trainer.epoch in range(5):
+        count()
+    assert (trainer.total.item(), count.traces) == (5, 2)
