@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Iterable
 from operator import getitem, setitem
 from typing import Any, NamedTuple
@@ -9,6 +10,9 @@ from typing import Any, NamedTuple
 from gradmaker.autograd import Tensor
 from gradmaker.autograd.tree import flatten, map_tree
 from gradmaker.autograd.var import Var
+
+_lock = threading.RLock()
+"""Held while slots are empty, so that a call in another thread does not take None for its state."""
 
 
 class Slot(NamedTuple):
@@ -61,12 +65,13 @@ class Carrier:
 
     def __call__(self, args: Any, kwargs: Any) -> Any:
         args, kwargs = map_tree(lambda x: x, (args, kwargs))  # a copy, because a slot may be in one of them
-        state = _swap(self.slots, [None] * len(self.slots))
-        try:
-            result, rebound = self.compiled(state, args, kwargs)
-            state = [rebound.get(i, old) for i, old in enumerate(state)]
-        finally:
-            _swap(self.slots, state)
+        with _lock:
+            state = _swap(self.slots, [None] * len(self.slots))
+            try:
+                result, rebound = self.compiled(state, args, kwargs)
+                state = [rebound.get(i, old) for i, old in enumerate(state)]
+            finally:
+                _swap(self.slots, state)
         return result
 
 

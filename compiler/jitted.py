@@ -24,6 +24,7 @@ from gradmaker.compiler.reach import Reach
 from gradmaker.compiler.replay import MISS, borrow, replay_of
 from gradmaker.devices import Device, device_of, is_array
 from gradmaker.devices.dtypes import ALL, INEXACT, settings
+from gradmaker.ops import random
 from gradmaker.transforms.tracing import capture
 
 SIGNATURES, VARIANTS = 64, 8
@@ -63,8 +64,12 @@ def _is_numeric_array(x: Any) -> bool:
     return is_numeric and not hasattr(x, "mask")
 
 
-def _why_single_use(program: Program) -> str | None:
+def _why_single_use(program: Program, kept: Sequence[Tensor]) -> str | None:
     assert program.boundary is not None
+    known = {id(random.counter), *map(id, kept)}
+    written = [x.holder for x in program.boundary.writes if x.field == "data" and type(x.holder) is not int]
+    if not known.issuperset(map(id, written)):
+        return "it writes to a tensor that it may not find again, such as optimizer state that it clears"
     if any(place.field == "birth" for place in program.boundary.writes):
         return "it stores a tensor in an object; return it, in a tuple, list or dict if there are several"
     if not all(x is TRACED or isinstance(x, (*_BY_VALUE, *_BY_TEXT)) for x in program.boundary.results):
@@ -159,7 +164,7 @@ class Jitted:
             return reach.tensors + Reach(objects, whole=True).tensors
 
         traced = capture(self.__wrapped__, args, kwargs, Tracer(), pinned, stored)
-        single_use = before.side_effect() or _why_single_use(traced.program)
+        single_use = before.side_effect() or _why_single_use(traced.program, reach.tensors)
         guards = Guards(reach)
         captured = [one.tensor for one in traced.tracer.outsiders.values() if one.holder is one.tensor]
         for tensor in captured:

@@ -21,6 +21,7 @@ from gradmaker.compiler.arrays import aligned_empty, dense, is_aligned_array, re
 from gradmaker.compiler.functions import Function, compiled_call
 from gradmaker.compiler.pipeline import compile_program, raise_failure
 from gradmaker.devices import CPU, Array, as_device, as_dtype, device_of, transfer
+from gradmaker.ops.views import sources_of
 from gradmaker.transforms.tracing import Capture
 
 _data, _grad = attrgetter("_data"), attrgetter("_grad")
@@ -78,10 +79,23 @@ class Replay:
         present = all(_is_like(place.tensor(arguments)._grad, var) for place, var in self._gradients)
         return present and all(place.tensor(arguments)._grad is None for place in self.boundary.absent)
 
+    def _refuse_hidden_writes(self, arguments: Sequence[Any]) -> None:
+        """The trace took a view and its source, or a gradient given two ways, for separate tensors."""
+        written = [x.tensor(arguments) for x in self.boundary.writes if x.field in ("data", "value")]
+        reached = {id(source) for tensor in written for source in sources_of(tensor)}
+        grads = {id(place.get(arguments)) for place, _ in self._gradients}
+        read = (id(place.get(arguments)) for place in self.boundary.reads)
+        if not grads.isdisjoint(map(id, written)) or (reached and not reached.isdisjoint(read)):
+            raise TraceError(
+                f"{user_line()}: the function writes to a view or the .grad of another tensor that it uses. "
+                "Give it that tensor alone, and take the view or the .grad inside"
+            )
+
     def __call__(self, arguments: Sequence[Any]) -> Any:
         """The function's result, or MISS if `fits` would say no."""
         if not self.fits(arguments):
             return MISS
+        self._refuse_hidden_writes(arguments)
         inputs = [place.get(arguments) for place in self.boundary.reads]
         inputs = [
             x.clone() if type(x._origin) is _Lender else x for x in inputs
@@ -183,6 +197,8 @@ class InPlace(Replay):
     def __call__(self, arguments: Sequence[Any]) -> Any:
         if (self._gradients or self.boundary.absent) and not self._gradients_fit(arguments):
             return MISS
+        if self._rest.writes or self._gradients:
+            self._refuse_hidden_writes(arguments)
         passed = [dense(place.get(arguments)._data) for place in self._passed]
         arrays = list(map(_data, self._tensors))
         if not self._is_ready(arrays):

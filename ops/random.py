@@ -25,7 +25,7 @@ from gradmaker.ops.families import Promoting, Shape, broadcast_shape, movement, 
 from gradmaker.ops.logic import where
 
 _STEP = 0x9E3779B97F4A7C15
-_counter = wrap(np.array(int.from_bytes(os.urandom(8)), np.uint64))
+counter = wrap(np.array(int.from_bytes(os.urandom(8)), np.uint64))
 _lock = threading.RLock()
 
 
@@ -51,7 +51,7 @@ def get_state() -> Tensor:
     >>> gm.random.get_state().dtype
     dtype('uint64')
     """
-    return clone(_counter)
+    return clone(counter)
 
 
 def set_state(state: Any) -> None:
@@ -68,14 +68,14 @@ def set_state(state: Any) -> None:
             f"a state is one uint64, as get_state gives it; got {state.dtype} of shape {state.shape}"
         )
     with _lock, no_grad():
-        assign(_counter, state)
+        assign(counter, state)
 
 
 def _reserve(shape: Shape, device: Device) -> Tensor:
     """The counter, which is then moved past a draw for each element."""
     with _lock, no_grad():
-        start = detach(_counter)
-        assign(_counter, start + math.prod(shape) * _STEP % 2**64)
+        start = detach(counter)
+        assign(counter, start + math.prod(shape) * _STEP % 2**64)
     return to(start, device.runner)
 
 

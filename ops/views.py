@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from sys import getrefcount
 from typing import Any, NamedTuple, NoReturn
 
@@ -52,6 +52,16 @@ class Origin(NamedTuple):
         for step in reversed(steps):
             origin = step._replace(earlier=origin)
         return origin
+
+
+def sources_of(view: Tensor) -> Iterator[Tensor]:
+    """The tensors that a write to `view` would be assigned back to."""
+    origin: Any = view._origin
+    while type(origin) is Origin:
+        source = origin.source()
+        if source is not None:
+            yield source
+        origin = origin.earlier if source is None else source._origin
 
 
 def view_of(x: Any, op: Op, attrs: Attrs, undo: Callable[..., Tensor]) -> Tensor:

@@ -467,3 +467,28 @@ def test_the_neighbours_of_rebound_state_cause_no_trace():
     for trainer.epoch in range(5):
         count()
     assert (trainer.total.item(), count.traces) == (5, 2)
+
+
+def test_a_write_that_the_trace_could_not_see_is_refused():
+    @gm.jit
+    def bump(part, whole):
+        part += 1
+        return whole.sum() if whole.grad is None else whole.grad.sum()
+
+    grid, leaf = gm.zeros((2, 2)), gm.zeros(2, requires_grad=True)
+    leaf.grad = gm.zeros(2)
+    assert bump(grid[0], gm.ones((2, 2))).item() == 4
+    for part, whole in [(grid[0], grid), (grid.T[0], grid), (leaf.grad, leaf)]:
+        with pytest.raises(gm.TraceError, match=r"view or the \.grad"):
+            bump(part, whole)
+    assert (grid.tolist(), leaf.grad.tolist()) == ([[1, 1], [0, 0]], [0, 0])
+
+
+def test_optimizer_state_that_is_cleared_inside_starts_afresh():
+    def scenario(transform, model):
+        optimizer = gm.optim.Adam(model.parameters(), lr=0.1)
+        step = stepper(model, optimizer)
+        forgetful = transform(lambda x, y: (step(x, y), optimizer.state.clear())[0])
+        return [forgetful(*batch(i)) for i in range(3)]
+
+    same_as_eager(scenario)
