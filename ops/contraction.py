@@ -11,6 +11,7 @@ from gradmaker.autograd import Tensor, composite, primitive
 from gradmaker.devices import Array, DType
 from gradmaker.ops.families import Shape, contraction
 from gradmaker.ops.movement import reshape_op
+from gradmaker.ops.reduction import sum_op
 
 
 def labels_of(spec: str) -> tuple[str, str, str]:
@@ -125,6 +126,17 @@ def linear_op(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     batch = string.ascii_uppercase[: x.ndim - 1]
     product = contract(x, weight, spec=f"{batch}k,jk->{batch}j")
     return product if bias is None else product + bias
+
+
+@linear_op.grad_maker_with(x="weight", weight="x", bias="")
+def linear_grad(grad: Tensor, x: Tensor, weight: Tensor) -> Any:
+    # The derived maker would compute the product again whenever the gradient is itself recorded.
+    batch = string.ascii_uppercase[: grad.ndim - 1]
+    return (
+        lambda: contract(grad, weight, spec=f"{batch}j,jk->{batch}k"),
+        lambda: contract(grad, x, spec=f"{batch}j,{batch}k->jk"),
+        lambda: sum_op(grad, axis=tuple(range(grad.ndim - 1)), keepdims=False),
+    )
 
 
 def linear(x: Any, weight: Any, bias: Any = None) -> Tensor:
