@@ -20,6 +20,7 @@ from gradmaker.compiler.arrays import dense, result_array
 from gradmaker.compiler.pipeline import Code, Recent, compile_program, raise_failure
 from gradmaker.devices import Array
 from gradmaker.ops.families import movement
+from gradmaker.ops.movement import inverse_order
 from gradmaker.transforms.tracing import capture
 
 
@@ -41,7 +42,7 @@ class Function:
             (
                 tuple(x.shape[axis] for axis in layout),
                 x.dtype,
-                None if list(layout) == sorted(layout) else tuple(map(layout.index, range(x.ndim))),
+                None if list(layout) == sorted(layout) else inverse_order(layout),
             )
             for x, layout in zip(self.program.outputs, self._code.executable.layouts)
         ]
@@ -128,7 +129,7 @@ def run_as_kernel(name: Hashable, function: Callable[..., Any], operands: Sequen
     if kernel is None:
 
         def from_stored(*stored: Any) -> Any:
-            back = [order and tuple(map(order.index, range(len(order)))) for order in orders]
+            back = [order and inverse_order(order) for order in orders]
             return function(
                 *[registry["permute"](x, axes=axes) if axes else x for x, axes in zip(stored, back)]
             )

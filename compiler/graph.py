@@ -17,8 +17,11 @@ def constant(value: Any, dtype: DType, size: int) -> View:
 
 
 def memory_order(strides: Sequence[int]) -> list[int]:
-    """The loops, from the longest stride to the shortest, after those that stand still."""
-    return sorted(range(len(strides)), key=lambda loop: -abs(strides[loop]) or -math.inf)
+    """The loops, from the longest stride to the shortest. Those that stand still keep their places."""
+    moving = iter(
+        sorted((loop for loop, stride in enumerate(strides) if stride), key=lambda i: -abs(strides[i]))
+    )
+    return [next(moving) if stride else loop for loop, stride in enumerate(strides)]
 
 
 def _is_transposed(dims: Dims, strides: Sequence[int], last: int) -> bool:
@@ -102,9 +105,7 @@ class Graph:
             distinct = math.prod([n for n, stride in zip(dims, strides[i]) if stride])
             return distinct * (views[i].buffer.kind == "memory"), bool(views[i].buffer.writers)
 
-        fullest = strides[max(range(len(views)), key=weight)]
-        moving = iter([loop for loop in memory_order(fullest) if fullest[loop]])
-        return [next(moving) if stride else loop for loop, stride in enumerate(fullest)]
+        return memory_order(strides[max(range(len(views)), key=weight)])
 
     def _walked(self, view: View, dims: Dims, strides: Dims, order: list[int]) -> View:
         """The view with its loops in `order`, from a copy if that spares vectors their jumps for less."""

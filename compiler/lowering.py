@@ -92,8 +92,7 @@ class Lowering(Graph):
 def _axis_order(view: View, shape: Dims) -> Dims:
     """The axes in the order in which they lie in memory, as far as the view tells."""
     strides = [axis[-1][1] if axis else 0 for axis in by_axis(view.modes, shape) or [()] * len(shape)]
-    moving = iter([axis for axis in memory_order(strides) if strides[axis]])
-    return tuple(next(moving) if stride else axis for axis, stride in enumerate(strides))
+    return tuple(memory_order(strides))
 
 
 def _permuted(graph: Graph, view: View, shape: Dims, order: Sequence[int]) -> View:

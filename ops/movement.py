@@ -60,10 +60,11 @@ def permute(xp: Any, x: Array, *, axes: Shape) -> Array:
 
 @permute.grad_maker
 def permute_grad(grad: Tensor, *, axes: Shape) -> Tensor:
-    return permute(grad, axes=_inverse(axes))
+    return permute(grad, axes=inverse_order(axes))
 
 
-def _inverse(axes: Shape) -> Shape:
+def inverse_order(axes: Shape) -> Shape:
+    """The order of axes that undoes this one."""
     return tuple(map(axes.index, range(len(axes))))
 
 
@@ -195,7 +196,7 @@ def permute_dims(x: Any, axes: Sequence[int]) -> Tensor:
     """
     x = operand(x)
     attrs = {"axes": normalize_axis_tuple(axes, x.ndim)}
-    return view_of(x, permute, attrs, lambda old, new, axes: permute(new, axes=_inverse(axes)))
+    return view_of(x, permute, attrs, lambda old, new, axes: permute(new, axes=inverse_order(axes)))
 
 
 def transpose(x: Any, axes: Sequence[int] | None = None) -> Tensor:

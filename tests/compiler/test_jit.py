@@ -492,3 +492,17 @@ def test_optimizer_state_that_is_cleared_inside_starts_afresh():
         return [forgetful(*batch(i)) for i in range(3)]
 
     same_as_eager(scenario)
+
+
+@pytest.mark.parametrize("dtype", [gm.complex64, gm.complex128])
+def test_complex_results_and_state_are_copied_whole(dtype):
+    z = gm.tensor([1 + 2j, 3 - 4j, 5j], dtype)
+
+    @gm.jit
+    def turn():
+        old = z.clone()
+        z[...] = z * 1j
+        return old, z, z
+
+    assert [x.tolist() for x in turn()] == [[1 + 2j, 3 - 4j, 5j], *[[-2 + 1j, 4 + 3j, -5]] * 2]
+    assert z.tolist() == [-2 + 1j, 4 + 3j, -5]
