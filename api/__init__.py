@@ -4,7 +4,7 @@ import importlib as _importlib
 import typing as _typing
 from math import e, inf, nan, pi
 
-from gradmaker import autograd, cuda, ops, random, special
+from gradmaker import autograd, cuda, ops
 from gradmaker import devices as _devices
 from gradmaker.autograd import Program, Tensor, TraceError, enable_grad, no_grad
 from gradmaker.autograd.printing import set_printoptions
@@ -116,7 +116,8 @@ from gradmaker.ops.reduction import all, any, argmax, argmin, max, mean, min, st
 from gradmaker.transforms import grad, trace, value_and_grad
 
 if _typing.TYPE_CHECKING:
-    from gradmaker import nn, optim
+    from gradmaker import fft, linalg, nn, optim, random, special
+    from gradmaker.ops.namespace import *  # noqa: F403
 
     bfloat16: _devices.DType
 else:
@@ -125,8 +126,13 @@ else:
         """What is loaded on first use, to keep the import quick."""
         if name == "bfloat16":
             return _devices.as_dtype(name)
-        if name in ("nn", "optim"):
+        if name in ("fft", "linalg", "nn", "optim", "random", "special"):
             return _importlib.import_module(f"gradmaker.{name}")
+        if (
+            not name.startswith("_")
+            and name in (rest := _importlib.import_module("gradmaker.ops.namespace")).__all__
+        ):
+            return globals().setdefault(name, getattr(rest, name))
         if f"gm.{name}" in _porting.CURES:
             raise AttributeError(_porting.advice(f"gm.{name}"))
         raise AttributeError(f"module 'gradmaker' has no attribute {name!r}")
@@ -177,6 +183,7 @@ __all__ = [
     "expand_dims",
     "expm1",
     "eye",
+    "fft",
     "flip",
     "float16",
     "float32",
@@ -201,6 +208,7 @@ __all__ = [
     "jit",
     "less",
     "less_equal",
+    "linalg",
     "linspace",
     "log",
     "log1p",

@@ -23,6 +23,12 @@ Attrs = dict[str, Any]
 Rule = Callable[..., Any]
 """From an op's operands and attributes to the `(shape, dtype)` of its result, or a list of them."""
 
+BatchRule = Callable[..., Any]
+"""`(op, mapped, *operands, **attributes)`: the results of many calls at once, along a new first axis.
+
+The operands for which `mapped` is true have that axis too. The others are shared by all the calls.
+"""
+
 registry: dict[str, Op] = {}
 
 
@@ -40,6 +46,10 @@ class Family(Protocol):
     @property
     def pointwise(self) -> bool:
         """Whether each element of a result depends only on the elements at the same place."""
+
+    @property
+    def batch(self) -> BatchRule | None:
+        """How `vmap` calls members that bring no rule for it."""
 
     def prepare(self, op: Op, args: Sequence[Any]) -> Sequence[Any]:
         """Turn a caller's arguments into operands of the dtypes that the kernel expects."""
@@ -71,6 +81,8 @@ class Op:
         self.arity = None if any(p.kind is p.VAR_POSITIONAL for p in parameters) else len(self.inputs)
         self.kernel: Callable[..., Array] = function
         self.maker: Maker | None = None
+        self.batch = family.batch
+        self.checks = False  # whether it may raise for some values, and so runs even if its result is unused
         self.constant = False  # whether it has the zero maker
         self.guarded = False  # whether its maker could turn a zero gradient into NaN
         registry[name] = self
@@ -89,6 +101,11 @@ class Op:
     def grad_maker_with(self, *, selects: bool = False, **reads: str) -> Callable[[F], F]:
         """`grad_maker` with options: `x="y out"` says that the gradient of `x` reads only `y` and `out`."""
         return lambda function: self.grad_maker(function, reads or None, selects)
+
+    def batch_rule(self, rule: F) -> F:
+        """Decorate the `BatchRule` of an op for which its family's does not hold."""
+        self.batch = rule
+        return rule
 
     def __call__(self, *args: Any, **attrs: Any) -> Tensor:
         if len(args) != self.arity and self.arity is not None:

@@ -1,5 +1,7 @@
 """Every op, with its grad maker beside it. `gm.ops.<name>` is the `Op` of that name."""
 
+import importlib.util
+
 from gradmaker.autograd import Op, Tensor, registry
 from gradmaker.ops import activation, convolution, loss, methods  # noqa: F401 (importing registers ops)
 
@@ -7,10 +9,12 @@ methods.bind(Tensor)
 
 
 def __getattr__(name: str) -> Op:
-    if name not in registry:
+    # `from gradmaker.ops import module` asks here first, and must not load all the others.
+    if name not in registry and (importlib.util.find_spec(f"{__name__}.{name}") or name not in __dir__()):
         raise AttributeError(f"there is no op named {name!r}")
     return registry[name]
 
 
 def __dir__() -> list[str]:
+    importlib.import_module("gradmaker.ops.namespace")
     return sorted(registry)

@@ -211,9 +211,16 @@ def floor_divide(xp: Any, x: Array, y: Array) -> Array:
     return xp.floor_divide(x, y)
 
 
+@composite(Elementwise(computes=False))
+def zeroed(x: Tensor) -> Tensor:
+    """Zeros like `x` that stay on the tape: `0 * x`, even where `x` is not finite."""
+    return filled(x.shape, 0, x)
+
+
+@zeroed.grad_maker
 def flat_grad(grad: Tensor) -> Any:
     """The maker of a staircase: results stay on the tape, with slope 0."""
-    return filled(grad.shape, 0, grad)
+    return zeroed(grad)
 
 
 sign.grad_maker(flat_grad)

@@ -1,4 +1,4 @@
-"""Families: what ops of one kind share, namely how operands are prepared and the shape rule."""
+"""Families: what ops of one kind share, namely how operands are prepared, the shape rule and batching."""
 
 from __future__ import annotations
 
@@ -9,12 +9,13 @@ from typing import Any, NoReturn
 import numpy as np
 
 from gradmaker.autograd.mode import current_mode
-from gradmaker.autograd.op import Op, Rule, registry
+from gradmaker.autograd.op import BatchRule, Op, Rule, registry
 from gradmaker.autograd.tensor import Tensor
 from gradmaker.autograd.tracer import constant
 from gradmaker.autograd.tree import flatten
 from gradmaker.devices import Device, DType, as_device, device_of, dtypes, is_array, to_array
 from gradmaker.devices.dtypes import INEXACT, INTEGERS, SCALAR_TYPES
+from gradmaker.ops import batching
 
 Shape = tuple[int, ...]
 
@@ -96,6 +97,7 @@ class Plain:
     rule: Rule | None = None
     computes: bool = False
     pointwise: bool = False
+    batch: BatchRule | None = None
 
     def prepare(self, op: Op, args: Sequence[Any]) -> Sequence[Any]:
         for arg in args:
@@ -147,6 +149,7 @@ class Elementwise:
     conditions: int = 0  # how many leading operands are booleans
     computes: bool = True
     pointwise = True
+    batch = staticmethod(batching.pointwise)
 
     def rule(self, *operands: Any, **_: Any) -> tuple[Shape, DType]:
         dtype = next(x.dtype for x in operands[self.conditions :] if hasattr(x, "dtype"))
@@ -240,10 +243,12 @@ bitwise = Elementwise(dtypes.BITS)
 predicate = Elementwise(result=_boolean)
 ordering = Elementwise(dtypes.REALS, result=_boolean)
 
-reduction = Plain(reduced, computes=True)
-ordered_reduction = Promoting(reduced, computes=True, accepts=dtypes.REALS)
+reduction = Plain(reduced, computes=True, batch=batching.along_axis)
+ordered_reduction = Promoting(reduced, computes=True, batch=batching.along_axis, accepts=dtypes.REALS)
 movement = Plain()
 joining = Promoting()
+rowwise = Promoting(computes=True, batch=batching.leading)
+"""Ops on the last axes, such as sorting or a matrix's inverse. Their operands have the same leading axes."""
 contraction = Promoting(computes=True)
 layer = Promoting(computes=True, floating=True)
 """Composites that compute in floats, such as the mean or convolution."""

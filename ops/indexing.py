@@ -43,6 +43,7 @@ def check_index(xp: Any, index: Array, *, length: int, what: str) -> Array:
 
 
 check_index.grad_maker(zero_maker)
+check_index.checks = True
 
 
 def _gather_rule(x: Array, *indices: Array) -> tuple[Shape, DType]:

@@ -14,9 +14,9 @@ from typing import Any
 
 import numpy as np
 
-from gradmaker.autograd import Tensor, composite, no_grad, primitive, zero_maker
+from gradmaker.autograd import Tensor, composite, no_grad
 from gradmaker.autograd.tensor import assign, wrap
-from gradmaker.devices import Array, Device, DeviceLike, DTypeLike, as_device, as_dtype, device_of, dtypes
+from gradmaker.devices import Device, DeviceLike, DTypeLike, as_device, as_dtype, device_of, dtypes
 from gradmaker.ops.arithmetic import log
 from gradmaker.ops.casting import astype, clone, detach, to
 from gradmaker.ops.creation import ShapeLike, as_shape, asarray, iota
@@ -198,28 +198,6 @@ def integers(
     bits = _draw(_parameters(size)[0], device)
     offsets = bits % span if span < 2**64 else bits
     return astype(offsets + low % 2**64, dtype)  # the sum and the cast wrap round, which restores the sign
-
-
-@primitive(movement, lambda keys: (keys.shape, dtypes.int64))
-def sort_order(xp: Any, keys: Array) -> Array:
-    """The positions that sort the last axis, keeping ties in order."""
-    return xp.argsort(keys, axis=-1, kind="stable")
-
-
-sort_order.grad_maker(zero_maker)
-
-
-def permutation(x: Any, device: DeviceLike | None = None) -> Tensor:
-    """The numbers below `x` in random order, or the rows of a tensor.
-
-    >>> sorted(gm.random.permutation(4).tolist())
-    [0, 1, 2, 3]
-    """
-    if isinstance(x, int | np.integer):
-        return sort_order(_draw(as_shape(x), device))
-    x = operand(x)
-    shuffled: Tensor = x[permutation(len(x), x.device)]
-    return shuffled
 
 
 @composite(Promoting(computes=True, floating=True, keeps=(1,)), 1 << 14, name="dropout")

@@ -135,7 +135,7 @@ def without_dead_ops(program: Program) -> Program:
     """`program` without the ops on which no output depends. Checks stay, because they may raise."""
     needed, kept = set(program.outputs), []
     for step in reversed(program.ops):
-        if not needed.isdisjoint(step.outputs) or step.name == "check_index":
+        if not needed.isdisjoint(step.outputs) or step.op.checks:
             kept.append(step)
             needed.update(x for x in step.inputs if type(x) is Var)
     return replace(program, ops=tuple(reversed(kept)))

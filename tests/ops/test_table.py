@@ -146,7 +146,7 @@ def table(records):
 
 every_record = table(RECORDS)
 differentiable_records = table([r for r in RECORDS if any(c.has_gradient for c in cases(r, [gm.float64]))])
-OURS = {name: op for name, op in registry.items() if op.__module__.startswith("gradmaker.ops.")}
+OURS = {name: registry[name] for name in dir(gm.ops) if registry[name].is_builtin}
 
 
 @pytest.mark.parametrize("name", sorted(OURS))
@@ -186,7 +186,8 @@ def test_other_dtypes_are_refused(record):
 
 def checked_against_its_rule(step, operands):
     out = step.op(*operands, **step.attrs)
-    assert [(out.shape, out.dtype)] == [(var.shape, var.dtype) for var in step.outputs], step.name
+    found = [(y.shape, y.dtype) for y in (out if type(out) is tuple else [out])]
+    assert found == [(var.shape, var.dtype) for var in step.outputs], step.name
     return out
 
 

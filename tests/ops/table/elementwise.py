@@ -55,6 +55,7 @@ RECORDS = [
     exact("imag", unary(), result=real_dtype),
     exact("conj", unary()),
     exact("sign", unary(), REALS & NUMBERS),
+    Record("zeroed", gm.ops.zeroed, np.zeros_like, unary()),
     exact("floor", unary(), REALS),
     exact("floor_divide", binary(Data, positive), REALS & NUMBERS, differentiable=False),
     exact("remainder", binary(Data, positive), REALS & NUMBERS),

@@ -1,0 +1,3 @@
+"""Arranging."""
+
+__all__: list[str] = []

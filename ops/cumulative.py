@@ -1,0 +1,3 @@
+"""Cumulative."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Grids."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Logarithms."""
+
+__all__: list[str] = []

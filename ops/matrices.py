@@ -1,0 +1,3 @@
+"""Matrices."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Missing."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Rounding."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Trigonometry."""
+
+__all__: list[str] = []
