@@ -3,7 +3,10 @@
 import importlib.util
 
 from gradmaker.autograd import Op, Tensor, registry
-from gradmaker.ops import activation, convolution, loss, methods  # noqa: F401 (importing registers ops)
+from gradmaker.ops import methods
+
+_ON_FIRST_USE = ("activation", "convolution", "loss", "namespace", "normalization", "random", "softmaxes")
+"""Modules that register ops, and that `import gradmaker` need not wait for."""
 
 methods.bind(Tensor)
 
@@ -16,5 +19,6 @@ def __getattr__(name: str) -> Op:
 
 
 def __dir__() -> list[str]:
-    importlib.import_module("gradmaker.ops.namespace")
+    for module in _ON_FIRST_USE:
+        importlib.import_module(f"{__name__}.{module}")
     return sorted(registry)

@@ -8,7 +8,7 @@ from typing import Any
 
 from gradmaker.autograd import Tensor, composite
 from gradmaker.devices import dtypes
-from gradmaker.ops.activation import LARGE, log_softmax_op
+from gradmaker.ops.activation import LARGE
 from gradmaker.ops.arithmetic import square
 from gradmaker.ops.casting import astype
 from gradmaker.ops.creation import positions
@@ -17,6 +17,7 @@ from gradmaker.ops.indexing import check_index, gather
 from gradmaker.ops.logic import where
 from gradmaker.ops.movement import moveaxis
 from gradmaker.ops.reduction import mean, sum
+from gradmaker.ops.softmaxes import log_softmax_op
 
 
 def _checked(reduction: str) -> str:

@@ -1,0 +1,137 @@
+"""Softmax, its relatives, and attention, which is made of it."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import Any, Never
+
+from gradmaker.autograd import Tensor, composite
+from gradmaker.devices import dtypes
+from gradmaker.ops.activation import LARGE
+from gradmaker.ops.arithmetic import log
+from gradmaker.ops.casting import astype, detach
+from gradmaker.ops.contraction import matmul
+from gradmaker.ops.creation import positions
+from gradmaker.ops.elementary import exp
+from gradmaker.ops.families import Shape, operand, real_layer
+from gradmaker.ops.logic import keep_zeros, where
+from gradmaker.ops.movement import Axes
+from gradmaker.ops.porting import refuse_keywords
+from gradmaker.ops.random import dropout
+from gradmaker.ops.reduction import axes_of, max_op, peak, sum_op
+
+
+def _total(x: Tensor, axis: Shape) -> Tensor:
+    return sum_op(x, axis=axis, keepdims=True)
+
+
+def times(grad: Tensor, factor: Tensor) -> Tensor:
+    """`grad * factor`, but 0 wherever `grad` is, so that a row of NaN that was dropped spreads nothing."""
+    return keep_zeros(grad * factor, grad)
+
+
+def _below_peak(x: Tensor, axis: Shape) -> Tensor:
+    return x - max_op(detach(x), axis=axis, keepdims=True) if x.size else x
+
+
+@composite(real_layer, LARGE // 4, name="softmax")
+def softmax_op(x: Tensor, *, axis: Shape, masked: bool) -> Tensor:
+    """`exp(x)` scaled to sum to 1. If `masked`, a row that is all `-inf` gives zeros, not NaN."""
+    weights = exp(x - peak(x, axis) if masked else _below_peak(x, axis))
+    total = _total(weights, axis)
+    return weights * (1.0 / (where(total == 0, 1, total) if masked else total))
+
+
+@softmax_op.grad_maker
+def softmax_grad(grad: Tensor, out: Tensor, *, axis: Shape) -> Tensor:
+    return times(grad - _total(times(grad, out), axis), out)
+
+
+@composite(real_layer, LARGE // 4, name="log_softmax")
+def log_softmax_op(x: Tensor, *, axis: Shape) -> Tensor:
+    """The logarithm of softmax."""
+    shifted = _below_peak(x, axis)
+    return shifted - log(_total(exp(shifted), axis)) if x.size else x + 0.0
+
+
+@log_softmax_op.grad_maker
+def log_softmax_grad(grad: Tensor, out: Tensor, *, axis: Shape) -> Tensor:
+    return grad - times(_total(grad, axis), exp(out))
+
+
+def softmax(x: Any, axis: Axes = -1, **unknown: Never) -> Tensor:
+    """`exp(x)` scaled to sum to 1 along an axis, without overflow.
+
+    >>> F.softmax(gm.tensor([1000, 1000, -gm.inf])).tolist()
+    [0.5, 0.5, 0.0]
+    """
+    refuse_keywords("softmax", unknown)
+    x = operand(x)
+    return softmax_op(x, axis=axes_of(x, axis), masked=False)
+
+
+def log_softmax(x: Any, axis: Axes = -1, **unknown: Never) -> Tensor:
+    """The logarithm of `softmax`, accurate where softmax itself would be 0.
+
+    >>> F.log_softmax(gm.tensor([0.0, -1000.0])).tolist()
+    [0.0, -1000.0]
+    """
+    refuse_keywords("log_softmax", unknown)
+    x = operand(x)
+    return log_softmax_op(x, axis=axes_of(x, axis))
+
+
+def _attention_weights(query: Tensor, key: Tensor, mask: Tensor | None, causal: bool, scale: float) -> Tensor:
+    scores = matmul(query, key.mT) * scale
+    if causal:
+        not_later = positions(key.shape[-2], key) <= positions(query.shape[-2], query, 1)
+        scores = where(not_later, scores, -math.inf)
+    if mask is not None and mask.dtype == dtypes.bool_:
+        scores = where(mask, scores, -math.inf)
+    elif mask is not None:
+        scores = scores + astype(mask, scores.dtype)
+    return softmax_op(scores, axis=(scores.ndim - 1,), masked=True)
+
+
+@composite(replace(real_layer, keeps=(3,)), LARGE // 4)
+def attention(
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, *, causal: bool, scale: float
+) -> Tensor:
+    """`softmax(scale * query @ key.mT + mask) @ value`."""
+    return matmul(_attention_weights(query, key, mask, causal, scale), value)
+
+
+def scaled_dot_product_attention(
+    query: Any,
+    key: Any,
+    value: Any,
+    attn_mask: Any = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+) -> Tensor:
+    """Attention over the last two axes, `(positions, features)`. A query that may see no key gives zeros.
+
+    A boolean mask is True where a query may look; a float mask is added to the scores.
+
+    >>> x, values = gm.ones((2, 1)), gm.tensor([[2.0], [6.0]])
+    >>> F.scaled_dot_product_attention(x, x, values, is_causal=True).tolist()
+    [[2.0], [4.0]]
+    """
+    query, key, value, mask = attention.family.prepare(attention, (query, key, value, attn_mask))
+    if (
+        min(query.ndim, key.ndim, value.ndim) < 2
+        or query.shape[-1] != key.shape[-1]
+        or key.shape[-2] != value.shape[-2]
+    ):
+        raise ValueError(
+            f"attention got shapes {query.shape}, {key.shape} and {value.shape}; "
+            "they must end in (queries, features), (keys, features) and (keys, value features)"
+        )
+    if mask is not None and mask.dtype not in (dtypes.bool_, *dtypes.FLOATS):
+        raise TypeError(f"attn_mask must be boolean or float, not {mask.dtype}; use attn_mask != 0")
+    scale = 1 / math.sqrt(max(query.shape[-1], 1)) if scale is None else float(scale)
+    if dropout_p:
+        return matmul(dropout(_attention_weights(query, key, mask, is_causal, scale), dropout_p), value)
+    return attention(query, key, value, mask, causal=bool(is_causal), scale=scale)

@@ -1,0 +1,29 @@
+"""Layers and losses are loaded on first use, however that comes about."""
+
+import pkgutil
+import subprocess
+import sys
+
+import pytest
+
+import gradmaker as gm
+
+PRELUDE = "import sys, gradmaker as gm\n"
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "for name in 'activation', 'loss', 'normalization', 'softmaxes':\n"
+        "    assert f'gradmaker.ops.{name}' not in sys.modules, name",
+        "assert gm.ops.relu(gm.tensor(-1.0)).item() == 0",
+        "assert {'attention', 'cross_entropy', 'layer_norm', 'softmax'} <= set(dir(gm.ops))",
+        "assert gm.jit(lambda x: gm.nn.functional.softmax(x))(gm.ones(2)).tolist() == [0.5, 0.5]",
+    ],
+)
+def test_in_a_new_process(code):
+    subprocess.run([sys.executable, "-c", PRELUDE + code], check=True)
+
+
+def test_no_module_hides_an_op():
+    assert not {module.name for module in pkgutil.iter_modules(gm.ops.__path__)} & set(dir(gm.ops))
