@@ -55,7 +55,6 @@ from gradmaker.ops.arithmetic import (
 )
 from gradmaker.ops.casting import astype
 from gradmaker.ops.contraction import matmul
-from gradmaker.ops.convolution import pad
 from gradmaker.ops.creation import (
     arange,
     asarray,
@@ -234,7 +233,6 @@ __all__ = [
     "ones_like",
     "ops",
     "optim",
-    "pad",
     "permute_dims",
     "pi",
     "positive",

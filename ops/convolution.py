@@ -1,4 +1,4 @@
-"""Padding, sliding windows, and the convolutions and pooling that are made of them."""
+"""Sliding windows, and the convolutions and pooling that are made of them."""
 
 from __future__ import annotations
 
@@ -28,31 +28,14 @@ def _interior(shape: Shape, margins: Margins) -> tuple[Shape, Key]:
     return padded, (..., *(slice(a, a + n) for n, (a, _) in zip(shape[lead:], margins)))
 
 
-def _padded(x: Tensor, margins: Margins, value: float = 0) -> Tensor:
+def with_margins(x: Tensor, margins: Margins, value: Any = 0) -> Tensor:
+    """`x` padded with one number. If the margins are all 0, this is `x` itself."""
     shape, key = _interior(x.shape, margins)
     if shape == x.shape:
         return x
     if value == 0:
         return assemble(x, shape=shape, keys=(key,))
     return set_slice(filled(shape, value, x), x, key=key)
-
-
-def pad(x: Any, pad_width: Any, mode: str = "constant", constant_values: float = 0) -> Tensor:
-    """`x` with a constant added at the ends of its axes. `pad_width` is `(before, after)` by axis.
-
-    >>> gm.pad(gm.tensor([1, 2]), (1, 2)).tolist()
-    [0, 1, 2, 0, 0]
-    """
-    x, widths = operand(x), np.asarray(pad_width)
-    value = np.asarray(constant_values)
-    if mode != "constant" or value.ndim:
-        raise ValueError(f"pad has only mode='constant' with one value; got {mode!r} and {constant_values}")
-    dtypes.check_range(value.item(), x.dtype)
-    if widths.dtype.kind not in "iu" or (widths < 0).any():
-        raise ValueError(f"pad needs widths that are whole numbers and not negative, got {pad_width!r}")
-    margins = tuple((before, after) for before, after in np.broadcast_to(widths, (x.ndim, 2)).tolist())
-    padded = _padded(x, margins, value.item())
-    return padded.clone() if padded is x else padded
 
 
 def _windows_rule(x: Array, *, size: Shape, stride: Shape, dilation: Shape) -> tuple[Shape, DType]:
@@ -121,7 +104,7 @@ def convolve(
 ) -> Tensor:
     """Each window of `x` (batch, channels, positions) times each filter of `weight`, summed."""
     at, within = _labels(len(stride))
-    seen = windows(_padded(x, padding), size=weight.shape[2:], stride=stride, dilation=dilation)
+    seen = windows(with_margins(x, padding), size=weight.shape[2:], stride=stride, dilation=dilation)
     # Channels come last in memory, because they fill vectors whatever the size of the image.
     out = contract(
         _grouped(seen, 1, groups), _grouped(weight, 0, groups), spec=f"ngc{at}{within},gmc{within}->n{at}gm"
@@ -158,7 +141,9 @@ def convolve_grad(
         return get_slice(overlap_add(spread, shape=shape, stride=stride, dilation=dilation), key=key)
 
     def of_weight() -> Tensor:
-        seen = _grouped(windows(_padded(x, padding), size=size, stride=stride, dilation=dilation), 1, groups)
+        seen = _grouped(
+            windows(with_margins(x, padding), size=size, stride=stride, dilation=dilation), 1, groups
+        )
         made = contract(seen, _grouped(grad, 1, groups), spec=f"ngc{at}{within},ngm{at}->g{within}cm")
         return moveaxis(made, (-1, -2), (1, 2)).reshape(weight_shape)
 
@@ -184,7 +169,7 @@ def conv2d_op(
 @composite(Promoting(accepts=dtypes.REAL_NUMBERS), compile_from=1 << 12)
 def max_pool(x: Tensor, *, size: Shape, stride: Shape, padding: Margins, dilation: Shape) -> Tensor:
     """The greatest element of each window."""
-    seen = windows(_padded(x, padding, _lowest(x)), size=size, stride=stride, dilation=dilation)
+    seen = windows(with_margins(x, padding, _lowest(x)), size=size, stride=stride, dilation=dilation)
     return max_op(seen, axis=tuple(range(x.ndim, seen.ndim)), keepdims=False)
 
 
@@ -196,11 +181,11 @@ def _lowest(x: Tensor) -> float:
 def max_pool_grad(
     grad: Tensor, x: Tensor, out: Tensor, *, size: Shape, stride: Shape, padding: Margins, dilation: Shape
 ) -> Tensor:
-    seen = windows(_padded(x, padding, _lowest(x)), size=size, stride=stride, dilation=dilation)
+    seen = windows(with_margins(x, padding, _lowest(x)), size=size, stride=stride, dilation=dilation)
     axis = tuple(range(x.ndim, seen.ndim))
     hits = is_extreme(seen, kept(out, seen.shape, axis))
     if any(map(any, padding)):  # which must not take the gradient of a window that is all -inf
-        inside = _padded(filled(x.shape[-len(size) :], 1, hits), padding)
+        inside = with_margins(filled(x.shape[-len(size) :], 1, hits), padding)
         hits = hits & windows(inside, size=size, stride=stride, dilation=dilation)
     ranks, first = first_hit(hits, axis)
     shape, key = _interior(x.shape, padding)
@@ -300,4 +285,4 @@ def avg_pool2d(x: Any, kernel_size: Axes, stride: Axes | None = None, padding: A
     """
     x = operand(x)
     attrs = _pooling(x, kernel_size, stride, padding, 1)
-    return mean(windows(_padded(x, attrs.pop("padding")), **attrs), (-2, -1))
+    return mean(windows(with_margins(x, attrs.pop("padding")), **attrs), (-2, -1))

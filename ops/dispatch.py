@@ -14,7 +14,6 @@ from gradmaker.autograd.tree import map_tree
 from gradmaker.ops import (
     arithmetic,
     contraction,
-    convolution,
     creation,
     elementary,
     indexing,
@@ -36,7 +35,6 @@ _RENAMED: dict[str, Any] = {
     "left_shift": logic.bitwise_left_shift,
     "matmul": contraction.matmul,
     "ndim": lambda x: x.ndim,
-    "pad": convolution.pad,
     "power": arithmetic.pow,
     "ravel": lambda x: x.ravel(),
     "right_shift": logic.bitwise_right_shift,

@@ -12,14 +12,18 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from gradmaker.autograd import Patch, Tensor, composite, primitive
-from gradmaker.devices import Array, DType
+from gradmaker.autograd.mode import current_mode
+from gradmaker.autograd.tracer import constant
+from gradmaker.devices import Array, DType, device_of, dtypes, to_array
 from gradmaker.ops.families import (
     Promoting,
     Shape,
     filled,
+    holds_tensors,
     joining,
     movement,
     operand,
+    plain_number,
     same,
     with_precise_lists,
 )
@@ -328,12 +332,33 @@ def roll(x: Any, shift: Axes, axis: Axes | None = None, **unknown: Never) -> Ten
     return rolled
 
 
-def _several(arrays: Sequence[Any], name: str) -> list[Tensor]:
+def operands(*args: Any) -> list[Tensor]:
+    """The arguments of one call as tensors on one device. Numbers among them are weak."""
+    if all(type(x) is Tensor for x in args):
+        return list(args)
+    device = next((device_of(x).runner for x in args if isinstance(x, Tensor)), None)
+
+    def converted(x: Any) -> Any:
+        is_plain_list = isinstance(x, list | tuple) and not holds_tensors(x)
+        return constant(to_array(x, None, device)) if is_plain_list and device else operand(x)
+
+    given = with_precise_lists(args if current_mode().raw else list(map(plain_number, args)))
+    given = [x if type(x) in dtypes.SCALAR_TYPES else converted(x) for x in given]
+    arrays = [x for x in given if hasattr(x, "dtype")]
+    if len(arrays) in (0, len(given)):
+        return list(map(operand, given))
+    dtype = dtypes.common_dtype({x.dtype for x in arrays}, [x for x in given if not hasattr(x, "dtype")])
+    device = device_of(arrays[0]).runner
+    return [x if hasattr(x, "dtype") else constant(to_array(x, dtype, device)) for x in given]
+
+
+def several(arrays: Sequence[Any], name: str) -> list[Tensor]:
+    """The argument of a function that joins tensors, as a list of them."""
     if not isinstance(arrays, Sized):
         raise TypeError(f"{name} takes a list of tensors, not a {type(arrays).__name__}; use list(...)")
     if len(arrays) == 0:
         raise ValueError(f"{name} needs at least one tensor")
-    return list(map(operand, with_precise_lists(list(arrays))))
+    return operands(*arrays)
 
 
 def concat(arrays: Sequence[Any], axis: int | None = 0, **unknown: Never) -> Tensor:
@@ -343,7 +368,7 @@ def concat(arrays: Sequence[Any], axis: int | None = 0, **unknown: Never) -> Ten
     [0, 1, 0, 1, 2]
     """
     refuse_keywords("concat", unknown)
-    xs = _several(arrays, "concat")
+    xs = several(arrays, "concat")
     if axis is None:
         xs, axis = [reshape(x, -1) for x in xs], 0
     return concat_op(*xs, axis=normalize_axis_index(axis, xs[0].ndim))
@@ -356,7 +381,7 @@ def stack(arrays: Sequence[Any], axis: int = 0, **unknown: Never) -> Tensor:
     [[1, 3], [2, 4]]
     """
     refuse_keywords("stack", unknown)
-    xs = _several(arrays, "stack")
+    xs = several(arrays, "stack")
     return stack_op(*xs, axis=normalize_axis_index(axis, xs[0].ndim + 1))
 
 
