@@ -10,9 +10,9 @@ from gradmaker.autograd import Tensor
 from gradmaker.devices import DeviceLike, DTypeLike
 from gradmaker.nn import functional as F
 from gradmaker.nn.module import Module, Parameter
-from gradmaker.ops import random
 from gradmaker.ops.convolution import per_axis
 from gradmaker.ops.creation import as_shape, ones, zeros
+from gradmaker.ops.distributions.continuous import standard_normal, uniform
 from gradmaker.ops.indexing import padding_row
 from gradmaker.ops.movement import Axes
 
@@ -25,8 +25,8 @@ class _Affine(Module):
     ) -> None:
         shape = as_shape(shape)
         bound = 1 / math.sqrt(max(math.prod(shape[1:]), 1))
-        self.weight = Parameter(random.uniform(-bound, bound, shape, dtype, device))
-        self.bias = Parameter(random.uniform(-bound, bound, shape[0], dtype, device)) if bias else None
+        self.weight = Parameter(uniform(-bound, bound, shape, dtype, device))
+        self.bias = Parameter(uniform(-bound, bound, shape[0], dtype, device)) if bias else None
 
 
 class Linear(_Affine):
@@ -137,7 +137,7 @@ class Embedding(Module):
     ) -> None:
         self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
         self.padding_idx = padding_row(padding_idx, num_embeddings)
-        table = random.standard_normal((num_embeddings, embedding_dim), dtype, device)
+        table = standard_normal((num_embeddings, embedding_dim), dtype, device)
         if self.padding_idx is not None:
             table[self.padding_idx] = 0
         self.weight = Parameter(table)

@@ -1,7 +1,8 @@
 """Random numbers from one counter: the n-th draw is a hash of the seed plus n.
 
 The hash is SplitMix64's (Steele, Lea and Flood, 2014). It is written in ops, and the counter is
-a tensor, so eager, compiled and GPU runs draw the same bits.
+a tensor, so eager, compiled and GPU runs draw the same bits. The distributions are in
+`gradmaker.ops.distributions`, which is loaded on first use.
 """
 
 from __future__ import annotations
@@ -17,19 +18,18 @@ import numpy as np
 from gradmaker.autograd import Tensor, composite, no_grad
 from gradmaker.autograd.tensor import assign, wrap
 from gradmaker.devices import Device, DeviceLike, DTypeLike, as_device, as_dtype, device_of, dtypes
-from gradmaker.ops.arithmetic import log
 from gradmaker.ops.casting import astype, clone, detach, to
 from gradmaker.ops.creation import ShapeLike, as_shape, asarray, iota
-from gradmaker.ops.elementary import cos, sqrt
-from gradmaker.ops.families import Promoting, Shape, broadcast_shape, movement, operand
+from gradmaker.ops.families import Promoting, Shape, movement, operand
 from gradmaker.ops.logic import where
 
-_STEP = 0x9E3779B97F4A7C15
+STEP = 0x9E3779B97F4A7C15
 counter = wrap(np.array(int.from_bytes(os.urandom(8)), np.uint64))
 _lock = threading.RLock()
 
 
-def _mix(z: Any) -> Any:
+def mix(z: Any) -> Any:
+    """The hash, of a tensor or an array of uint64."""
     z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9
     z = (z ^ (z >> 27)) * 0x94D049BB133111EB
     return z ^ (z >> 31)
@@ -42,7 +42,7 @@ def seed(value: int) -> None:
     >>> gm.random.integers(100, size=3).tolist()
     [55, 25, 8]
     """
-    set_state(_mix(np.array([operator.index(value) % 2**64], np.uint64))[0])
+    set_state(mix(np.array([operator.index(value) % 2**64], np.uint64))[0])
 
 
 def get_state() -> Tensor:
@@ -71,11 +71,11 @@ def set_state(state: Any) -> None:
         assign(counter, state)
 
 
-def _reserve(shape: Shape, device: Device) -> Tensor:
+def reserve(shape: Shape, device: Device) -> Tensor:
     """The counter, which is then moved past a draw for each element."""
     with _lock, no_grad():
         start = detach(counter)
-        assign(counter, start + math.prod(shape) * _STEP % 2**64)
+        assign(counter, start + math.prod(shape) * STEP % 2**64)
     return to(start, device.runner)
 
 
@@ -83,34 +83,33 @@ def _reserve(shape: Shape, device: Device) -> Tensor:
 def random_bits(start: Tensor, *, shape: Shape) -> Tensor:
     """64 random bits for each element, from a value of the counter."""
     steps = iota(length=math.prod(shape), dtype=dtypes.uint64, device=device_of(start))
-    bits: Tensor = _mix((steps + 1) * _STEP + start).reshape(shape)
+    bits: Tensor = mix((steps + 1) * STEP + start).reshape(shape)
     return bits
 
 
-def _fractions(bits: Tensor, dtype: dtypes.DType) -> Tensor:
+def fractions(bits: Tensor, dtype: dtypes.DType) -> Tensor:
     """Floats from 0 up to 1, with as many random bits as the dtype holds."""
     digits = int(dtypes.float_info(dtype).nmant) + 1
     whole = astype(bits >> (64 - digits), dtypes.int64 if digits > 31 else dtypes.int32)
     return astype(astype(whole, dtypes.compute_dtype(dtype)) * 2.0**-digits, dtype)
 
 
-def _draw(shape: Shape, device: DeviceLike | None) -> Tensor:
-    return random_bits(_reserve(shape, as_device(device)), shape=shape)
+def draw_bits(shape: Shape, device: DeviceLike | None) -> Tensor:
+    """64 fresh bits for each element. Every distribution starts from these."""
+    return random_bits(reserve(shape, as_device(device)), shape=shape)
 
 
-def _float(dtype: DTypeLike | None) -> dtypes.DType:
+def as_size(size: ShapeLike | None) -> Shape:
+    """A `size` argument as a shape."""
+    return () if size is None else as_shape(size)
+
+
+def float_dtype(dtype: DTypeLike | None) -> dtypes.DType:
+    """The `dtype` argument of a continuous distribution."""
     dtype = dtypes.get_default_dtype() if dtype is None else as_dtype(dtype)
     if dtype not in dtypes.FLOATS:
         raise TypeError(f"this distribution needs a float dtype, not {dtype}; for whole numbers use integers")
     return dtype
-
-
-def _parameters(size: ShapeLike | None, *given: Any) -> tuple[Shape, list[Any]]:
-    values = [x if np.isscalar(x) else operand(x) for x in given]
-    shape = broadcast_shape(*values) if size is None else as_shape(size)
-    if np.broadcast_shapes(shape, broadcast_shape(*values)) != shape:
-        raise ValueError(f"parameters of shape {broadcast_shape(*values)} do not fit size={size}")
-    return shape, values
 
 
 def random(
@@ -121,89 +120,14 @@ def random(
     >>> print(f"{gm.random.random(10_000).mean():.1f}")
     0.5
     """
-    dtype = _float(dtype)
-    return _fractions(_draw(_parameters(size)[0], device), dtype)
-
-
-def uniform(
-    low: Any = 0.0,
-    high: Any = 1.0,
-    size: ShapeLike | None = None,
-    dtype: DTypeLike | None = None,
-    device: DeviceLike | None = None,
-) -> Tensor:
-    """Uniform floats between `low` and `high`.
-
-    >>> print(f"{gm.random.uniform(2, 4, size=10_000).mean():.1f}")
-    3.0
-    """
-    dtype, (shape, (low, high)) = _float(dtype), _parameters(size, low, high)
-    return astype(random(shape, dtypes.compute_dtype(dtype), device) * (high - low) + low, dtype)
-
-
-def standard_normal(
-    size: ShapeLike | None = None, dtype: DTypeLike | None = None, device: DeviceLike | None = None
-) -> Tensor:
-    """Normal floats with mean 0 and standard deviation 1.
-
-    >>> print(f"{gm.random.standard_normal(10_000).std():.1f}")
-    1.0
-    """
-    dtype = _float(dtype)
-    radius, turn = (random(size, dtypes.compute_dtype(dtype), device) for _ in range(2))
-    # Box and Muller's transform.
-    return astype(sqrt(-2.0 * log(1.0 - radius)) * cos(2 * math.pi * turn), dtype)
-
-
-def normal(
-    loc: Any = 0.0,
-    scale: Any = 1.0,
-    size: ShapeLike | None = None,
-    dtype: DTypeLike | None = None,
-    device: DeviceLike | None = None,
-) -> Tensor:
-    """Normal floats. Gradients flow to `loc` and `scale`.
-
-    >>> print(f"{gm.random.normal(5, 2, size=10_000).mean():.1f}")
-    5.0
-    """
-    dtype, (shape, (loc, scale)) = _float(dtype), _parameters(size, loc, scale)
-    if np.isscalar(scale) and scale < 0:  # type: ignore[operator]
-        raise ValueError(f"scale cannot be negative, got {scale!r}")
-    return astype(standard_normal(shape, dtypes.compute_dtype(dtype), device) * scale + loc, dtype)
-
-
-def integers(
-    low: int,
-    high: int | None = None,
-    size: ShapeLike | None = None,
-    dtype: DTypeLike = dtypes.int64,
-    device: DeviceLike | None = None,
-) -> Tensor:
-    """Uniform whole numbers from `low` up to, but not including, `high`; or from 0 up to `low`.
-
-    >>> sorted(set(gm.random.integers(1, 4, size=100).tolist()))
-    [1, 2, 3]
-    """
-    low, high = map(operator.index, (0, low) if high is None else (low, high))
-    if low >= high:
-        raise ValueError(f"integers needs low < high, got {low} and {high}")
-    dtype, span = as_dtype(dtype), high - low
-    if dtype in dtypes.INEXACT:
-        raise TypeError(f"integers needs an integer dtype, not {dtype}; convert the result with astype")
-    for bound in (low, high - 1):
-        dtypes.check_range(bound, dtype)
-    if min(2**64 % span, -(2**64) % span) > 2**48:  # 64 bits modulo this span would be noticeably uneven
-        raise ValueError(f"integers cannot draw evenly from {span} values; use up to 2**48, or a power of 2")
-    bits = _draw(_parameters(size)[0], device)
-    offsets = bits % span if span < 2**64 else bits
-    return astype(offsets + low % 2**64, dtype)  # the sum and the cast wrap round, which restores the sign
+    dtype = float_dtype(dtype)
+    return fractions(draw_bits(as_size(size), device), dtype)
 
 
 @composite(Promoting(computes=True, floating=True, keeps=(1,)), 1 << 14, name="dropout")
 def dropout_op(x: Tensor, start: Tensor, *, p: float, scale: float) -> Tensor:
     """`x * scale`, with each element set to 0 with probability `p`."""
-    return where(_fractions(random_bits(start, shape=x.shape), dtypes.float32) >= p, x * scale, 0)
+    return where(fractions(random_bits(start, shape=x.shape), dtypes.float32) >= p, x * scale, 0)
 
 
 def dropout(x: Any, p: float = 0.5, training: bool = True, mode: str = "upscale_in_train") -> Tensor:
@@ -224,4 +148,4 @@ def dropout(x: Any, p: float = 0.5, training: bool = True, mode: str = "upscale_
         unchanged: Tensor = x if upscale or p == 0 else x * (1.0 - p)
         return unchanged
     scale = 1 / (1 - p) if upscale and p < 1 else 1.0
-    return dropout_op(x, _reserve(x.shape, x.device), p=float(p), scale=float(scale))
+    return dropout_op(x, reserve(x.shape, x.device), p=float(p), scale=float(scale))

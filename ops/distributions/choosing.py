@@ -1,4 +1,4 @@
-"""Distributions."""
+"""Draws that pick from, or reorder, what is given."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from gradmaker.autograd import Tensor
 from gradmaker.devices import DeviceLike
 from gradmaker.ops.creation import as_shape
 from gradmaker.ops.families import operand
-from gradmaker.ops.random import _draw
+from gradmaker.ops.random import draw_bits
 from gradmaker.ops.sorting import sort_order
 
 
@@ -21,7 +21,7 @@ def permutation(x: Any, device: DeviceLike | None = None) -> Tensor:
     [0, 1, 2, 3]
     """
     if isinstance(x, int | np.integer):
-        return sort_order(_draw(as_shape(x), device))
+        return sort_order(draw_bits(as_shape(x), device))
     x = operand(x)
     shuffled: Tensor = x[permutation(len(x), x.device)]
     return shuffled
