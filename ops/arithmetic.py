@@ -20,7 +20,13 @@ from gradmaker.ops.families import (
 from gradmaker.ops.logic import isnan, where
 
 _to_real = Elementwise(result=dtypes.real_dtype)
-_real_numeric = Elementwise(dtypes.REAL_NUMBERS)
+real_numeric = Elementwise(dtypes.REAL_NUMBERS)
+
+
+def without_numbers(*operands: Any) -> list[Tensor]:
+    """The operands of an elementwise op, with each Python number as a 0-d constant like the others."""
+    model = next(x for x in operands if hasattr(x, "dtype"))
+    return [x if hasattr(x, "dtype") else filled((), x, model) for x in operands]
 
 
 @primitive(elementwise)
@@ -118,7 +124,7 @@ def pow_grad(grad: Tensor, x: Any, y: Any, out: Tensor) -> Any:
         return grad * (y * (x if y == 2 else x ** (y - 1)))
 
     def of_exponent() -> Any:
-        base = x if hasattr(x, "dtype") else filled((), x, grad)
+        base, _ = without_numbers(x, grad)
         return grad * (out * log(where(base == 0, 1, base)))
 
     return of_base, of_exponent
@@ -176,14 +182,12 @@ def abs(xp: Any, x: Array) -> Array:
 
 @abs.grad_maker
 def abs_grad(grad: Tensor, x: Tensor) -> Tensor:
-    if x.dtype in dtypes.COMPLEXES:
-        return grad * (conj(x) / where(x == 0, math.inf, abs(x)))
-    return grad * sign(x)
+    return grad * (conj(sign(x)) if x.dtype in dtypes.COMPLEXES else sign(x))
 
 
-@primitive(_real_numeric)
+@primitive(numeric)
 def sign(xp: Any, x: Array) -> Array:
-    """-1, 0 or 1, as a real `x` is below, at or above 0.
+    """`x / abs(x)`, and 0 at 0.
 
     >>> gm.sign(gm.tensor([-5, 0, 5])).tolist()
     [-1, 0, 1]
@@ -201,7 +205,7 @@ def floor(xp: Any, x: Array) -> Array:
     return xp.floor(x)
 
 
-@primitive(_real_numeric)
+@primitive(real_numeric)
 def floor_divide(xp: Any, x: Array, y: Array) -> Array:
     """`x // y`.
 
@@ -223,12 +227,18 @@ def flat_grad(grad: Tensor) -> Any:
     return zeroed(grad)
 
 
-sign.grad_maker(flat_grad)
+@sign.grad_maker
+def sign_grad(grad: Tensor, x: Tensor, out: Tensor) -> Any:
+    if x.dtype not in dtypes.COMPLEXES:
+        return zeroed(grad)
+    return imag(grad * out) / where(x == 0, math.inf, abs(x)) * (1j * conj(out))
+
+
 floor.grad_maker(flat_grad)
 floor_divide.grad_maker(zero_maker)
 
 
-@primitive(_real_numeric)
+@primitive(real_numeric)
 def remainder(xp: Any, x: Array, y: Array) -> Array:
     """`x % y`, which has the sign of `y`.
 

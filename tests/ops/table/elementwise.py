@@ -5,6 +5,7 @@ import scipy.special
 
 import gradmaker as gm
 from gradmaker.devices.dtypes import real_dtype
+from gradmaker.ops.activation import LARGE
 from tests.ops.record import (
     ALL,
     BOOLEANS,
@@ -54,7 +55,7 @@ RECORDS = [
     exact("real", unary(), result=real_dtype),
     exact("imag", unary(), result=real_dtype),
     exact("conj", unary()),
-    exact("sign", unary(), REALS & NUMBERS),
+    exact("sign", unary(), NUMBERS),
     Record("zeroed", gm.ops.zeroed, np.zeros_like, unary()),
     exact("floor", unary(), REALS),
     exact("floor_divide", binary(Data, positive), REALS & NUMBERS, differentiable=False),
@@ -101,4 +102,79 @@ RECORDS = [
         np.multiply,
         [Sample(Data(2, 3), MASK), Sample(Data(), np.array(False)), Sample(Data(0, 3), MASK[:0])],
     ),
+]
+
+
+def few(x=Data, y=Data):
+    """Fewer samples than `binary`: broadcasting, 0-size, and a number on either side."""
+    return [Sample(x(3, 19), y(19)), Sample(x(0, 1), y()), Sample(x(4), True), Sample(True, y())]
+
+
+def inside(*shape):
+    """Data between -1 and 1, clear of both."""
+    return Data(*shape, low=-0.9, high=0.9)
+
+
+def there_and_back(step):
+    """Two steps that cancel, as each is of a size that depends on the dtype."""
+    return lambda x, y: step(step(x, y), x)
+
+
+def floating_real(dtype):
+    return floating(real_dtype(dtype))
+
+
+EXPONENTS = np.array([-3, 0, 2])
+POINTS = [Sample(Data(3, 19), positive(19)), Sample(Data(LARGE), True)]
+
+RECORDS += [
+    inexact("tan", unary(inside)),
+    *(inexact(name, unary(inside)) for name in ("asin", "acos", "atanh")),
+    *(inexact(name, unary()) for name in ("sinh", "cosh", "atan", "asinh", "exp2", "sinc", "rint")),
+    Record("acosh", lambda x: gm.acosh(x + 1), lambda x: np.acosh(x + 1), unary(positive), ALL, floating),
+    *(inexact(name, unary(positive)) for name in ("log2", "log10")),
+    *(inexact(name, unary(), REALS) for name in ("deg2rad", "rad2deg", "fabs")),
+    inexact("cbrt", unary(positive), REALS),
+    *(inexact(name, few(), REALS) for name in ("atan2", "hypot", "logaddexp", "logaddexp2", "copysign")),
+    inexact("heaviside", [*few(), Sample(MASK, Data(2, 1))], REALS),
+    Record("other_leg", gm.ops.other_leg, lambda x: np.sqrt(1 - x * x), unary(inside), ALL, floating),
+    Record("over_radius", gm.ops.over_radius, lambda x, y: x / np.hypot(x, y), POINTS, REALS, floating),
+    Record(
+        "over_squared_radius",
+        gm.ops.over_squared_radius,
+        lambda x, y: x / (x * x + y * y),
+        POINTS,
+        REALS,
+        floating,
+    ),
+    Record("angle", gm.angle, np.angle, unary(), ALL, floating_real),
+    Record(
+        "float_power",
+        gm.float_power,
+        np.float_power,
+        few(positive),
+        result=lambda dtype: np.promote_types(dtype, gm.float64),
+    ),
+    inexact(
+        "ldexp", [Sample(Data(2, 1), EXPONENTS), Sample(Data(), 3), Sample(Data(0, 3), EXPONENTS)], REALS
+    ),
+    *(exact(name, unary(), REALS) for name in ("ceil", "trunc")),
+    Record(
+        "round",
+        gm.round,
+        lambda x, decimals: np.round(x * 1, decimals),
+        [Sample(Data(3, 19), 1), Sample(Data(), 0), Sample(Data(5, high=100), -1), Sample(Data(2, 0), 2)],
+    ),
+    exact("fmod", few(Data, positive), REALS & NUMBERS),
+    Record(
+        "divmod",
+        lambda x, y: gm.subtract(*gm.divmod(x, y)),
+        lambda x, y: np.subtract(*np.divmod(x, y)),
+        [Sample(Data(3, 19), True)],
+        REALS & NUMBERS,
+    ),
+    Record("fraction", gm.ops.fraction, lambda x: np.modf(x)[0], unary(), REALS, floating),
+    Record("modf", lambda x: gm.add(*gm.modf(x)), np.copy, unary(), REALS, floating),
+    predicate("signbit", SPECIAL, REALS),
+    Record("nextafter", there_and_back(gm.nextafter), there_and_back(np.nextafter), few(), REALS, floating),
 ]
