@@ -1,3 +1,235 @@
-"""Cumulative."""
+"""Products, and running sums, products and extremes."""
 
-__all__: list[str] = []
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any, Never
+
+from gradmaker.autograd import Op, Tensor, primitive
+from gradmaker.devices import Array, DTypeLike, dtypes
+from gradmaker.ops.casting import astype
+from gradmaker.ops.families import filled, operand, rowwise, same
+from gradmaker.ops.logic import where
+from gradmaker.ops.movement import Axes, concat_op
+from gradmaker.ops.recurrences import (
+    accumulate,
+    backwards,
+    following,
+    in_range,
+    inexact_rows,
+    previous,
+    recurrence,
+    times,
+)
+from gradmaker.ops.reduction import (
+    accumulating,
+    as_rows,
+    dropped,
+    is_extreme,
+    on_last_axis,
+    refuse_extras,
+    selected,
+)
+
+__all__ = ["cumprod", "cumsum", "cumulative_prod", "cumulative_sum", "prod"]
+
+_WIDER = {dtypes.float32: dtypes.float64, dtypes.complex64: dtypes.complex128}
+
+
+@primitive(rowwise, same, name="cumsum")
+def cumsum_op(xp: Any, x: Array) -> Array:
+    """The running sum along the last axis, in the dtype of `x`."""
+    # Each term is rounded into the total so far, so a long sum in single precision would drift and stall.
+    dtype = _WIDER.get(x.dtype, x.dtype) if x.shape[-1] > 256 else x.dtype
+    return xp.cumsum(x, -1, dtype).astype(x.dtype, copy=False)
+
+
+@cumsum_op.grad_maker
+def cumsum_grad(grad: Tensor) -> Tensor:
+    return cumsum_op(grad[..., ::-1])[..., ::-1]
+
+
+@primitive(rowwise, same, name="cumprod")
+def cumprod_op(xp: Any, x: Array) -> Array:
+    """The running product along the last axis, in the dtype of `x`."""
+    return xp.cumprod(x, -1, x.dtype)
+
+
+@cumprod_op.grad_maker
+def cumprod_grad(grad: Tensor, x: Tensor) -> Tensor:
+    return cumprod_pullback(grad, x)
+
+
+@primitive(inexact_rows, same)
+def cumprod_pullback(xp: Any, weights: Array, x: Array) -> Array:
+    """The gradient of `sum(weights * cumprod(x))`: what precedes each element, times what follows it.
+
+    It is one op because either factor may be out of range where their product is not.
+    """
+
+    def formula(weights: Any, x: Any, start: Any) -> Any:
+        return accumulate(x, start) * accumulate(x[::-1], weights[::-1])[::-1]
+
+    start = xp.zeros_like(x)
+    start[..., :1] = 1
+    return in_range(xp, formula, weights, x, start)
+
+
+@cumprod_pullback.grad_maker_with(weights="x", x="weights x")
+def cumprod_pullback_grad(grad: Tensor, weights: Tensor, x: Tensor) -> Any:
+    tangent = recurrence(x, times(grad, previous(cumprod_op(x), 1)))
+
+    def of_x() -> Tensor:
+        after = backwards(x, weights)
+        return times(previous(tangent, 0), after) + cumprod_pullback(following(times(grad, after)), x)
+
+    return tangent, of_x
+
+
+@primitive(rowwise, lambda x: ((*x.shape[:-1], 1), x.dtype), name="prod")
+def prod_op(xp: Any, x: Array) -> Array:
+    """The product along the last axis, which is kept with length 1, in the dtype of `x`."""
+    return xp.prod(x, -1, x.dtype, keepdims=True)
+
+
+@prod_op.grad_maker
+def prod_grad(grad: Tensor, x: Tensor) -> Tensor:
+    at_the_end = concat_op(filled(x.shape, 0, grad), grad, axis=x.ndim - 1)[..., 1:]
+    return cumprod_pullback(at_the_end, x)
+
+
+@primitive(replace(rowwise, accepts=dtypes.REALS), same)
+def running_extreme(xp: Any, x: Array, *, greatest: bool) -> Array:
+    """The greatest or least element so far, along the last axis."""
+    pick = xp.maximum if greatest else xp.minimum
+    if xp.__name__ == "numpy":
+        return pick.accumulate(x, -1)
+    out = x.copy()  # CuPy accumulates only sums and products
+    for step in (1 << i for i in range((x.shape[-1] - 1).bit_length())):
+        out[..., step:] = pick(out[..., step:], out[..., :-step])
+    return out
+
+
+@running_extreme.grad_maker
+def running_extreme_grad(grad: Tensor, x: Tensor, out: Tensor) -> Tensor:
+    hits = is_extreme(x, out)
+    unchanged = astype(is_extreme(previous(out, 0), out), grad.dtype)
+    ties = recurrence(unchanged, astype(hits, grad.dtype))
+    return where(hits, backwards(unchanged, grad / ties), 0)
+
+
+def prod(
+    x: Any,
+    axis: Axes | None = None,
+    dtype: DTypeLike | None = None,
+    out: None = None,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+    **unknown: Never,
+) -> Tensor:
+    """The product over some axes, by default all. Its gradients are right at zeros, to any order.
+
+    >>> gm.grad(gm.prod)(gm.tensor([2.0, 0.0, 3.0])).tolist()
+    [0.0, 6.0, 0.0]
+    """
+    refuse_extras("prod", out, unknown)
+    x = selected(accumulating(operand(x), dtype), where, 1)
+    product = dropped(prod_op(as_rows(x, axis)), x, axis, keepdims)
+    return product if initial is None else astype(product * initial, product.dtype)
+
+
+def _running(op: Op, x: Any, axis: int | None, dtype: DTypeLike | None, initial: int | None = None) -> Tensor:
+    def run(rows: Tensor) -> Tensor:
+        if initial is None:
+            return op(rows)
+        return concat_op(filled((*rows.shape[:-1], 1), initial, rows), op(rows), axis=rows.ndim - 1)
+
+    return on_last_axis(run, accumulating(operand(x), dtype), axis)
+
+
+def _with_an_axis(name: str, x: Any, axis: int | None) -> Tensor:
+    found = operand(x)
+    if axis is None and found.ndim > 1:
+        raise ValueError(f"{name} needs axis= for shape {found.shape}, which has more than one")
+    return found
+
+
+def cumsum(
+    x: Any, axis: int | None = None, dtype: DTypeLike | None = None, out: None = None, **unknown: Never
+) -> Tensor:
+    """The running sum along an axis, or of the flattened tensor. Booleans and integers add up in 64 bits.
+
+    >>> gm.cumsum(gm.tensor([[1, 2], [3, 4]])).tolist()
+    [1, 3, 6, 10]
+    """
+    refuse_extras("cumsum", out, unknown)
+    return _running(cumsum_op, x, axis, dtype)
+
+
+def cumprod(
+    x: Any, axis: int | None = None, dtype: DTypeLike | None = None, out: None = None, **unknown: Never
+) -> Tensor:
+    """The running product along an axis, or of the flattened tensor. Its gradients are right at zeros.
+
+    >>> gm.cumprod(gm.tensor([[1, 2], [3, 4]]), axis=0).tolist()
+    [[1, 2], [3, 8]]
+    """
+    refuse_extras("cumprod", out, unknown)
+    return _running(cumprod_op, x, axis, dtype)
+
+
+def cumulative_sum(
+    x: Any,
+    *,
+    axis: int | None = None,
+    dtype: DTypeLike | None = None,
+    out: None = None,
+    include_initial: bool = False,
+    **unknown: Never,
+) -> Tensor:
+    """`cumsum` as the Array API has it: only a vector needs no axis, and the result may start with 0.
+
+    >>> gm.cumulative_sum(gm.tensor([1, 2, 3]), include_initial=True).tolist()
+    [0, 1, 3, 6]
+    """
+    refuse_extras("cumulative_sum", out, unknown)
+    x = _with_an_axis("cumulative_sum", x, axis)
+    return _running(cumsum_op, x, axis, dtype, 0 if include_initial else None)
+
+
+def cumulative_prod(
+    x: Any,
+    *,
+    axis: int | None = None,
+    dtype: DTypeLike | None = None,
+    out: None = None,
+    include_initial: bool = False,
+    **unknown: Never,
+) -> Tensor:
+    """`cumprod` as the Array API has it: only a vector needs no axis, and the result may start with 1.
+
+    >>> gm.cumulative_prod(gm.tensor([2, 3, 4]), include_initial=True).tolist()
+    [1, 2, 6, 24]
+    """
+    refuse_extras("cumulative_prod", out, unknown)
+    x = _with_an_axis("cumulative_prod", x, axis)
+    return _running(cumprod_op, x, axis, dtype, 1 if include_initial else None)
+
+
+def cumulative_max(x: Any, axis: int = 0) -> Tensor:
+    """`np.maximum.accumulate`: the greatest element so far. Ties share the gradient evenly.
+
+    >>> cumulative_max(gm.tensor([1, 3, 2])).tolist()
+    [1, 3, 3]
+    """
+    return on_last_axis(lambda rows: running_extreme(rows, greatest=True), operand(x), axis)
+
+
+def cumulative_min(x: Any, axis: int = 0) -> Tensor:
+    """`np.minimum.accumulate`: the least element so far. Ties share the gradient evenly.
+
+    >>> cumulative_min(gm.tensor([2, 3, 1])).tolist()
+    [2, 2, 1]
+    """
+    return on_last_axis(lambda rows: running_extreme(rows, greatest=False), operand(x), axis)

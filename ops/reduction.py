@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import math
+from collections.abc import Callable, Mapping
 from typing import Any, Never
 
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
@@ -25,7 +26,7 @@ from gradmaker.ops.families import (
     reduction,
 )
 from gradmaker.ops.logic import isinf, where
-from gradmaker.ops.movement import Axes, broadcast, reshape
+from gradmaker.ops.movement import Axes, broadcast, permute, reshape, swapaxes
 from gradmaker.ops.porting import advice, refuse_keywords
 
 
@@ -146,6 +147,46 @@ def _accumulating(x: Tensor, dtype: Any) -> Tensor:
     return x if dtype is None else astype(x, dtype)
 
 
+def accumulating(x: Tensor, dtype: DTypeLike | None) -> Tensor:
+    """`x` in the dtype of its sum or product: booleans and integers are widened to 64 bits."""
+    if dtype is None and x.dtype not in dtypes.INEXACT:
+        dtype = dtypes.uint64 if x.dtype.kind == "u" else dtypes.int64
+    return _accumulating(x, dtype)
+
+
+def refuse_extras(function: str, out: Any, unknown: Mapping[str, object]) -> None:
+    """Raise for keywords that a function does not take, and for any `out` but the None that NumPy passes."""
+    if out is not None:
+        cure = "pass keepdims by keyword" if type(out) is bool else "assign the result, as in out[...] = y"
+        raise TypeError(f"{function} cannot write to out; {cure}")
+    if unknown:
+        refuse_keywords(function, unknown)
+
+
+def selected(x: Tensor, mask: Any, neutral: Any) -> Tensor:
+    """`x` with `neutral` in place of the elements that a reduction's `where=` leaves out."""
+    return x if mask is True else where(mask, x, filled((), neutral, x))
+
+
+def as_rows(x: Tensor, axis: Axes | None) -> Tensor:
+    """`x` with the axes of a reduction joined into one, at the end."""
+    axes = axes_of(x, axis)
+    others = [i for i in range(x.ndim) if i not in axes]
+    if axes == (x.ndim - 1,):
+        return x
+    shape = [*(x.shape[i] for i in others), math.prod(x.shape[i] for i in axes)]
+    return permute(x, axes=(*others, *axes)).reshape(shape)
+
+
+def on_last_axis(function: Callable[[Tensor], Tensor], x: Tensor, axis: int | None) -> Tensor:
+    """Call a function of rows along another axis, or on the flattened tensor."""
+    if axis is None or x.ndim == 0:
+        x, axis = x.reshape(x.size), axis or 0
+    if normalize_axis_index(axis, x.ndim) == x.ndim - 1:
+        return function(x)
+    return swapaxes(function(swapaxes(x, axis, -1)), axis, -1)
+
+
 def sum(
     x: Any, axis: Axes | None = None, dtype: DTypeLike | None = None, keepdims: bool = False, **unknown: Never
 ) -> Tensor:
@@ -263,7 +304,7 @@ def all(x: Any, axis: Axes | None = None, keepdims: bool = False, **unknown: Nev
     return sum(operand(x) == 0, axis, keepdims=keepdims) == 0
 
 
-def _dropped(result: Tensor, x: Tensor, axis: Axes | None, keepdims: bool) -> Tensor:
+def dropped(result: Tensor, x: Tensor, axis: Axes | None, keepdims: bool) -> Tensor:
     """A result that has its reduced axes, in the shape that the caller asked for."""
     shape, _ = reduced(x, axis=axes_of(x, axis), keepdims=keepdims)
     return result.reshape(shape)
@@ -272,7 +313,7 @@ def _dropped(result: Tensor, x: Tensor, axis: Axes | None, keepdims: bool) -> Te
 def _arg(x: Any, axis: int | None, keepdims: bool, greatest: bool) -> Tensor:
     x = operand(x)
     rows, along = (reshape(x, -1), 0) if axis is None else (x, normalize_axis_index(axis, x.ndim))
-    return _dropped(arg_extreme(rows, axis=along, greatest=greatest), x, axis, keepdims)
+    return dropped(arg_extreme(rows, axis=along, greatest=greatest), x, axis, keepdims)
 
 
 def argmax(x: Any, axis: int | None = None, keepdims: bool = False, **unknown: Never) -> Tensor:
@@ -303,4 +344,4 @@ def logsumexp(x: Any, axis: Axes | None = None, keepdims: bool = False, **unknow
     """
     refuse_keywords("logsumexp", unknown)
     x = operand(x)
-    return _dropped(logsumexp_op(x, axis=axes_of(x, axis)), x, axis, keepdims)
+    return dropped(logsumexp_op(x, axis=axes_of(x, axis)), x, axis, keepdims)
