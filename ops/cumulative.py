@@ -220,7 +220,7 @@ def cumulative_prod(
 def cumulative_max(x: Any, axis: int = 0) -> Tensor:
     """`np.maximum.accumulate`: the greatest element so far. Ties share the gradient evenly.
 
-    >>> cumulative_max(gm.tensor([1, 3, 2])).tolist()
+    >>> gm.ops.cumulative.cumulative_max(gm.tensor([1, 3, 2])).tolist()
     [1, 3, 3]
     """
     return on_last_axis(lambda rows: running_extreme(rows, greatest=True), operand(x), axis)
@@ -229,7 +229,7 @@ def cumulative_max(x: Any, axis: int = 0) -> Tensor:
 def cumulative_min(x: Any, axis: int = 0) -> Tensor:
     """`np.minimum.accumulate`: the least element so far. Ties share the gradient evenly.
 
-    >>> cumulative_min(gm.tensor([2, 3, 1])).tolist()
+    >>> gm.ops.cumulative.cumulative_min(gm.tensor([2, 3, 1])).tolist()
     [2, 2, 1]
     """
     return on_last_axis(lambda rows: running_extreme(rows, greatest=False), operand(x), axis)
