@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from gradmaker.autograd import Tensor, composite, no_grad
+from gradmaker.autograd import Tensor, composite, no_grad, zero_maker
 from gradmaker.autograd.tensor import assign, wrap
 from gradmaker.devices import Device, DeviceLike, DTypeLike, as_device, as_dtype, device_of, dtypes
 from gradmaker.ops.casting import astype, clone, detach, to
@@ -85,6 +85,9 @@ def random_bits(start: Tensor, *, shape: Shape) -> Tensor:
     steps = iota(length=math.prod(shape), dtype=dtypes.uint64, device=device_of(start))
     bits: Tensor = mix((steps + 1) * STEP + start).reshape(shape)
     return bits
+
+
+random_bits.grad_maker(zero_maker)  # so that an eager call runs whole, on bare arrays
 
 
 def fractions(bits: Tensor, dtype: dtypes.DType) -> Tensor:
