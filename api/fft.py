@@ -1,3 +1,4 @@
-"""Fft."""
+"""Discrete Fourier transforms, with NumPy's names."""
 
-__all__: list[str] = []
+from gradmaker.ops.fft import *  # noqa: F403
+from gradmaker.ops.fft import __all__ as __all__
