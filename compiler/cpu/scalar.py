@@ -91,6 +91,10 @@ def _shift(shift: Callable[[Value, Value], Value]) -> Callable[[Value, Value], V
     return shifted
 
 
+def _rounding(of_floats: Callable[[Value], Value]) -> Callable[[Value], Value]:
+    return lambda x: of_floats(x) if x.type.kind == "f" else x
+
+
 def _is_float(test: Callable[[Value], Value], otherwise: bool) -> Callable[[Value], Value]:
     return lambda x: test(x) if x.type.kind == "f" else x.builder.constant(x.type.of("b", 1), otherwise)
 
@@ -109,16 +113,36 @@ _OPS: dict[str, tuple[Callable[..., Value], str, int]] = {
     "sqrt": (lambda x: x.call("sqrt"), "f", 10),
     "abs": (_abs, "biuf", 1),
     "sign": (lambda x: (x > 0).select(x.like(1), (x < 0).select(-1, x.eq(0).select(0, x))), "iuf", 3),
-    "floor": (lambda x: maths.floor(x) if x.type.kind == "f" else x, "biuf", 1),
+    "signbit": (maths.sign_bit, "biuf", 1),
+    "copysign": (maths.with_sign_of, "f", 1),
+    "floor": (_rounding(maths.floor), "biuf", 1),
+    "ceil": (_rounding(maths.ceil), "biuf", 1),
+    "trunc": (_rounding(maths.trunc), "biuf", 2),
+    "rint": (maths.rint, "f", 1),
+    "hypot": (maths.hypot, "f", 16),
     "maximum": (_extreme(operator.gt), "biuf", 2),
     "minimum": (_extreme(operator.lt), "biuf", 2),
     "exp": (maths.exp, "f", 11),
+    "exp2": (maths.exp2, "f", 10),
     "expm1": (maths.expm1, "f", 13),
     "log": (maths.log, "f", 10),
     "log1p": (maths.log1p, "f", 14),
+    "log2": (maths.log2, "f", 10),
+    "log10": (maths.log10, "f", 11),
+    "logaddexp": (maths.logaddexp, "f", 28),
     "sin": (maths.sin, "f", 15),
     "cos": (maths.cos, "f", 15),
+    "tan": (maths.tan, "f", 22),
+    "asin": (maths.asin, "f", 26),
+    "acos": (maths.acos, "f", 26),
+    "atan": (maths.atan, "f", 16),
+    "atan2": (maths.atan2, "f", 18),
+    "sinh": (maths.sinh, "f", 20),
+    "cosh": (maths.cosh, "f", 17),
     "tanh": (maths.tanh, "f", 14),
+    "asinh": (maths.asinh, "f", 32),
+    "acosh": (maths.acosh, "f", 26),
+    "atanh": (maths.atanh, "f", 22),
     "expit": (maths.sigmoid, "f", 14),
     "erf": (maths.erf, "f", 12),
     "erfc": (maths.erfc, "f", 33),

@@ -53,6 +53,7 @@ def erf(x):
     return np.where(abs(x) < 2, middle, special.erf(x.astype(np.float64)))
 
 
+ROUNDINGS = ("floor", "ceil", "trunc", "rint")
 REFERENCES = {
     "exp": np.exp,
     "expm1": np.expm1,
@@ -64,8 +65,10 @@ REFERENCES = {
     "sigmoid": lambda x: np.exp(np.minimum(x, 0)) / (1 + np.exp(-abs(x))),
     "erf": erf,
     "erfc": erfc,
-    "floor": np.floor,
+    **{name: getattr(np, name) for name in ("exp2", "log2", "log10", "tan", "sinh", "cosh", *ROUNDINGS)},
+    **{name: getattr(np, name) for name in ("asin", "acos", "atan", "asinh", "acosh", "atanh")},
 }
+OF_TWO = ("power", "atan2", "hypot", "logaddexp")
 
 
 def build(function, target, *types):
@@ -126,6 +129,7 @@ def arguments(dtype):
     quarter_turns = np.pi / 2 * np.round(2 ** rng.uniform(0, 34, 500))
     limits = np.log([float(info.max), float(info.tiny), float(info.smallest_subnormal)])
     # The last is the float64 that comes closest to a multiple of pi/2.
+    limits = [*limits, *limits / np.log(2), limits[0] + np.log(2), 0.5, 2.0**53]
     awkward = np.array([-1, 0.75, 1, 1.5, *limits, *quarter_turns, 6381956970095103 * 2.0**797], dtype)
     neighbours = [awkward * dtype(1 + steps * info.eps) for steps in range(-2, 3)]
     everything = np.concatenate([special_values(dtype), anything, *ranges, *neighbours], dtype=dtype)
@@ -162,7 +166,7 @@ def assert_within(ulps, actual, precise):
 @pytest.mark.parametrize("name", REFERENCES)
 def test_accuracy(name, dtype, target):
     actual = run(getattr(maths, name), target, arguments(dtype))
-    assert_within(0 if name == "floor" else 4, actual, exact(name, dtype))
+    assert_within(0 if name in ROUNDINGS else 4, actual, exact(name, dtype))
 
 
 @on_each_target
@@ -170,7 +174,7 @@ def test_accuracy(name, dtype, target):
 @pytest.mark.parametrize("name", REFERENCES)
 def test_exact_at_zero_and_infinity(name, dtype, target):
     x = np.array([0.0, -0.0, np.inf, -np.inf], dtype)
-    assert_same(run(getattr(maths, name), target, x), REFERENCES[name](x))
+    assert_same(run(getattr(maths, name), target, x), REFERENCES[name](x.astype(np.float64)).astype(dtype))
 
 
 @on_each_target
@@ -184,12 +188,51 @@ def test_power(dtype, target):
     assert_within(1, run(maths.power, target, x, y), np.power(widen(x), widen(y)))
 
 
+@cache
+def pairs(dtype):
+    """Unrelated numbers, numbers of like size, and every pair of special values."""
+    rng, x = np.random.default_rng(2), arguments(dtype)
+    special_x, special_y = (grid.ravel() for grid in np.meshgrid(*[special_values(dtype)] * 2))
+    alike = x * rng.uniform(-3, 3, x.size).astype(dtype)
+    return np.concatenate([x, x, special_x]), np.concatenate([rng.permutation(x), alike, special_y])
+
+
 @on_each_target
 @in_each_precision
-@pytest.mark.parametrize("name", [*REFERENCES, "power"])
+@pytest.mark.parametrize("name", ["atan2", "hypot"])
+def test_polar_coordinates(name, dtype, target):
+    x, y = pairs(dtype)
+    assert_within(4, run(getattr(maths, name), target, x, y), getattr(np, name)(widen(x), widen(y)))
+
+
+@on_each_target
+@in_each_precision
+def test_logaddexp(dtype, target):
+    x, y = pairs(dtype)
+    actual, precise = run(maths.logaddexp, target, x, y), np.logaddexp(widen(x), widen(y))
+    larger = np.maximum(x, y)
+    cancels = (larger < 0) & (larger > -2)
+    assert_within(4, actual[~cancels], precise[~cancels])
+    assert (abs(actual - precise) <= 4 * np.spacing(np.maximum(-larger, abs(actual))))[cancels].all()
+
+
+@on_each_target
+@in_each_precision
+def test_whole_powers_and_their_logarithms_are_exact(dtype, target):
+    info = np.finfo(dtype)
+    n = np.arange(info.minexp - info.nmant, info.maxexp)
+    assert_same(run(maths.exp2, target, n.astype(dtype)), np.ldexp(dtype(1), n))
+    assert_same(run(maths.log2, target, np.ldexp(dtype(1), n)), n.astype(dtype))
+    n = np.arange(-30, 31)
+    assert_same(run(maths.log10, target, np.array([f"1e{k}" for k in n], dtype)), n.astype(dtype))
+
+
+@on_each_target
+@in_each_precision
+@pytest.mark.parametrize("name", [*REFERENCES, *OF_TWO])
 def test_lanes_are_independent(name, dtype, target):
     function = getattr(maths, name)
-    inputs = arguments(dtype)[:4000].reshape(2, -1)[: 2 if name == "power" else 1]
+    inputs = arguments(dtype)[:4000].reshape(2, -1)[: 2 if name in OF_TWO else 1]
     alone = run(function, target, *inputs, lanes=1)
     for lanes in (2, 8, 32):
         assert_same(run(function, target, *inputs, lanes=lanes), alone)
@@ -232,6 +275,7 @@ def test_compiles_for_arm_without_a_runtime_library(type):
     def everything(x):
         for name in REFERENCES:
             x = getattr(maths, name)(x)
+        x = maths.logaddexp(maths.hypot(x, x + 1), maths.atan2(x, x + 1))
         if type.bits == 64:
             return x
         x = maths.from_float16(maths.to_float16(maths.power(x, x)))

@@ -74,11 +74,42 @@ def exp(x: Value) -> Value:
     return scale(_small_exp(r), n)
 
 
+def exp2(x: Value) -> Value:
+    """`2**x`, exact for whole numbers."""
+    limit = _OUT_OF_RANGE[x.type.bits]
+    x = at_most(at_least(x, -limit), limit)
+    n, _ = nearest_integer(x, 1)
+    return scale(_small_exp((x - n) * math.log(2)), n)
+
+
+def _split_expm1(x: Value) -> tuple[Value, Value]:
+    """`m` and `n` with `expm1(x) = m 2**n`. The power alone overflows a little before the product does."""
+    n, r = _reduce(at_most(x, _OUT_OF_RANGE[x.type.bits]))
+    return _small_expm1(r) + (1 - scale(x.like(1), -n)), n
+
+
 def expm1(x: Value) -> Value:
     """`exp(x) - 1`, accurate near 0."""
-    n, r = _reduce(at_most(at_least(x, -_NEGLIGIBLE), _OUT_OF_RANGE[x.type.bits]))
-    # Scaling comes last because 2**n alone overflows a little before the result does.
-    return with_sign_of(scale(_small_expm1(r) + (1 - scale(x.like(1), -n)), n), x)
+    return with_sign_of(scale(*_split_expm1(at_least(x, -_NEGLIGIBLE))), x)
+
+
+def _half_expm1(x: Value) -> Value:
+    m, n = _split_expm1(magnitude(x))
+    return scale(m, n - 1)
+
+
+def sinh(x: Value) -> Value:
+    """The hyperbolic sine."""
+    half = _half_expm1(x)
+    bounded = at_most(half, math.exp(_NEGLIGIBLE))
+    size = half + bounded / multiply_add(bounded, 2, 1)
+    return (magnitude(x) < math.exp(-_NEGLIGIBLE)).select(x, with_sign_of(size, x))  # halving would round
+
+
+def cosh(x: Value) -> Value:
+    """The hyperbolic cosine."""
+    half = _half_expm1(x) + 0.5
+    return half + 0.25 / half
 
 
 def tanh(x: Value) -> Value:

@@ -7,6 +7,7 @@ Each is a minimax fit of the relative error of the function that it serves, foun
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from gradmaker.compiler.cpu.ir import Value
@@ -44,6 +45,11 @@ def with_sign_of(x: Value, model: Value) -> Value:
     return x.call("copysign", model)
 
 
+def sign_bit(x: Value) -> Value:
+    """Whether `x` is negative, or is -0."""
+    return (x.view("i") if x.type.kind == "f" else x) < 0
+
+
 def at_most(x: Value, limit: float) -> Value:
     """The smaller of the two. NaN stays NaN."""
     return (x > limit).select(limit, x)
@@ -77,11 +83,39 @@ def scale(x: Value, n: Value) -> Value:
     return x * from_exponent(half) * from_exponent(biased - half)
 
 
+def _rounds_natively(x: Value) -> bool:
+    target = x.builder.module.target
+    return "sse4.1" in target.features or not target.is_x86
+
+
+def rint(x: Value) -> Value:
+    """The nearest whole number. A tie goes to the even one."""
+    if _rounds_natively(x):
+        return x.call("roundeven")
+    all_whole = 2.0 ** FRACTION_BITS[x.type.bits]
+    return (magnitude(x) < all_whole).select(with_sign_of(magnitude(x) + all_whole - all_whole, x), x)
+
+
 def floor(x: Value) -> Value:
     """The largest whole number that is not above `x`."""
-    target = x.builder.module.target
-    if "sse4.1" in target.features or not target.is_x86:
-        return x.call("floor")
-    all_whole = 2.0 ** FRACTION_BITS[x.type.bits]
-    nearest = with_sign_of(magnitude(x) + all_whole - all_whole, x)
-    return (magnitude(x) < all_whole).select(nearest - (nearest > x).select(x.like(1), 0), x)
+    return x.call("floor") if _rounds_natively(x) else (rint(x) > x).select(rint(x) - 1, rint(x))
+
+
+def ceil(x: Value) -> Value:
+    """The least whole number that is not below `x`."""
+    return -floor(-x)
+
+
+def trunc(x: Value) -> Value:
+    """`x` without its fraction."""
+    return with_sign_of(floor(magnitude(x)), x)
+
+
+def hypot(x: Value, y: Value) -> Value:
+    """`sqrt(x**2 + y**2)`. Scaling by a power of two keeps the squares in range, and rounds nothing."""
+    a, b = magnitude(x), magnitude(y)
+    edge, factor = (2.0**50, 2.0**90) if x.type.bits == 32 else (2.0**400, 2.0**700)
+    huge, tiny = a + b > edge, a + b < 1 / edge
+    forth, back = (huge.select(1 / f, tiny.select(f, x.like(1))) for f in (factor, 1 / factor))
+    u, v = a * forth, b * forth
+    return (a.eq(math.inf) | b.eq(math.inf)).select(math.inf, multiply_add(u, u, v * v).call("sqrt") * back)

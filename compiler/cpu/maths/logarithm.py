@@ -1,4 +1,4 @@
-"""log, log1p and powers."""
+"""Logarithms and powers."""
 
 from __future__ import annotations
 
@@ -26,6 +26,9 @@ _ATANH = {
     ),
 }  # fmt: skip
 
+# log10(2) in two parts. The first has 11 bits, so its product with any `n` is exact.
+_LOG10_2_HIGH, _LOG10_2_LOW = 1233 / 2**12, 4.605038981195214e-06
+
 # Asks `getmant` for a result in [0.75, 1.5), and for NaN from a negative number.
 _CENTRED_MANTISSA = 0b1111
 
@@ -45,15 +48,33 @@ def _split(x: Value) -> tuple[Value, Value]:
     return n, (word - (exponent << shift)).view("f")
 
 
-def log(x: Value) -> Value:
-    """The natural logarithm."""
+def _split_log(x: Value) -> tuple[Value, Value]:
+    """`n` and a small `r` with `log(x) = n ln 2 + r`."""
     n, m = _split(x)
     # log(m) = 2 atanh(s). Its first term 2s is taken as f - s f, so that the exact f leads the sum.
     f = m - 1
     s = f / (m + 1)
     square = s * s
     rest = multiply_add(square, polynomial(square, _ATANH[x.type.bits]), -f)
-    return multiply_add(n, math.log(2), multiply_add(s, rest, f))
+    return n, multiply_add(s, rest, f)
+
+
+def log(x: Value) -> Value:
+    """The natural logarithm."""
+    n, r = _split_log(x)
+    return multiply_add(n, math.log(2), r)
+
+
+def log2(x: Value) -> Value:
+    """The logarithm to base 2, exact for powers of 2."""
+    n, r = _split_log(x)
+    return multiply_add(r, math.log2(math.e), n)
+
+
+def log10(x: Value) -> Value:
+    """The logarithm to base 10, exact for powers of 10."""
+    n, r = _split_log(x)
+    return multiply_add(n, _LOG10_2_HIGH, multiply_add(n, _LOG10_2_LOW, r * math.log10(math.e)))
 
 
 def log1p(x: Value) -> Value:
@@ -61,6 +82,15 @@ def log1p(x: Value) -> Value:
     total = 1 + x
     rounded_away = (x - (total - 1)) / total
     return with_sign_of(log(total) + rounded_away.eq(rounded_away).select(rounded_away, 0), x)
+
+
+def logaddexp(x: Value, y: Value) -> Value:
+    """`log(exp(x) + exp(y))`. Where its two terms cancel, the error is ulps of those terms, as in NumPy."""
+    high, low = (x > y).select(x, y), (x > y).select(y, x)
+    gap = x.eq(y).select(0, low - high)  # inf - inf
+    ratio = exp(gap)
+    rounded_away = low - (gap + high)  # which exp would magnify
+    return high + log1p((magnitude(rounded_away) < 1).select(multiply_add(ratio, rounded_away, ratio), ratio))
 
 
 def power(x: Value, y: Value) -> Value:

@@ -1,4 +1,4 @@
-"""sin and cos. Both write `x = n pi/2 + r` with a small `r`, which they share when asked of one Value."""
+"""sin, cos and tan. All write `x = n pi/2 + r` with a small `r`, which they share for one Value."""
 
 from __future__ import annotations
 
@@ -157,3 +157,8 @@ def sin(x: Value) -> Value:
 def cos(x: Value) -> Value:
     """The cosine."""
     return _shifted_sine(x, 1)
+
+
+def tan(x: Value) -> Value:
+    """The tangent."""
+    return sin(x) / cos(x)

@@ -1,5 +1,7 @@
 """Arithmetic, elementary functions and logic."""
 
+from functools import partial
+
 import numpy as np
 import scipy.special
 
@@ -131,7 +133,7 @@ RECORDS += [
     inexact("tan", unary(inside)),
     *(inexact(name, unary(inside)) for name in ("asin", "acos", "atanh")),
     *(inexact(name, unary()) for name in ("sinh", "cosh", "atan", "asinh", "exp2", "sinc", "rint")),
-    Record("acosh", lambda x: gm.acosh(x + 1), lambda x: np.acosh(x + 1), unary(positive), ALL, floating),
+    inexact("acosh", unary(partial(Data, low=1))),
     *(inexact(name, unary(positive)) for name in ("log2", "log10")),
     *(inexact(name, unary(), REALS) for name in ("deg2rad", "rad2deg", "fabs")),
     inexact("cbrt", unary(positive), REALS),
@@ -177,4 +179,21 @@ RECORDS += [
     Record("modf", lambda x: gm.add(*gm.modf(x)), np.copy, unary(), REALS, floating),
     predicate("signbit", SPECIAL, REALS),
     Record("nextafter", there_and_back(gm.nextafter), there_and_back(np.nextafter), few(), REALS, floating),
+]
+
+CLOSE = [Sample(Data(3, 19), Data(19), rtol=0.3, atol=0.25), Sample(Data(0), True), *TIED[-1:]]
+
+RECORDS += [
+    *(exact(name, few(), REALS) for name in ("fmax", "fmin")),
+    *(predicate(name, SPECIAL, REALS) for name in ("isposinf", "isneginf")),
+    *(predicate(name, unary()) for name in ("isreal", "iscomplex")),
+    *(predicate(name, CLOSE) for name in ("isclose", "allclose")),
+    predicate("array_equal", [Sample(Data(3), Data(3)), Sample(Data(0), Data(0)), Sample(Data(1), Data())]),
+    exact("nan_to_num", unary()),
+    Record(
+        "select",
+        lambda p, q, x, y: gm.select([p, q], [x, y], True),
+        lambda p, q, x, y: np.select([p, q], [x, y], True),
+        [Sample(MASK, MASK[::-1], Data(2, 3), Data(3)), Sample(MASK[:0], MASK[0], Data(), Data(1))],
+    ),
 ]

@@ -1,3 +1,0 @@
-"""Special."""
-
-__all__: list[str] = []

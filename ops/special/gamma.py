@@ -1,0 +1,129 @@
+"""The gamma and beta functions, and their logarithms."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from gradmaker.autograd import Tensor, primitive
+from gradmaker.devices import Array, backend_of, dtypes
+from gradmaker.ops.arithmetic import without_numbers
+from gradmaker.ops.elementary import log1p
+from gradmaker.ops.families import operand, plain_number, real_floating
+from gradmaker.ops.logic import where
+
+
+def in_double(xp: Any, name: str, *operands: Any) -> Array:
+    """SciPy's function of several operands, some of which may be numbers, in the dtype of the others."""
+    model = next(x for x in operands if hasattr(x, "dtype"))
+    wide = [x.astype(dtypes.float64) if hasattr(x, "dtype") else xp.full((), float(x)) for x in operands]
+    return backend_of(model).special(name)(*wide).astype(model.dtype)
+
+
+@primitive(real_floating)
+def gammaln(xp: Any, x: Array) -> Array:
+    """`log(abs(gamma(x)))`.
+
+    >>> print(f"{gm.special.gammaln(100.0):.2f}")
+    359.13
+    """
+    return backend_of(x).special("gammaln")(x)
+
+
+@gammaln.grad_maker
+def gammaln_grad(grad: Tensor, x: Tensor) -> Tensor:
+    return grad * digamma(x)
+
+
+@primitive(real_floating)
+def gamma(xp: Any, x: Array) -> Array:
+    """The gamma function: `(x - 1)!` for whole numbers.
+
+    >>> gm.special.gamma(5).item()
+    24.0
+    """
+    return backend_of(x).special("gamma")(x)
+
+
+@gamma.grad_maker
+def gamma_grad(grad: Tensor, x: Tensor, out: Tensor) -> Tensor:
+    return grad * (out * digamma(x))
+
+
+@primitive(real_floating)
+def digamma(xp: Any, x: Array) -> Array:
+    """The derivative of `gammaln`.
+
+    >>> print(f"{gm.special.digamma(1.0):.4f}")
+    -0.5772
+    """
+    return backend_of(x).special("digamma")(x)
+
+
+@digamma.grad_maker
+def digamma_grad(grad: Tensor, x: Tensor) -> Tensor:
+    return grad * polygamma_op(1, x)
+
+
+@primitive(real_floating, name="polygamma")
+def polygamma_op(xp: Any, n: Array, x: Array) -> Array:
+    """The `n`-th derivative of `digamma`, for a whole `n`."""
+    return in_double(xp, "polygamma", n, x)
+
+
+@polygamma_op.grad_maker
+def polygamma_grad(grad: Tensor, n: Tensor, x: Tensor) -> Any:
+    return None, lambda: grad * polygamma_op(n + 1, x)
+
+
+def polygamma(n: Any, x: Any) -> Tensor:
+    """The `n`-th derivative of `digamma`. `n` is an integer, or a tensor of them.
+
+    >>> print(f"{gm.special.polygamma(1, 1.0):.4f}")
+    1.6449
+    """
+    n = plain_number(n)
+    if type(n) is int:
+        if n < 0:
+            raise ValueError(f"polygamma takes an order n of 0 or more, got {n}")
+    elif (dtype := operand(n).dtype) not in dtypes.INTEGERS:
+        raise TypeError(f"polygamma(n, x) takes the order n first, as an integer; got {dtype}")
+    return polygamma_op(n, x)
+
+
+def _betaln_slope(a: Any, b: Any) -> Tensor:
+    """`digamma(a) - digamma(a + b)`. For a large `a` those cancel, so their asymptotic series are used."""
+    a, b = without_numbers(a, b)
+    p, q = 1.0 / a, 1.0 / (a + b)
+    series = log1p(b / a) + b * q * p * (0.5 + (p + q) * (1 / 12 - (p * p + q * q) / 120))
+    large = 200 if a.dtype == dtypes.float64 else 10
+    return where((a > large) & (a + b > large), -series, digamma(a) - digamma(a + b))
+
+
+@primitive(real_floating)
+def betaln(xp: Any, a: Array, b: Array) -> Array:
+    """`log(abs(beta(a, b)))`.
+
+    >>> print(f"{gm.special.betaln(2.0, 3.0):.4f}")
+    -2.4849
+    """
+    return in_double(xp, "betaln", a, b)
+
+
+@betaln.grad_maker
+def betaln_grad(grad: Tensor, a: Tensor, b: Tensor) -> Any:
+    return lambda: grad * _betaln_slope(a, b), lambda: grad * _betaln_slope(b, a)
+
+
+@primitive(real_floating)
+def beta(xp: Any, a: Array, b: Array) -> Array:
+    """`gamma(a) * gamma(b) / gamma(a + b)`.
+
+    >>> print(f"{gm.special.beta(2.0, 3.0):.4f}")
+    0.0833
+    """
+    return in_double(xp, "beta", a, b)
+
+
+@beta.grad_maker
+def beta_grad(grad: Tensor, a: Tensor, b: Tensor, out: Tensor) -> Any:
+    return betaln_grad(grad * out, a, b)
