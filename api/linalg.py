@@ -1,3 +1,4 @@
-"""Linalg."""
+"""Linear algebra, with the names of NumPy and SciPy. A factorisation that fails raises `LinAlgError`."""
 
-__all__: list[str] = []
+from gradmaker.ops.linalg import *  # noqa: F403
+from gradmaker.ops.linalg import __all__ as __all__

@@ -43,6 +43,10 @@ class Backend:
         function: Callable[..., Array] = getattr(importlib.import_module("scipy.special"), name)
         return function
 
+    def linalg(self, name: str, *args: Any) -> Any:
+        """Call a function of `xp.linalg`, so that a factorisation that fails raises `LinAlgError`."""
+        return getattr(self.xp.linalg, name)(*args)
+
     def add_at(self, target: Array, indices: tuple[Array, ...], values: Array) -> None:
         """`target[indices] += values`, where repeated indices add up."""
         self.xp.add.at(target, indices, values)
@@ -91,6 +95,10 @@ class CupyBackend(Backend):
     def special(self, name: str) -> Callable[..., Array]:
         function: Callable[..., Array] = getattr(importlib.import_module("cupyx.scipy.special"), name)
         return function
+
+    def linalg(self, name: str, *args: Any) -> Any:
+        with importlib.import_module("cupyx").errstate(linalg="raise"):  # CuPy ignores failures otherwise
+            return super().linalg(name, *args)
 
     def add_at(self, target: Array, indices: tuple[Array, ...], values: Array) -> None:
         # CuPy's add.at has no loops for complex numbers, booleans or narrow integers.

@@ -1,0 +1,197 @@
+"""What the linear algebra shares: operands, library calls, and small formulas for makers.
+
+Makers here are the textbook formulas for Hermitian products. The plain transpose that the engine wants
+is the same formula for the conjugate problem, so a maker that is not holomorphic conjugates what it saved.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import reduce
+from typing import Any
+
+import numpy as np
+from numpy.linalg import LinAlgError
+
+from gradmaker.autograd import Tensor, primitive
+from gradmaker.devices import Array, DType, backend_of, dtypes
+from gradmaker.ops import batching
+from gradmaker.ops.arithmetic import abs
+from gradmaker.ops.casting import detach
+from gradmaker.ops.creation import positions
+from gradmaker.ops.families import (
+    Shape,
+    broadcast_shape,
+    filled,
+    in_dtype,
+    reduced,
+    rowwise,
+)
+from gradmaker.ops.logic import where
+from gradmaker.ops.matrices import tril
+from gradmaker.ops.movement import operands
+from gradmaker.ops.products import conjugated
+from gradmaker.ops.reduction import max_op
+
+matrices = replace(rowwise, floating=True)
+"""Ops on the matrices in the last two axes."""
+
+matrix_pairs = replace(matrices, rule=lambda a, b: (broadcast_shape(a, b), a.dtype), batch=batching.pointwise)
+"""Those on two matrices of one shape, whose leading axes broadcast."""
+
+EACH_MATRIX: dict[str, Any] = {"axis": (-2, -1), "keepdims": True}
+"""How a kernel reduces each matrix to one number that broadcasts against it."""
+
+_CURES = {
+    "cholesky": "if that is only by rounding, add a small multiple of the identity",
+    "inv": "use pinv",
+    "solve": "use lstsq",
+}
+
+
+def library(name: str, a: Array, *args: Any) -> Any:
+    """`xp.linalg.<name>(a, *args)`, for kernels."""
+    try:
+        result = backend_of(a).linalg(name, a, *args)
+    except LinAlgError as error:
+        raise LinAlgError(f"{name}: {error}; {_CURES.get(name, 'look for NaN and inf')}") from None
+    return tuple(result) if isinstance(result, tuple) else result
+
+
+def widened(*args: Any) -> tuple[Any, ...]:
+    """The inexact dtype in which the arguments meet, then each as an operand of 32 bits or more.
+
+    Widening here, and not op by op, lets makers start from factors that were never rounded to 16 bits.
+    """
+    xs = operands(*args)
+    dtype = dtypes.common_dtype([x.dtype for x in xs], [0.0])
+    return dtype, *(in_dtype(x, dtypes.compute_dtype(dtype)) for x in xs)
+
+
+def narrowed(result: Tensor, dtype: DType) -> Tensor:
+    """A result that was computed from `widened` operands, rounded once."""
+    rounded: Tensor = in_dtype(result, dtype) if dtype in dtypes.HALVES else result
+    return rounded
+
+
+def check_matrices(name: str, a: Tensor, square: bool = False) -> None:
+    """Raise, with NumPy's class of error, unless the last two axes hold matrices."""
+    if a.ndim < 2 or (square and a.shape[-1] != a.shape[-2]):
+        wanted = "(..., n, n)" if square else "(..., m, n)"
+        raise LinAlgError(f"{name} needs matrices, of shape {wanted}, and got shape {a.shape}")
+
+
+def matrix_operand(name: str, a: Any, square: bool = False) -> tuple[DType, Tensor]:
+    """`widened` and `check_matrices`, for a function of one argument."""
+    dtype, x = widened(a)
+    check_matrices(name, x, square)
+    return dtype, x
+
+
+def adjoint(x: Tensor) -> Tensor:
+    """The conjugate transpose."""
+    return conjugated(x).mT
+
+
+def on_diagonal(x: Tensor) -> Tensor:
+    """A mask of the diagonal of a square matrix that is as wide as the last axis of `x`."""
+    return positions(x.shape[-1], x, 1) == positions(x.shape[-1], x)
+
+
+def with_halved_diagonal(x: Tensor) -> Tensor:
+    """The triangle `t` for which `t + adjoint(t)` is the Hermitian matrix with the lower triangle of `x`."""
+    return where(on_diagonal(x), x * 0.5, tril(x))
+
+
+def total(terms: Iterable[Any]) -> Any:
+    """The sum of the terms that are not None, or None."""
+    present = [term for term in terms if term is not None]
+    return reduce(operator.add, present) if present else None
+
+
+def greatest(x: Tensor, axis: Shape) -> Tensor:
+    """The maximum of lengths over some axes, which are kept. That of no lengths is 0."""
+    if x.size == 0:
+        return filled(reduced(x, axis=axis, keepdims=True)[0], 0, x)
+    return max_op(x, axis=axis, keepdims=True)
+
+
+def rounding_error(values: Tensor) -> Tensor:
+    """How far rounding may have moved the eigenvalues or singular values in the last axis, which is kept."""
+    # The matrix was rounded to its own dtype, and LAPACK, which NumPy runs in float64, adds more.
+    eps = float(dtypes.float_info(values.dtype).eps) + 16 * 2.0**-52
+    return greatest(abs(detach(values)), (values.ndim - 1,)) * (2 * math.sqrt(values.shape[-1]) * eps)
+
+
+def inverse_above(x: Tensor, floor: Any) -> Tensor:
+    """`1 / x`, and 0 where `x` is no greater in size than `floor`."""
+    return 1.0 / where(abs(x) <= floor, math.inf, x)
+
+
+def inverse_gaps(values: Tensor) -> Tensor:
+    """The matrix of `1 / (values[j] - values[i])`, with 0 where they are equal but for rounding.
+
+    It weighs how vector `j` turns towards vector `i`. A loss that is differentiable at a repeated value
+    cannot depend on which basis was chosen for it, so what it multiplies there is only rounding error.
+    """
+    return inverse_above(values[..., None, :] - values[..., :, None], rounding_error(values)[..., None])
+
+
+def turning(q: Tensor, grad: Tensor) -> Tensor:
+    """The gradient for turning each of the orthonormal columns of `q` towards each other one."""
+    inner = adjoint(q) @ grad
+    skew: Tensor = (inner - adjoint(inner)) * 0.5
+    return skew
+
+
+def first_columns(q: Tensor, grad: Any, count: int) -> tuple[Tensor, Any]:
+    """The first columns of an orthonormal `q`, and their gradient, to which that of the others is added.
+
+    The others are any basis of the space that is left, so they move only as the first ones push them.
+    """
+    if q.shape[-1] == count:
+        return q, grad
+    first, others = q[..., :count], q[..., count:]
+    return first, None if grad is None else grad[..., :count] - others @ (adjoint(grad[..., count:]) @ first)
+
+
+ASYMMETRY = 1e-4
+"""Triangles count as mirror images if they differ by no more than this, beside each row's largest entry."""
+
+
+def _symmetrise_rule(a: Array) -> list[tuple[Shape, DType]]:
+    return [(a.shape, a.dtype), ((*a.shape[:-2], 1, 1), dtypes.bool_)]
+
+
+@primitive(matrices, _symmetrise_rule)
+def symmetrise(xp: Any, a: Array) -> tuple[Array, Array]:
+    """The Hermitian matrix that `a` stands for, and whether both of its triangles were read.
+
+    If they mirror each other, it is their mean, so a symmetric matrix gets a symmetric gradient that
+    agrees with finite differences. Otherwise only the lower triangle is read, and gets a gradient.
+    """
+    mirror = a.conj().swapaxes(-1, -2)
+    both = (a == mirror).all(**EACH_MATRIX)
+    if xp is np and both.all():  # on a GPU, asking would wait for the device
+        return a, both
+    lower = xp.tri(a.shape[-1], dtype=bool)
+    with np.errstate(all="ignore"):  # the triangle that is not read may hold anything
+        scale = xp.abs(xp.where(lower, a, mirror)).max(axis=-1, keepdims=True) if a.size else 0
+        close = (xp.abs(a - mirror) <= ASYMMETRY * scale).all(**EACH_MATRIX)
+        both = both | (close & ~(lower | (a == 0)).all(**EACH_MATRIX))
+        half = xp.where(both | lower, a, mirror) * 0.5
+        return half + xp.conj(half).swapaxes(-1, -2), both
+
+
+@symmetrise.grad_maker
+def symmetrise_grad(grads: tuple[Tensor, None], out: tuple[Tensor, Tensor]) -> Tensor:
+    doubled = grads[0] + adjoint(grads[0])
+    return where(out[1], doubled * 0.5, with_halved_diagonal(doubled))
+
+
+def hermitian_of(a: Tensor, lower: bool = True) -> Tensor:
+    """The Hermitian matrix that the lower or the upper triangle of `a` stands for."""
+    return symmetrise(a if lower else adjoint(a))[0]
