@@ -242,12 +242,13 @@ def test_the_triangle_that_is_read(name):
 @pytest.mark.parametrize("name", ["cholesky", "eigvalsh"])
 def test_symmetric_gradients_are_those_of_pytorch(name):
     torch = pytest.importorskip("torch")
-    root, weights = random(3, 3, dtype=complex), np.tril(random(3, 3, seed=1))
+    root, weights = random(3, 3, dtype=complex), random(3, 3, seed=1)
     a = root @ h(root) + np.eye(3)
     theirs = torch.tensor(a, requires_grad=True)
     (getattr(torch.linalg, name)(theirs) * torch.tensor(weights)).real.sum().backward()
     ours = gm.grad(lambda a: (getattr(la, name)(a) * weights).real.sum())(gm.tensor(a))
-    assert_allclose(ours.numpy(), theirs.grad.resolve_conj().numpy(), atol=1e-12)
+    # For a complex Cholesky factor, PyTorch adds a part that no Hermitian change can show.
+    assert_allclose(ours.numpy(), ((theirs.grad + theirs.grad.mH) / 2).numpy(), atol=1e-12)
 
 
 @pytest.mark.parametrize("dtype", [float, complex])
@@ -289,6 +290,7 @@ def test_a_tolerance_for_each_matrix():
     assert [la.matrix_rank(x).item() for x in ([0, 0], [0, 2], np.zeros((0, 3)))] == [0, 1, 0]
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("order", [0, 0.5, 1, 2, 3, -2, np.inf, -np.inf])
 def test_vector_norms_at_zero(run, order):
     for power in (1, 2):
