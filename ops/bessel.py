@@ -18,14 +18,23 @@ from gradmaker.ops.trigonometry import power_series
 _I1_OVER_X = [0.5 / 4**k / math.factorial(k) / math.factorial(k + 1) for k in range(11)]
 
 
+def _over_x(x: Tensor, out: Tensor, scaled: bool) -> Tensor:
+    """`out / x`, where `out` is `i1(x)` or, if `scaled`, `i1e(x)`."""
+    is_near = abs(x) < 1
+    near, far = where(is_near, x, 0), where(is_near, 1, x)  # so that neither branch overflows where unused
+    series = power_series(near * near, _I1_OVER_X)
+    return where(is_near, series * exp(-abs(near)) if scaled else series, out / far)
+
+
 def _scaled_slope(x: Tensor, order: int, nearby: Tensor) -> Tensor:
     """The slope of `i0e` or `i1e`: `nearby`, until its terms cancel and an asymptotic series takes over."""
     terms = [1 / math.sqrt(2 * math.pi)]
     for k in range(1, 18):
         terms.append(terms[-1] * ((2 * k - 1) ** 2 - 4 * order**2) / (8 * k))
-    inverse = 1.0 / abs(x)
+    is_far = abs(x) > (30 if x.dtype == float64 else 10)
+    inverse = 1.0 / where(is_far, abs(x), 1)
     far = power_series(inverse, [-(k + 0.5) * term for k, term in enumerate(terms)]) * inverse * sqrt(inverse)
-    return where(abs(x) > (30 if x.dtype == float64 else 10), far if order else far * sign(x), nearby)
+    return where(is_far, far if order else far * sign(x), nearby)
 
 
 @primitive(real_floating)
@@ -55,8 +64,7 @@ def i1(xp: Any, x: Array) -> Array:
 
 @i1.grad_maker
 def i1_grad(grad: Tensor, x: Tensor, out: Tensor) -> Tensor:
-    quotient = where(abs(x) < 1, power_series(x * x, _I1_OVER_X), out / x)
-    return grad * (i0(x) - where(isinf(out), 0, quotient))
+    return grad * (i0(x) - where(isinf(out), 0, _over_x(x, out, scaled=False)))
 
 
 @primitive(real_floating)
@@ -86,5 +94,4 @@ def i1e(xp: Any, x: Array) -> Array:
 
 @i1e.grad_maker
 def i1e_grad(grad: Tensor, x: Tensor, out: Tensor) -> Tensor:
-    quotient = where(abs(x) < 1, power_series(x * x, _I1_OVER_X) * exp(-abs(x)), out / x)
-    return grad * _scaled_slope(x, 1, i0e(x) - quotient - sign(x) * out)
+    return grad * _scaled_slope(x, 1, i0e(x) - _over_x(x, out, scaled=True) - sign(x) * out)

@@ -7,6 +7,7 @@ from typing import Any
 
 from gradmaker.autograd import Tensor, primitive
 from gradmaker.devices import Array, backend_of
+from gradmaker.devices.dtypes import COMPLEXES
 from gradmaker.ops.families import floating, real_floating
 
 
@@ -47,7 +48,11 @@ def expm1(xp: Any, x: Array) -> Array:
     >>> print(f"{gm.expm1(1e-20):.1e}")
     1.0e-20
     """
-    return xp.expm1(x)
+    if x.dtype not in COMPLEXES:
+        return xp.expm1(x)
+    # NumPy's complex expm1 lacks the special cases that its exp has, and overflows too soon.
+    is_plain = xp.isfinite(x) & (x.real < 40) & (x != 0)
+    return xp.where(is_plain, xp.expm1(xp.where(is_plain, x, 0)), xp.exp(x) - 1)
 
 
 @expm1.grad_maker
@@ -62,7 +67,13 @@ def log1p(xp: Any, x: Array) -> Array:
     >>> print(f"{gm.log1p(1e-20):.1e}")
     1.0e-20
     """
-    return xp.log1p(x)
+    out = xp.log1p(x)
+    if x.dtype in COMPLEXES:  # NumPy rounds 1 + x first
+        is_small = xp.abs(x) < 0.5
+        out, small = xp.asarray(out), xp.where(is_small, x, 0)
+        a, b = small.real, small.imag
+        out.real = xp.where(is_small, 0.5 * xp.log1p(a * (2 + a) + b * b), out.real)
+    return out
 
 
 @log1p.grad_maker

@@ -10,6 +10,7 @@ import numpy as np
 from gradmaker.autograd import Tensor, composite, primitive
 from gradmaker.devices import Array, DType, device_of, dtypes
 from gradmaker.ops import batching
+from gradmaker.ops.activation import LARGE
 from gradmaker.ops.arithmetic import maximum, pow, without_numbers
 from gradmaker.ops.bessel import i0
 from gradmaker.ops.creation import full
@@ -100,6 +101,18 @@ def _lead(x: Any, y: Any) -> Tensor:
     return where(tied & (x > 0), 0, x) - where(tied, 0, y)
 
 
+@composite(real_floating, LARGE)
+def share(x: Tensor, y: Tensor, *, rate: float) -> Tensor:
+    """The part of `exp(rate*x) + exp(rate*y)` that the first term makes up."""
+    return expit(rate * _lead(x, y))
+
+
+@share.grad_maker
+def share_grad(grad: Tensor, x: Tensor, y: Tensor, out: Tensor, *, rate: float) -> Any:
+    made = grad * (rate * out * share(y, x, rate=rate))  # 1 - out would lose a small share
+    return made, lambda: -made
+
+
 @primitive(real_floating)
 def logaddexp(xp: Any, x: Array, y: Array) -> Array:
     """`log(exp(x) + exp(y))`, with no overflow. As in `logsumexp`, -inf gets no gradient.
@@ -113,7 +126,7 @@ def logaddexp(xp: Any, x: Array, y: Array) -> Array:
 @logaddexp.grad_maker
 def logaddexp_grad(grad: Tensor, x: Tensor, y: Tensor) -> Any:
     # Not exp(x - out): beside a huge x, `out` has rounded away what y added.
-    return lambda: grad * expit(_lead(x, y)), lambda: grad * expit(_lead(y, x))
+    return lambda: grad * share(x, y, rate=1.0), lambda: grad * share(y, x, rate=1.0)
 
 
 @composite(real_floating)
@@ -128,7 +141,7 @@ def logaddexp2(x: Tensor, y: Tensor) -> Tensor:
 
 @logaddexp2.grad_maker
 def logaddexp2_grad(grad: Tensor, x: Tensor, y: Tensor) -> Any:
-    return lambda: grad * expit(_LN2 * _lead(x, y)), lambda: grad * expit(_LN2 * _lead(y, x))
+    return lambda: grad * share(x, y, rate=_LN2), lambda: grad * share(y, x, rate=_LN2)
 
 
 def float_power(x: Any, y: Any) -> Tensor:

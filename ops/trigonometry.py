@@ -325,6 +325,7 @@ _SINC_SLOPE = [(-1) ** k * 2 * k / math.factorial(2 * k + 1) for k in range(1, 1
 
 @sinc.grad_maker
 def sinc_grad(grad: Tensor, x: Tensor, out: Tensor) -> Tensor:
-    t = math.pi * x
-    near_zero = math.pi * t * power_series(t * t, _SINC_SLOPE)
-    return grad * where(abs(t) < 1, near_zero, (cos(t) - out) / x)
+    is_near = abs(x) < 1 / math.pi
+    t, far = math.pi * where(is_near, x, 0), where(is_near, 1, x)
+    series = math.pi * t * power_series(t * t, _SINC_SLOPE)
+    return grad * where(is_near, series, (cos(math.pi * far) - out) / far)

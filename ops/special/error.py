@@ -105,8 +105,10 @@ def log_ndtr(xp: Any, x: Array) -> Array:
 @log_ndtr.grad_maker
 def log_ndtr_grad(grad: Tensor, x: Tensor, out: Tensor) -> Tensor:
     # The density over the distribution function. On the left both underflow, and their logarithms cancel.
-    left = erfc_fraction(-_ROOT_HALF * x, start=1) / _ROOT_HALF - x
-    return grad * where(x < 0, left, _ROOT_HALF / _ROOT_PI * exp(-0.5 * x * x - out))
+    is_left = x < 0
+    left = erfc_fraction(where(is_left, -_ROOT_HALF * x, 0), start=1) / _ROOT_HALF - x
+    right = _ROOT_HALF / _ROOT_PI * exp(where(is_left, 0, -0.5 * x * x - out))
+    return grad * where(is_left, left, right)
 
 
 @primitive(real_floating)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from gradmaker.autograd import Tensor, primitive
 from gradmaker.devices import Array, backend_of, dtypes
-from gradmaker.ops.arithmetic import without_numbers
+from gradmaker.ops.arithmetic import minimum, without_numbers
 from gradmaker.ops.elementary import log1p
 from gradmaker.ops.families import operand, plain_number, real_floating
 from gradmaker.ops.logic import where
@@ -93,10 +94,10 @@ def polygamma(n: Any, x: Any) -> Tensor:
 def _betaln_slope(a: Any, b: Any) -> Tensor:
     """`digamma(a) - digamma(a + b)`. For a large `a` those cancel, so their asymptotic series are used."""
     a, b = without_numbers(a, b)
-    p, q = 1.0 / a, 1.0 / (a + b)
-    series = log1p(b / a) + b * q * p * (0.5 + (p + q) * (1 / 12 - (p * p + q * q) / 120))
-    large = 200 if a.dtype == dtypes.float64 else 10
-    return where((a > large) & (a + b > large), -series, digamma(a) - digamma(a + b))
+    is_large = minimum(a, a + b) > (200 if a.dtype == dtypes.float64 else 10)
+    p, q = 1.0 / where(is_large, a, math.inf), 1.0 / where(is_large, a + b, math.inf)
+    series = log1p(b * p) + b * q * p * (0.5 + (p + q) * (1 / 12 - (p * p + q * q) / 120))
+    return where(is_large, -series, digamma(a) - digamma(a + b))
 
 
 @primitive(real_floating)

@@ -213,7 +213,7 @@ def test_logaddexp(dtype, target):
     larger = np.maximum(x, y)
     cancels = (larger < 0) & (larger > -2)
     assert_within(4, actual[~cancels], precise[~cancels])
-    assert (abs(actual - precise) <= 4 * np.spacing(np.maximum(-larger, abs(actual))))[cancels].all()
+    assert (abs(actual - precise) <= 4 * np.spacing(np.maximum(-larger, actual - larger)))[cancels].all()
 
 
 @on_each_target

@@ -89,7 +89,7 @@ def logaddexp(x: Value, y: Value) -> Value:
     high, low = (x > y).select(x, y), (x > y).select(y, x)
     gap = x.eq(y).select(0, low - high)  # inf - inf
     ratio = exp(gap)
-    rounded_away = low - (gap + high)  # which exp would magnify
+    rounded_away = (low - gap) - high  # which exp would magnify
     return high + log1p((magnitude(rounded_away) < 1).select(multiply_add(ratio, rounded_away, ratio), ratio))
 
 

@@ -137,9 +137,13 @@ def _reduce(x: Value) -> Values:
     return builder.when(large, lambda: _mend_large_lanes(x, n, r, limit, memory), n, r, rare=True)
 
 
+def _reduced(x: Value) -> Values:
+    return x.builder.once(("reduce", x.name, x.type), lambda: _reduce(x))
+
+
 def _shifted_sine(x: Value, quarter_turns: int) -> Value:
     bits = x.type.bits
-    n, r = x.builder.once(("reduce", x.name, x.type), lambda: _reduce(x))
+    n, r = _reduced(x)
     square = r * r
     # Adding 0 turns a cube of -0 into +0, so that the sine of -0 comes out as -0.
     sine = multiply_add(multiply_add(r, square, 0), polynomial(square, _SINE[bits]), r)
@@ -161,4 +165,11 @@ def cos(x: Value) -> Value:
 
 def tan(x: Value) -> Value:
     """The tangent."""
-    return sin(x) / cos(x)
+    bits = x.type.bits
+    n, r = _reduced(x)
+    square = r * r
+    bend = polynomial(square, _COSINE[bits])
+    # sin(r) / cos(r), as r and a small correction: the plain quotient would add up the errors of both.
+    excess = (polynomial(square, _SINE[bits]) - bend) / multiply_add(square, bend, 1)
+    tangent = multiply_add(r * square, excess, r)
+    return (n & 1).eq(0).select(tangent, -1 / tangent)

@@ -149,6 +149,14 @@ RECORDS += [
         REALS,
         floating,
     ),
+    Record(
+        "share",
+        partial(gm.ops.share, rate=0.5),
+        lambda x, y: scipy.special.expit((x - y) / 2),
+        POINTS,
+        REALS,
+        floating,
+    ),
     Record("angle", gm.angle, np.angle, unary(), ALL, floating_real),
     Record(
         "float_power",
