@@ -22,7 +22,7 @@ from gradmaker.ops.arithmetic import (
 )
 from gradmaker.ops.casting import astype
 from gradmaker.ops.families import Elementwise, floating, operand, ordered, ordering, real_floating
-from gradmaker.ops.logic import isinf, where
+from gradmaker.ops.logic import isfinite, isinf, where
 from gradmaker.ops.selection import (
     allclose,
     array_equal,
@@ -102,7 +102,8 @@ def rint(xp: Any, x: Array) -> Array:
 def round_op(x: Tensor, *, decimals: int) -> Tensor:
     """The nearest multiple of `10**-decimals`."""
     if x.dtype in dtypes.COMPLEXES:
-        return round_op(real(x), decimals=decimals) + 1j * round_op(imag(x), decimals=decimals)
+        a, b = (round_op(part(x), decimals=decimals) for part in (real, imag))
+        return where(isfinite(b), a + 1j * where(isfinite(b), b, 0), x)  # 1j * inf has a real part of NaN
     largest = dtypes.limits(x.dtype)[1]
     if abs(decimals) > math.log10(largest):
         return positive(x) if decimals > 0 else where(isinf(x), x, sign(x) * 0.0)

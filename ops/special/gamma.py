@@ -5,12 +5,15 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from gradmaker.autograd import Tensor, primitive
+from gradmaker.autograd import Tensor, composite, primitive
 from gradmaker.devices import Array, backend_of, dtypes
-from gradmaker.ops.arithmetic import minimum, without_numbers
-from gradmaker.ops.elementary import log1p
+from gradmaker.ops.activation import LARGE
+from gradmaker.ops.arithmetic import minimum, square, without_numbers
+from gradmaker.ops.elementary import log1p, sin
 from gradmaker.ops.families import operand, plain_number, real_floating
 from gradmaker.ops.logic import where
+from gradmaker.ops.rounding import rint
+from gradmaker.ops.trigonometry import power_series
 
 
 def in_double(xp: Any, name: str, *operands: Any) -> Array:
@@ -62,7 +65,27 @@ def digamma(xp: Any, x: Array) -> Array:
 
 @digamma.grad_maker
 def digamma_grad(grad: Tensor, x: Tensor) -> Tensor:
-    return grad * polygamma_op(1, x)
+    return grad * trigamma(x)
+
+
+_BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)
+
+
+@composite(real_floating, LARGE)
+def trigamma(x: Tensor) -> Tensor:
+    """`polygamma(1, x)`, many times faster than SciPy's: ten terms of its sum, and a series for the rest."""
+    reflects = x < 0
+    y = where(reflects, 1.0 - x, x)
+    r = 1.0 / (y + 10.0)
+    total = r + r * r * (0.5 + r * power_series(r * r, _BERNOULLI))
+    for k in reversed(range(10)):
+        total = total + square(1.0 / (y + k))
+    return where(reflects, square(math.pi / sin(math.pi * where(reflects, x - rint(x), 0.5))) - total, total)
+
+
+@trigamma.grad_maker
+def trigamma_grad(grad: Tensor, x: Tensor) -> Tensor:
+    return grad * polygamma_op(2, x)
 
 
 @primitive(real_floating, name="polygamma")

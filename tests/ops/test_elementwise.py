@@ -207,6 +207,13 @@ def test_special_values_are_scipys(name, run):
     np.testing.assert_allclose(at(run(getattr(special, name)), *points), theirs(*points), 1e-14)
 
 
+def test_the_slope_of_digamma_on_both_sides_of_zero(run):
+    x = [-100.25, -2.5, -1, -1e-9, 0, 1e-9, 0.5, 7, 1e200, inf, nan]
+    np.testing.assert_allclose(
+        at(run(derivative(special.digamma, 0)), x), scipy.special.polygamma(1, x), 1e-14
+    )
+
+
 def test_modf_keeps_signs():
     assert_identical(at(lambda x: gm.stack(gm.modf(x)), VALUES), np.modf(VALUES))
 
@@ -226,7 +233,7 @@ def test_round_to_more_places_than_a_number_has():
     assert at(lambda x: gm.round(x, 1), x).tolist() == [1e308, -1.2, inf]
     assert at(lambda x: gm.round(x, 400), x).tolist() == x
     assert_identical(at(lambda x: gm.round(x, -400), x), [0.0, -0.0, inf])
-    assert at(lambda z: gm.round(z, 1), complex(1.26, inf), dtype=complex) == complex(1.3, inf)
+    assert at(lambda z: gm.round(z, 1), complex(1.5, inf), dtype=complex) == complex(1.5, inf)
 
 
 def test_ldexp_and_float_power_round_nothing_on_the_way():

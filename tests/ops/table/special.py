@@ -6,6 +6,7 @@ import numpy as np
 import scipy.special
 
 import gradmaker as gm
+from gradmaker.ops.activation import LARGE
 from tests.ops.record import REALS, Data, Record, Sample, floating, positive, unary
 
 
@@ -41,5 +42,13 @@ RECORDS = [
         floating,
     ),
     *(special(name, PAIRS) for name in ("betaln", "beta", "xlogy", "xlog1py", "rel_entr")),
+    Record(
+        "trigamma",
+        gm.ops.trigamma,
+        partial(scipy.special.polygamma, 1),
+        [Sample(positive(3, 19)), Sample(positive(LARGE))],
+        REALS,
+        floating,
+    ),
     special("polygamma", [Sample(np.array([0, 1, 2], np.uint8), positive(2, 1)), Sample(1, positive())]),
 ]
