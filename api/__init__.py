@@ -112,7 +112,19 @@ from gradmaker.ops.movement import (
     unstack,
 )
 from gradmaker.ops.reduction import all, any, argmax, argmin, max, mean, min, std, sum, var
-from gradmaker.transforms import grad, trace, value_and_grad
+from gradmaker.transforms import (
+    checkpoint,
+    grad,
+    gradcheck,
+    hessian,
+    hvp,
+    jacobian,
+    jvp,
+    trace,
+    value_and_grad,
+    vjp,
+    vmap,
+)
 
 if _typing.TYPE_CHECKING:
     from gradmaker import fft, linalg, nn, optim, random, special
@@ -164,6 +176,7 @@ __all__ = [
     "bitwise_xor",
     "bool",
     "broadcast_to",
+    "checkpoint",
     "clip",
     "complex64",
     "complex128",
@@ -193,8 +206,11 @@ __all__ = [
     "full_like",
     "get_default_dtype",
     "grad",
+    "gradcheck",
     "greater",
     "greater_equal",
+    "hessian",
+    "hvp",
     "imag",
     "inf",
     "int8",
@@ -204,7 +220,9 @@ __all__ = [
     "isfinite",
     "isinf",
     "isnan",
+    "jacobian",
     "jit",
+    "jvp",
     "less",
     "less_equal",
     "linalg",
@@ -271,6 +289,8 @@ __all__ = [
     "unstack",
     "value_and_grad",
     "var",
+    "vjp",
+    "vmap",
     "where",
     "zeros",
     "zeros_like",

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NoReturn
 
+from gradmaker.autograd.foreign import own_tensor
 from gradmaker.autograd.gradients import pull_back
 from gradmaker.autograd.mode import Mode, current_mode, using
-from gradmaker.autograd.op import Attrs, Family, Op, registry
+from gradmaker.autograd.node import Node
+from gradmaker.autograd.op import Attrs, Family, Op, family_or_plain, registry
+from gradmaker.autograd.tape import ancestors, between
 from gradmaker.autograd.tensor import Tensor, wrap
 from gradmaker.autograd.tracer import Tracer
 from gradmaker.autograd.var import TraceError, Var
@@ -59,7 +62,8 @@ class Composite(Op):
             return tuple(_recast(x, float32, half) for x in out)
         return _recast(out, float32, half)
 
-    def _is_large(self, operands: Sequence[Any]) -> bool:
+    def is_large(self, operands: Sequence[Any]) -> bool:
+        """Whether an eager call on these operands runs as machine code."""
         if self.compile_from is None:
             return False
         arrays = [x for x in operands if hasattr(x, "dtype")]
@@ -68,32 +72,50 @@ class Composite(Op):
         )
 
     def apply(self, operands: Sequence[Any], attrs: Attrs, mode: Mode) -> Any:
-        whole = self._is_large(operands) if mode.tracer is None else mode.tracer.keeps_composites
+        whole = self.is_large(operands) if mode.level is None else mode.level.keeps_whole(self, operands)
         if whole or self.has_own_maker:
             return super().apply(operands, attrs, mode)
         return self.expand(operands, attrs)
 
     def run(self, arrays: Sequence[Any], attrs: Attrs) -> Any:
-        if self._is_large(arrays):
+        if self.is_large(arrays):
             return Composite.compiled((self, repr(attrs)), lambda *xs: self.expand(xs, attrs), arrays)
-        with using(False, raw=True):
-            return super().run(arrays, attrs)
+        if self.is_builtin:
+            with using(False, raw=True):
+                return super().run(arrays, attrs)
+        # A user's function gets tensors, so that it can call methods, modules and transforms.
+        start, recording = Node(None, None, (), (), (), None), current_mode().recording
+        with using(recording):
+            out = self.expand([own_tensor(self._bare(a)) for a in arrays], attrs)
+        results = out if type(out) is tuple else (out,)
+        if not all(isinstance(y, Tensor) for y in results):
+            raise TypeError(f"{self.name} must return a tensor or a tuple of them; for NumPy, use primitive")
+        reached = ancestors([y._node for y in results if y._node and recording], [start])
+        if reached and reached[0].order > start.order:
+            self._refuse_closure()
+        return tuple(y._data for y in out) if type(out) is tuple else out._data
+
+    def _refuse_closure(self) -> NoReturn:
+        raise TraceError(
+            f"{self.name} closes over a tensor that is being differentiated or traced, which its gradient "
+            "would not reach; pass it as an input"
+        )
 
     def infer(self, arrays: Sequence[Any], attrs: Attrs) -> Any:
         tracer = Tracer()
         operands = [wrap(Var.like(a, tracer.token)) if hasattr(a, "dtype") else a for a in arrays]
-        with using(False, tracer):
+        with using(current_mode().recording, tracer):
             out = self.expand(operands, attrs)
-        if not self.has_own_maker and any(outsider.node for outsider in tracer.outsiders.values()):
-            raise TraceError(
-                f"{self.name} closes over a tensor that requires a gradient, which would be lost; "
-                "pass it as an input"
-            )
+        outside = [outsider.tensor for outsider in tracer.outsiders.values()]
+        ends = [y._node for y in (out if type(out) is tuple else (out,)) if y._node]
+        reached = between(ends, [outsider.node for outsider in tracer.outsiders.values() if outsider.node])[0]
+        if not reached.isdisjoint(ends) or any(type(x._data) is Var for x in outside):
+            self._refuse_closure()
         return [(x.shape, x.dtype) for x in out] if type(out) is tuple else (out.shape, out.dtype)
 
     def pullback(self, grad: Any, saved: Sequence[Any], attrs: Attrs, wanted: Sequence[Any]) -> list[Any]:
         flags = tuple(map(bool, wanted))
-        if current_mode().raw and type(grad) is not tuple and self._is_large([grad, *saved]):
+        if current_mode().raw and type(grad) is not tuple and self.is_large([grad, *saved]):
             made = Composite.compiled(
                 (self, repr(attrs), flags), lambda g, *xs: self.pullback(g, xs, attrs, flags), [grad, *saved]
             )
@@ -108,7 +130,7 @@ def _recast(x: Any, old: DType, new: DType) -> Any:
 
 
 def composite(
-    family: Family, compile_from: int | None = None, name: str | None = None
+    family: Family | None = None, compile_from: int | None = None, name: str | None = None
 ) -> Callable[[Callable[..., Any]], Composite]:
     """Make an op of a function `(<inputs>, *, <attributes>)` that calls other ops.
 
@@ -122,4 +144,5 @@ def composite(
     -0.5
     >>> del gm.autograd.registry["bump"]
     """
-    return lambda function: Composite(function, family, compile_from, name or function.__name__)
+    chosen = family_or_plain(family, "composite")
+    return lambda function: Composite(function, chosen, compile_from, name or function.__name__)

@@ -9,7 +9,7 @@ import numpy as np
 
 from gradmaker.autograd.mode import current_mode, using
 from gradmaker.autograd.node import Node
-from gradmaker.autograd.op import registry
+from gradmaker.autograd.op import Attrs, Op, registry
 from gradmaker.autograd.tape import Backward, between, conjugate
 from gradmaker.autograd.tensor import Tensor, local, wrap
 from gradmaker.devices import to_array
@@ -36,11 +36,14 @@ def _seed(output: Tensor, grad: Any) -> Tensor:
 
 def backward(output: Tensor, grad: Any, retain_graph: bool | None, create_graph: bool) -> None:
     """`Tensor.backward`."""
+    level = current_mode().level
+    if level is not None:
+        level.before_backward()
     seeds = [(output._tracked_node("backward"), _seed(output, grad))]
     retain = create_graph if retain_graph is None else retain_graph
     found = Backward(None, retain, create_graph).run(seeds, None)
     # Only now, so that a pass that fails changes no `.grad`.
-    with using(create_graph, current_mode().tracer):
+    with using(create_graph, level):
         for node, made in found.items():
             owner = None if node.owner is None else node.owner()
             if owner is not None and owner._node is node:
@@ -98,22 +101,42 @@ def watch(x: Tensor) -> Tensor:
 
 
 def gradients(
-    outputs: Sequence[Tensor],
-    grads: Sequence[Any],
-    targets: Sequence[Node],
-    differentiable: bool,
-    retain: bool = False,
+    seeds: Sequence[tuple[Node, Tensor]], targets: Sequence[Node], differentiable: bool, retain: bool = False
 ) -> list[Tensor | None]:
     """The gradients at `targets`, the nodes of watched tensors, and None where there is none.
 
     If `differentiable`, they stay on the tape for whatever else is being recorded.
     """
-    seeds = [(y._node, _seed(y, g)) for y, g in zip(map(local, outputs), grads) if y._node is not None]
+    level = current_mode().level
     useful, has_other_leaves = between([node for node, _ in seeds], targets)
     nested = has_other_leaves or any(node.inputs for node in targets) or any(g._node for _, g in seeds)
-    create_graph = differentiable and (nested or current_mode().tracer is not None)
+    create_graph = differentiable and (nested or (level is not None and level.differentiates))
     found = Backward(useful, retain or create_graph, create_graph).run(seeds, set(targets))
     return list(map(found.get, targets))
+
+
+def one_step(op: Op, grad: Any, saved: Sequence[Any], attrs: Attrs, inputs: Sequence[Any]) -> list[Any]:
+    """What the engine makes of one call of a maker on tensors: a gradient like each of `inputs`, or None."""
+    ends = [None if x is None else Node(None, None, (), (), x.shape, x.dtype) for x in inputs]
+    if type(grad) is tuple:
+        call = Node(op, attrs, tuple(ends), tuple(saved), (len(grad),), None)
+        seeds = [
+            (Node(None, i, (call,), (), g.shape, g.dtype), g) for i, g in enumerate(grad) if g is not None
+        ]
+    else:
+        seeds = [(Node(op, attrs, tuple(ends), tuple(saved), grad.shape, grad.dtype), grad)]
+    return from_tensors(seeds, ends)
+
+
+def from_tensors(seeds: Sequence[tuple[Node, Tensor]], ends: Sequence[Node | None]) -> list[Any]:
+    """The gradients at `ends`, over a private tape whose nodes have saved tensors instead of arrays.
+
+    Complex gradients go in and come out as makers see them.
+    """
+    backward = Backward(None, True, current_mode().recording)
+    backward.raw, backward.shown = False, lambda grad: grad
+    found: dict[Any, Tensor] = backward.run(seeds, {end for end in ends if end})
+    return list(map(found.get, ends))
 
 
 def pull_back(
@@ -127,12 +150,13 @@ def pull_back(
             return value
         return wrap(np.asarray(value) if isinstance(value, np.generic) else value)
 
-    with using(True, mode.tracer):
+    with using(True, mode.level):
         watched = [watch(x) if want else x for x, want in zip(map(as_tensor, inputs), wanted)]
         targets = [x._tracked_node("a grad maker") for x, want in zip(watched, wanted) if want]
         outputs = function(*watched)
         pairs = zip(outputs, grad) if type(grad) is tuple else [(outputs, grad)]
-        reached = [(y, conjugate(as_tensor(g))) for y, g in pairs if g is not None]
-        found = iter(gradients([y for y, _ in reached], [g for _, g in reached], targets, mode.recording))
+        reached = [(local(y), conjugate(as_tensor(g))) for y, g in pairs if g is not None]
+        seeds = [(y._node, _seed(y, g)) for y, g in reached if y._node is not None]
+        found = iter(gradients(seeds, targets, mode.recording))
     made = [next(found) if want else None for want in wanted]
     return [g if g is None else conjugate(g._data if mode.raw else g) for g in made]

@@ -29,10 +29,11 @@ class Maker:
     Its parameter names say what is kept alive: an input's name, `<input>_shape`, `out` or `*inputs`.
     It returns a gradient, or a tuple of them if the op has several inputs. None stands for zero,
     and a function of no arguments is called only if its gradient is wanted.
+    A keyword-only parameter `wanted` gets a flag for each input instead, for gradients that share work.
     `reads` may narrow, input by input, which of the parameters that input's gradient needs.
 
     An op with several results gets a tuple as `grad`, with None for those that were not used.
-    When nothing records, a maker gets bare arrays, so it must call `gm.exp(x)`, not `x.exp()`.
+    When nothing records, the makers in `ops/` get bare arrays, for speed. Users' makers always get tensors.
     """
 
     def __init__(
@@ -44,6 +45,10 @@ class Maker:
         self.needs = [p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.VAR_POSITIONAL)]
         takes_all = any(p.kind is p.VAR_KEYWORD for p in parameters)
         self._attrs = None if takes_all else [p.name for p in parameters if p.kind is p.KEYWORD_ONLY]
+        self._asks_wanted = "wanted" in (self._attrs or ())
+        # Transforms' makers call transforms, and users' may do anything that works on a tensor.
+        module = str(getattr(function, "__module__", None))
+        self.takes_arrays = module.startswith("gradmaker.") and not module.startswith("gradmaker.transforms.")
         self._needs_shapes = any(self._is_shape(p.name) for p in self.needs)
         self._pickers: dict[tuple[bool, ...], Callable[[Any], Any]] = {}
         for p in self.needs:
@@ -98,6 +103,8 @@ class Maker:
 
     def __call__(self, grad: Any, saved: Sequence[Any], attrs: Any, wanted: Sequence[Any]) -> list[Any]:
         """The gradient of each input that is wanted, and None for the others."""
+        if self._asks_wanted:
+            attrs = attrs | {"wanted": tuple(map(bool, wanted))}
         if attrs and self._attrs is not None:
             attrs = {name: attrs[name] for name in self._attrs}
         made = self.function(grad, *saved, **attrs)

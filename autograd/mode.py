@@ -10,7 +10,7 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, cast
 
 if TYPE_CHECKING:
-    from gradmaker.autograd.tracer import Tracer
+    from gradmaker.autograd.level import Level
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -18,16 +18,16 @@ F = TypeVar("F", bound=Callable[..., Any])
 class Mode:
     """An immutable setting of the engine."""
 
-    __slots__ = ("outer", "plain", "raw", "recording", "tracer")
+    __slots__ = ("level", "outer", "plain", "raw", "recording")
 
     def __init__(
-        self, recording: bool, tracer: Tracer | None = None, raw: bool = False, outer: Mode | None = None
+        self, recording: bool, level: Level | None = None, raw: bool = False, outer: Mode | None = None
     ) -> None:
         self.recording = recording  # ops on tensors that require a gradient go on the tape
-        self.tracer = tracer  # ops are written down instead of run
+        self.level = level  # the innermost transform in progress, which sees every op call
         self.raw = raw  # ops take and give bare arrays
         self.outer = outer  # the mode to go back to
-        self.plain = tracer is None and not raw
+        self.plain = level is None and not raw
 
 
 _mode: ContextVar[Mode] = ContextVar("gradmaker.mode", default=Mode(True))  # noqa: B039
@@ -39,8 +39,8 @@ class using:
 
     __slots__ = ("_settings",)
 
-    def __init__(self, recording: bool, tracer: Tracer | None = None, raw: bool = False) -> None:
-        self._settings = recording, tracer, raw
+    def __init__(self, recording: bool, level: Level | None = None, raw: bool = False) -> None:
+        self._settings = recording, level, raw
 
     def __enter__(self) -> None:
         _mode.set(Mode(*self._settings, current_mode()))
@@ -89,7 +89,7 @@ class _GradMode(using):
 
     def __enter__(self) -> None:
         outer = current_mode()
-        _mode.set(Mode(self.recording, outer.tracer, outer.raw, outer))
+        _mode.set(Mode(self.recording, outer.level, outer.raw, outer))
 
     def __call__(self, function: F) -> F:
         def plain(*args: Any, **kwargs: Any) -> Any:

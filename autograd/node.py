@@ -37,7 +37,8 @@ class Node:
         self.op = op
         self.attrs = attrs
         self.inputs = inputs  # None for an input that needs no gradient
-        self.saved: tuple[Any, ...] | None = saved  # what the maker asked for; None once it is freed
+        # What the maker asked for; None once it is freed; under `checkpoint`, a way to compute it again.
+        self.saved: Any = saved
         self.shape = shape
         self.dtype = dtype
         self.order = _countdown()  # newer nodes sort first, which is an order that backward can follow

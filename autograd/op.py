@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -11,10 +12,10 @@ import numpy as np
 from numpy import ndarray
 
 from gradmaker.autograd.maker import Maker, zero_maker
-from gradmaker.autograd.mode import Mode, current_mode
+from gradmaker.autograd.mode import Mode, current_mode, using
 from gradmaker.autograd.node import Node
 from gradmaker.autograd.tensor import Tensor, wrap
-from gradmaker.autograd.var import Var, refuse_traced
+from gradmaker.autograd.var import Var, refuse_leaked
 from gradmaker.devices import CPU, Array, Device, DType, backend, device_of
 from gradmaker.devices.dtypes import HALVES, INEXACT, float32
 
@@ -27,6 +28,7 @@ BatchRule = Callable[..., Any]
 """`(op, mapped, *operands, **attributes)`: the results of many calls at once, along a new first axis.
 
 The operands for which `mapped` is true have that axis too. The others are shared by all the calls.
+If there is no rule, or it gives NotImplemented, a composite is decomposed and a kernel is looped over.
 """
 
 registry: dict[str, Op] = {}
@@ -65,13 +67,11 @@ class Op:
     function: Callable[..., Any]
 
     def __init__(self, function: Callable[..., Any], family: Family, rule: Rule | None, name: str) -> None:
-        if name in registry and registry[name].function.__module__ != function.__module__:
-            raise ValueError(f"{registry[name].function.__module__} has an op named {name!r}; choose another")
         parameters = self._parameters(function)
         self.name = self.__name__ = name
         self.__doc__ = self.doc = function.__doc__
-        self.__module__ = function.__module__
-        self.is_builtin = str(function.__module__).startswith("gradmaker.ops.")
+        self.__module__ = str(function.__module__)
+        self.is_builtin = self.__module__.startswith("gradmaker.ops.")
         self.function, self.family, self.rule = function, family, rule or family.rule
         self.inputs = tuple(p.name for p in parameters if p.kind is not p.KEYWORD_ONLY)
         self.attrs = tuple(p.name for p in parameters if p.kind is p.KEYWORD_ONLY)
@@ -85,7 +85,18 @@ class Op:
         self.checks = False  # whether it may raise for some values, and so runs even if its result is unused
         self.constant = False  # whether it has the zero maker
         self.guarded = False  # whether its maker could turn a zero gradient into NaN
-        registry[name] = self
+        self._register()
+
+    def _register(self) -> None:
+        """Names are unique. A user's op that meets another module's gets its own module's name in front."""
+        other = registry.get(self.name)
+        if other is not None and other.__module__ != self.__module__:
+            is_ours = self.__module__.startswith("gradmaker.")  # which may be loaded after the user's
+            assert not (is_ours and other.__module__.startswith("gradmaker.")), self.name
+            renamed = other if is_ours else self
+            renamed.name = f"{renamed.__module__}.{renamed.name}"
+            registry[renamed.name] = renamed
+        registry[self.name] = self
 
     @staticmethod
     def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
@@ -116,22 +127,26 @@ class Op:
         return result
 
     def apply(self, operands: Sequence[Any], attrs: Attrs, mode: Mode) -> Any:
-        """Run or trace this op on prepared operands, and put it on the tape if any is being recorded."""
-        if mode.raw:
-            return self.run(operands, attrs)
-        tracer = mode.tracer
+        """Run this op on prepared operands, or hand it to the transform in progress."""
+        if not mode.plain:
+            if (level := mode.level) is None:
+                return self.run(operands, attrs)
+            operands = [level.stand_in(x) if isinstance(x, Tensor) else x for x in operands]
+            return level.apply(self, operands, attrs, mode.recording)
+        return self.call(self.run, operands, attrs, mode.recording)
+
+    def call(self, run: Callable[..., Any], operands: Sequence[Any], attrs: Attrs, recording: bool) -> Any:
+        """What `run(arrays, attrs)` gives, as tensors, which are on the tape if any operand is."""
         arrays, nodes = [], []
         for operand in operands:
             if isinstance(operand, Tensor):
-                if tracer is not None:
-                    operand = tracer.stand_in(operand)
                 arrays.append(operand._data)
                 nodes.append(operand._node)
             else:
                 arrays.append(operand)
                 nodes.append(None)
-        out = self.run(arrays, attrs) if tracer is None else tracer.add(self, arrays, attrs, mode.recording)
-        if mode.recording and any(nodes) and not self.constant:
+        out = run(arrays, attrs)
+        if recording and any(nodes) and not self.constant:
             return self.record(arrays, attrs, tuple(nodes), out)
         return tuple(map(wrap, out)) if type(out) is tuple else wrap(out)
 
@@ -140,12 +155,18 @@ class Op:
         several = type(out) is tuple
         if not several and out.dtype not in INEXACT:
             return wrap(out)
-        if self.maker is None:
-            raise TypeError(f"{self.name} has no grad maker; add one with @{self.name}.grad_maker")
-        saved = self.maker.save(arrays, out, tuple(map(bool, nodes))) if self.maker.needs else ()
+        saved = (
+            self.save(arrays, out, tuple(map(bool, nodes))) if self.maker is None or self.maker.needs else ()
+        )
         if several:
             return results_of(Node(self, attrs, nodes, saved, (len(out),), None), out)
         return wrap(out, Node(self, attrs, nodes, saved, out.shape, out.dtype))
+
+    def save(self, inputs: Sequence[Any], out: Any, wanted: tuple[bool, ...]) -> tuple[Any, ...]:
+        """What the maker needs of a call, for the wanted gradients."""
+        if self.maker is None:
+            raise TypeError(f"{self.name} has no grad maker; add one with @{self.name}.grad_maker")
+        return self.maker.save(inputs, out, wanted)
 
     def run(self, arrays: Sequence[Any], attrs: Attrs) -> Any:
         """The result for bare arrays."""
@@ -176,7 +197,7 @@ class Op:
         """The array of an operand. Code that runs on bare arrays may still close over a tensor."""
         array = operand._data if isinstance(operand, Tensor) else operand
         if type(array) is Var:
-            refuse_traced(self.name)
+            refuse_leaked()
         return array
 
     def device(self, arrays: Sequence[Any], attrs: Attrs) -> Device:
@@ -192,14 +213,31 @@ class Op:
 
     def infer(self, arrays: Sequence[Any], attrs: Attrs) -> Any:
         """The `(shape, dtype)` of the result, or a list of them, without running anything."""
-        if self.rule is None:
-            raise TypeError(f"{self.name} cannot be traced without a shape-and-dtype rule; pass rule=")
         if attrs.keys() != set(self.attrs):
             raise TypeError(f"{self.name} takes the attributes {list(self.attrs)}, got {list(attrs)}")
+        if self.rule is None:
+            return self._types_by_trial(arrays, attrs)
         try:
             return self.rule(*arrays, **attrs)
         except (ValueError, TypeError, IndexError) as error:
             raise self._named(error, arrays) from None
+
+    def variables(self, arrays: Sequence[Any], attrs: Attrs, level: object) -> Any:
+        """A new variable for the result, or a tuple of them."""
+        device, types = self.device(arrays, attrs), self.infer(arrays, attrs)
+        if type(types) is list:
+            return tuple(Var(shape, dtype, device, level) for shape, dtype in types)
+        return Var(types[0], types[1], device, level)
+
+    def _types_by_trial(self, arrays: Sequence[Any], attrs: Attrs) -> Any:
+        """For an op without a rule: the types of what its kernel gives for made-up elements."""
+        try:
+            with using(False), np.errstate(all="ignore"):
+                out = self.run(made_up(arrays), attrs)
+        except Exception as error:
+            error.add_note(f"{self.name} has no rule=, so it was run on made-up values to find its shape")
+            raise
+        return [(y.shape, y.dtype) for y in out] if type(out) is tuple else (out.shape, out.dtype)
 
     def _explained(self, error: Exception, arrays: Sequence[Any], attrs: Attrs) -> Exception:
         """Kernels check nothing, for speed; once one has failed, the rule says why more clearly."""
@@ -221,14 +259,22 @@ class Op:
         return self.maker(grad, saved, attrs, wanted)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _registered, (self.name,)
+        return _registered, (self.name, self.__module__)
 
     def __repr__(self) -> str:
         return f"<op {self.name}({', '.join([*self.inputs, *(name + '=' for name in self.attrs)])})>"
 
 
-def _registered(name: str) -> Op:
+def _registered(name: str, module: str) -> Op:
+    if name not in registry:
+        importlib.import_module(module)
     return registry[name]
+
+
+def made_up(operands: Sequence[Any], seed: int = 0) -> list[Any]:
+    """Arrays like these operands, on which most kernels work: floats are positive, and integers are 0."""
+    draw = np.random.default_rng(seed).uniform
+    return [np.asarray(draw(0.5, 1, x.shape), x.dtype) if hasattr(x, "dtype") else x for x in operands]
 
 
 def _in_float32(kernel: Callable[..., Any], half: DType, xp: Any, /, *arrays: Any, **attrs: Any) -> Any:
@@ -247,7 +293,7 @@ def _as_array(result: Any) -> Array:
     """A kernel's result as an array. NumPy turns 0-d results into scalars; turn them back."""
     if isinstance(result, Tensor):
         raise TypeError("a kernel used a tensor that is not one of its inputs; pass it by position")
-    return np.asarray(result) if isinstance(result, np.generic) else result
+    return np.asarray(result) if isinstance(result, np.generic | float | complex) else result
 
 
 def results_of(call: Node, arrays: Sequence[Array]) -> tuple[Tensor, ...]:
@@ -259,8 +305,13 @@ def results_of(call: Node, arrays: Sequence[Array]) -> tuple[Tensor, ...]:
     return results
 
 
-def primitive(family: Family, rule: Rule | None = None, name: str | None = None) -> Callable[[Any], Op]:
+def primitive(
+    family: Family | None = None, rule: Rule | None = None, name: str | None = None
+) -> Callable[[Any], Op]:
     """Make an op of a kernel `(xp, <inputs>, *, <attributes>)`, where `xp` is NumPy or CuPy.
+
+    With no family, it takes tensors as they come. With no rule either, `jit` finds the result's shape by
+    running the kernel on made-up values.
 
     >>> from gradmaker.ops.families import floating
     >>> @gm.autograd.primitive(floating)
@@ -273,4 +324,12 @@ def primitive(family: Family, rule: Rule | None = None, name: str | None = None)
     12.0
     >>> del gm.autograd.registry["cube"]
     """
-    return lambda kernel: Op(kernel, family, rule, name or kernel.__name__)
+    chosen = family_or_plain(family, "primitive")
+    return lambda kernel: Op(kernel, chosen, rule, name or kernel.__name__)
+
+
+def family_or_plain(family: Family | None, decorator: str) -> Family:
+    """The family of a new op. Without one, it prepares nothing, like `identity`."""
+    if callable(family):
+        raise TypeError(f"write @{decorator}() with parentheses, or @{decorator}(family)")
+    return registry["identity"].family if family is None else family

@@ -68,7 +68,7 @@ class Place(NamedTuple):
             target._node = None if is_leaf else value._node
             target.requires_grad_(is_leaf or target.requires_grad)
         else:
-            with using(self.field == "value", current_mode().tracer):
+            with using(self.field == "value", current_mode().level):
                 assign(target, value)
 
 
@@ -143,7 +143,7 @@ class Program:
         last_use.update(dict.fromkeys(self.outputs, -1))
         for i, step in enumerate(self.ops):
             operands = [values[x] if type(x) is Var else x for x in step.inputs]
-            with using(mode.recording and step.recorded, mode.tracer, mode.raw):
+            with using(mode.recording and step.recorded, mode.level, mode.raw):
                 out = (call or _apply)(step, operands)
             values.update(zip(step.outputs, out if type(out) is tuple else (out,)))
             for x in step.inputs:

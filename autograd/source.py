@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gradmaker.autograd.op import Op
 from gradmaker.autograd.tensor import Tensor
 from gradmaker.autograd.var import Var
 from gradmaker.devices import Device
@@ -26,6 +27,8 @@ def _spell(value: Any, names: dict[Var, str]) -> str:
         value = value.item()
     if isinstance(value, np.dtype):
         return f"gm.{value.name}"
+    if isinstance(value, Op):
+        return f"gm.ops.{value.name}" if value.name.isidentifier() else f"getattr(gm.ops, {value.name!r})"
     if isinstance(value, Device):
         return f"gm.device({str(value)!r})"
     if isinstance(value, float | complex) and not cmath.isfinite(value):
@@ -65,10 +68,10 @@ def python_source(program: Program) -> str:
             names[var] = f"v{len(names) - len(program.inputs)}"
         operands = [_spell(x, names) for x in step.inputs]
         operands += [f"{name}={_spell(value, names)}" for name, value in step.attrs.items()]
-        op = f"gm.ops.{step.name}" if step.name.isidentifier() else f"getattr(gm.ops, {step.name!r})"
         targets = ", ".join(names[var] for var in step.outputs)
         types = ", ".join(map(repr, step.outputs))
-        body.append(f"{'' if recorded else '    '}{targets} = {op}({', '.join(operands)})  # {types}")
+        call = f"{_spell(step.op, names)}({', '.join(operands)})"
+        body.append(f"{'' if recorded else '    '}{targets} = {call}  # {types}")
     result: Any = program.outputs
     if boundary is not None:
         result = boundary.result(result)

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterable, Sequence
+from functools import partial
 from heapq import heappop, heappush
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
+from gradmaker.autograd.foreign import foreign_pullback
 from gradmaker.autograd.maker import OUT, Patch
 from gradmaker.autograd.mode import current_mode, using
 from gradmaker.autograd.node import Node
@@ -18,50 +21,56 @@ from gradmaker.devices import DType
 from gradmaker.devices.backends import uses_several_gpus
 from gradmaker.devices.dtypes import COMPLEXES, HALVES, compute_dtype, float32
 
-_BARE = ", which was given bare arrays: it can use operators and gm's functions, but no method of Tensor"
 
-
-def between(roots: Iterable[Node], targets: Collection[Node]) -> tuple[set[Node], bool]:
-    """The nodes on paths from `targets` to `roots`, and whether `roots` depend on any other leaf."""
+def ancestors(roots: Iterable[Node], targets: Collection[Node]) -> list[Node]:
+    """`roots` and the nodes that they depend on, oldest first, going back no further than any target."""
     oldest = max((target.order for target in targets), default=-math.inf)
-    seen, stack = set(roots), list(roots)
+    seen = set(roots)
+    stack = list(seen)
     while stack:
         node = stack.pop()
         if node.order <= oldest:
             fresh = [parent for parent in node.inputs if parent is not None and parent not in seen]
             seen.update(fresh)
             stack += fresh
-    useful = set(targets)
-    for node in sorted(seen, key=lambda node: -node.order):
+    return sorted(seen, key=attrgetter("order"), reverse=True)
+
+
+def between(roots: Iterable[Node], targets: Collection[Node]) -> tuple[set[Node], bool]:
+    """The nodes on paths from `targets` to `roots`, and whether `roots` depend on any other leaf."""
+    seen, useful = ancestors(roots, targets), set(targets)
+    for node in seen:
         if not useful.isdisjoint(node.inputs):
             useful.add(node)
-    return useful, not seen <= useful
+    return useful, not useful.issuperset(seen)
 
 
 class Backward:
     """One pass over the tape.
 
-    If nothing records or traces, gradients are bare arrays, and so is everything that makers see.
+    If nothing records or transforms, gradients are bare arrays, and so is everything that our makers see.
     """
 
     def __init__(self, useful: Collection[Node] | None, retain: bool, create_graph: bool) -> None:
         self.useful, self.retain, self.create_graph = useful, retain, create_graph
-        self.tracer = current_mode().tracer
+        self.level = current_mode().level
         # The operators of bare CuPy arrays run on the current GPU, which must be the arrays' own.
-        self.raw = not create_graph and self.tracer is None and not uses_several_gpus()
+        self.raw = not create_graph and self.level is None and not uses_several_gpus()
+        self.shown = conjugate  # between gradients as makers see them, and as the caller does
         self.heap: list[tuple[int, Node]] = []
         self.sums: dict[Node, Any] = {}
         self.patches: dict[Node, tuple[list[Patch], int]] = {}
         self.private: set[Node] = set()  # nodes whose sum is an array that only this pass holds
+        self.recomputed: dict[Any, Any] = {}  # for `checkpoint`
 
     def run(
         self, seeds: Sequence[tuple[Node, Tensor]], targets: Collection[Node] | None
     ) -> dict[Node, Tensor]:
         """The gradients of `targets`, or of every node whose owner wants one."""
         found, set_slice = {}, registry["set_slice"]
-        with using(self.create_graph, self.tracer, self.raw), np.errstate(all="ignore"):
+        with using(self.create_graph, self.level, self.raw), np.errstate(all="ignore"):
             for node, seed in seeds:
-                self._add(node, conjugate(seed._data if self.raw else seed))
+                self._add(node, self.shown(seed._data if self.raw else seed))
             while self.heap:
                 node = heappop(self.heap)[1]
                 if self.patches and node in self.patches:
@@ -85,13 +94,15 @@ class Backward:
 
     def _step(self, node: Node, grad: Any) -> None:
         op, saved, wanted, useful = node.op, node.saved, node.inputs, self.useful
-        assert op is not None
+        assert op is not None and op.maker is not None
         if saved is None:
             raise _freed(node)
         if useful is not None:
             wanted = tuple([parent if parent in useful else None for parent in wanted])
             if not any(wanted):
                 return
+        if type(saved) is not tuple:
+            saved = saved(self.recomputed)
         guarded = op.guarded and any(map(_may_not_be_finite, saved))
         if not self.raw:
             saved = self._as_tensors(node, saved)
@@ -101,9 +112,10 @@ class Backward:
         if (several or node.dtype in HALVES) and op.family.computes:
             grad, saved = _widen(grad), _widen(saved)
         try:
-            gradients = op.pullback(grad, saved, node.attrs, wanted)
+            pullback = op.pullback if op.maker.takes_arrays else partial(foreign_pullback, op)
+            gradients = pullback(grad, saved, node.attrs, wanted)
         except Exception as error:
-            error.add_note(f"in the grad maker of {op.name}{_BARE if self.raw else ''}")
+            error.add_note(f"in the grad maker of {op.name}")
             raise
         for parent, made in zip(wanted, gradients):
             if made is None or parent is None:
@@ -185,15 +197,15 @@ class Backward:
         tensors = []
         for value, source in zip(saved, node.op.maker.sources(len(node.inputs))):
             if source == OUT and type(value) is tuple:
-                value = results_of(node, value)
-            elif hasattr(value, "dtype"):
+                value = value if isinstance(value[0], Tensor) else results_of(node, value)
+            elif hasattr(value, "dtype") and not isinstance(value, Tensor):
                 value = wrap(value, node if source == OUT else node.inputs[source])
             tensors.append(value)
         return tuple(tensors)
 
     def _tensor(self, grad: Any) -> Tensor:
         """A new tensor for each taker, so that a write to one gradient reaches no other."""
-        grad = conjugate(grad)
+        grad = self.shown(grad)
         if self.raw:
             return wrap(np.asarray(grad) if isinstance(grad, np.generic) else grad)
         grad = local(grad)
@@ -205,7 +217,7 @@ class Backward:
 
     def _call_hooks(self, node: Node, grad: Any) -> Any:
         tensor = self._tensor(grad)
-        with using(self.create_graph, self.tracer):
+        with using(self.create_graph, self.level):
             for hook in node.hooks:
                 replaced = hook(tensor)
                 if replaced is None:

@@ -12,14 +12,18 @@ import numpy as np
 from gradmaker.autograd.mode import current_mode
 from gradmaker.autograd.node import HookHandle, Node, leaf_node
 from gradmaker.autograd.printing import describe
-from gradmaker.autograd.var import Var, refuse_traced
-from gradmaker.devices import Array, Device, DType, as_dtype, backend_of, device_of
+from gradmaker.autograd.var import Var, refuse_leaked
+from gradmaker.devices import Array, Device, DType, as_dtype, backend_of, device_of, transfer
 from gradmaker.devices.dtypes import INEXACT
 
 if TYPE_CHECKING:
     from gradmaker.ops.methods import Methods
 else:
     Methods = object
+
+
+class GradientLost(TypeError):
+    """A tensor that is being recorded was asked for its bare elements."""
 
 
 class Tensor(Methods):
@@ -32,7 +36,7 @@ class Tensor(Methods):
     """
 
     __slots__ = ("__weakref__", "_data", "_grad", "_node", "_origin", "_version")
-    _data: Array  # a `Var` while tracing
+    _data: Array  # a `Var` while a level owns it
     _node: Node | None
     _grad: Tensor | None
     _origin: Callable[[Tensor], Any] | None  # for a view: assigns a write back, and gives the next origin
@@ -114,8 +118,8 @@ class Tensor(Methods):
     @property
     def grad(self) -> Tensor | None:
         """The sum of what `backward` has found for this tensor. Set it to None to start again."""
-        tracer = current_mode().tracer
-        return self._grad if tracer is None else tracer.grad_of(self)
+        level = current_mode().level
+        return self._grad if level is None else level.grad_of(level.stand_in(self))
 
     @grad.setter
     def grad(self, grad: Tensor | None) -> None:
@@ -176,14 +180,17 @@ class Tensor(Methods):
 
     def _values(self, action: str) -> Array:
         """The elements on the host, for Python to look at."""
-        if type(self._data) is Var or current_mode().tracer is not None:
-            refuse_traced(action)
-        return self._data if type(self._data) is np.ndarray else backend_of(self._data).to_host(self._data)
+        level = current_mode().level
+        data = self._data if level is None else level.values(level.stand_in(self), action)
+        if type(data) is Var:
+            refuse_leaked()
+        return data if type(data) is np.ndarray else backend_of(data).to_host(data)
 
     def _refuse_if_recorded(self, action: str, cure: str) -> None:
-        node = self._node
-        if node is not None and node.call.saved is not None and current_mode().recording:
-            raise TypeError(
+        tensor = local(self)
+        on_tape = tensor._node is not None and tensor._node.call.saved is not None
+        if (on_tape or getattr(tensor._data, "tangent", None) is not None) and current_mode().recording:
+            raise GradientLost(
                 f"{action} would lose this tensor's gradient. Use gradmaker's functions (gm.sin, gm.stack) "
                 f"to keep it, or {cure} to leave it behind"
             )
@@ -275,8 +282,10 @@ class Tensor(Methods):
     def __reduce__(self) -> tuple[Any, ...]:
         if not self.is_leaf:
             self._refuse_if_recorded("Copying or pickling", "x.detach() first")
-        if type(self._data) is Var or current_mode().tracer is not None:
-            refuse_traced("copying or pickling")
+        if type(self._data) is Var or current_mode().level is not None:
+            values = self._values("copying or pickling")
+            self._refuse_if_recorded("Copying or pickling inside a transform", "x.detach() first")
+            return _restore, (type(self), transfer(values, self.device), False, None)
         return _restore, (type(self), self._data, self.is_leaf and self.requires_grad, self._grad)
 
 
@@ -298,20 +307,22 @@ def _restore(kind: type[Tensor], data: Array, requires_grad: bool, grad: Tensor 
 
 
 def local(tensor: Tensor) -> Tensor:
-    """`tensor` itself, or while tracing its stand-in, so that tracing changes nothing real."""
-    tracer = current_mode().tracer
-    return tensor if tracer is None else tracer.stand_in(tensor)
+    """`tensor` itself, or under a transform its stand-in: tracing, for one, must change nothing real."""
+    level = current_mode().level
+    return tensor if level is None else level.stand_in(tensor)
 
 
 def assign(target: Tensor, value: Tensor) -> None:
     """Make `target` hold `value`, which has its shape and dtype. Every write to a tensor ends here."""
     target, value = local(target), local(value)
-    recording = current_mode().recording
+    recording, level = current_mode().recording, current_mode().level
     if recording and target._node is not None and target.is_leaf:
         raise RuntimeError(
             "this write would change a leaf that requires a gradient. Do it under `with gm.no_grad():`, "
             "or write to x.clone()"
         )
+    if level is not None:
+        level.before_write(target, value)
     if target._origin is not None:
         target._origin = target._origin(value)
     if recording:

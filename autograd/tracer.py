@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, NoReturn, Protocol, runtime_checkable
 
 import numpy as np
 
+from gradmaker.autograd.level import Level
 from gradmaker.autograd.mode import current_mode
 from gradmaker.autograd.node import Node, leaf_node
 from gradmaker.autograd.op import Attrs, Op, registry
 from gradmaker.autograd.program import Instruction, Place
 from gradmaker.autograd.tensor import Tensor, wrap
 from gradmaker.autograd.tree import flatten, unflatten
-from gradmaker.autograd.var import Var
+from gradmaker.autograd.var import TraceError, Var, user_line
 from gradmaker.devices import Array, Device, transfer
 
 UNREAD: Any = object()
@@ -33,25 +34,35 @@ class Outsider:
     grad: Tensor | None = UNREAD
 
 
-class Tracer:
-    """The record of one run of a function on tensors that have no elements."""
+class Tracer(Level):
+    """The record of one run of a function on tensors that have no elements. No call gets past it."""
 
     def __init__(self, keeps_composites: bool = False) -> None:
-        self.keeps_composites = keeps_composites
-        self.token = object()  # marks this trace's variables without keeping the trace alive
+        super().__init__(None)
+        self.differentiates = True  # a program can be differentiated later
+        self._keeps_composites = keeps_composites
         self.instructions: list[Instruction] = []
         self.reads: list[tuple[Place, Var | None]] = []
         self.outsiders: dict[int, Outsider] = {}  # by the identity of the stand-in
         self._stand_ins: dict[int, Tensor] = {}
 
-    def add(self, op: Op, arrays: Sequence[Any], attrs: Attrs, recorded: bool) -> Any:
-        """Write down a call, and return the variable or variables of its result."""
-        device, inferred = op.device(arrays, attrs), op.infer(arrays, attrs)
-        several = type(inferred) is list
-        types = inferred if several else [inferred]
-        outputs = tuple(Var(shape, dtype, device, self.token) for shape, dtype in types)
-        self.instructions.append(Instruction(op, tuple(arrays), attrs, outputs, recorded))
-        return outputs if several else outputs[0]
+    def apply(self, op: Op, operands: Sequence[Any], attrs: Attrs, recording: bool) -> Any:
+        def write_down(arrays: Sequence[Any], attrs: Attrs) -> Any:
+            out = op.variables(arrays, attrs, self.token)
+            outputs = out if type(out) is tuple else (out,)
+            self.instructions.append(Instruction(op, tuple(arrays), attrs, outputs, recording))
+            return out
+
+        return op.call(write_down, operands, attrs, recording)
+
+    def keeps_whole(self, op: Op, operands: Sequence[Any]) -> bool:
+        return self._keeps_composites
+
+    def values(self, tensor: Tensor, action: str) -> NoReturn:
+        raise TraceError(
+            f"{user_line()}: {action} needs a tensor's elements, and gm.jit and gm.trace do not know them "
+            "yet. Return the tensor and look at it outside, or choose between values with gm.where"
+        )
 
     def read(self, place: Place, like: Array) -> Tensor:
         """A new input of the program, which comes from `place`."""
@@ -74,7 +85,7 @@ class Tracer:
 
     def stand_in(self, tensor: Tensor) -> Tensor:
         """The tensor to use for `tensor` in this trace."""
-        if type(tensor._data) is Var and tensor._data.trace is self.token:
+        if self.owns(tensor):
             return tensor
         if id(tensor) not in self._stand_ins:
             self._stand_ins[id(tensor)] = self.admit(tensor, tensor)
@@ -82,7 +93,6 @@ class Tracer:
 
     def grad_of(self, tensor: Tensor) -> Tensor | None:
         """`tensor.grad`. One from before the call becomes an input."""
-        tensor = self.stand_in(tensor)
         if tensor._grad is UNREAD:
             outsider = self.outsiders[id(tensor)]
             place, grad = Place(outsider.holder, "grad"), outsider.tensor._grad
@@ -94,11 +104,19 @@ class Tracer:
         return tensor._grad
 
 
+def is_tracing() -> bool:
+    """Whether op calls end up written down, whatever other levels they pass through."""
+    level = current_mode().level
+    while level is not None and level.outer is not None:
+        level = level.outer
+    return isinstance(level, Tracer)
+
+
 def constant(array: Array) -> Any:
     """An array that nobody else will write to, as an operand in the current mode."""
     mode = current_mode()
-    if mode.tracer is not None:
-        return mode.tracer.read(Place(wrap(array), "data"), array)
+    if mode.level is not None:
+        return mode.level.read(Place(wrap(array), "data"), array)
     return array if mode.raw else wrap(array)
 
 
@@ -132,6 +150,6 @@ class Live:
 
 def live(source: Callable[[], Any], device: Device) -> Any:
     """The numbers that `source()` gives, nested alike, as 0-d tensors. A program asks again on each call."""
-    numbers, tracer = Live(source, device), current_mode().tracer
-    vector = numbers() if tracer is None else tracer.read(Place(numbers, "live"), numbers()._data)
+    numbers, level = Live(source, device), current_mode().level
+    vector = numbers() if level is None else level.read(Place(numbers, "live"), numbers()._data)
     return unflatten(numbers.structure, vector)

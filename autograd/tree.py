@@ -42,6 +42,26 @@ def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
     return _join(structure, iter(leaves))
 
 
+def leaves_along(structure: Structure, tree: Any, spread: Callable[[Any], bool] | None = None) -> list[Any]:
+    """What `tree` has at the places of the leaves of `structure`. Lists stand for tuples, and keys may
+    come in any order. A value for which `spread` holds stands for a whole branch.
+    """
+    if structure is None:
+        return [tree]
+    kind, keys, children = structure
+    if spread is not None and spread(tree):
+        branches = [tree] * len(children)
+    elif issubclass(kind, dict) and isinstance(tree, dict) and tree.keys() == set(keys):
+        branches = [tree[key] for key in keys]
+    elif not issubclass(kind, dict) and isinstance(tree, list | tuple) and len(tree) == len(children):
+        branches = list(tree)
+    else:
+        wanted = f"the keys {list(keys)}" if issubclass(kind, dict) else f"{len(children)} item(s)"
+        found = list(tree) if isinstance(tree, dict) else len(tree) if type(tree) in (list, tuple) else "none"
+        raise ValueError(f"expected a {kind.__name__} with {wanted}, got {type(tree).__name__} with {found}")
+    return [leaf for child, branch in zip(children, branches) for leaf in leaves_along(child, branch, spread)]
+
+
 def map_tree(function: Callable[[Any], Any], tree: Any) -> Any:
     """`tree` with `function` applied to each leaf."""
     leaves, structure = flatten(tree)

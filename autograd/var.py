@@ -6,24 +6,25 @@ import math
 import sys
 from typing import Any, NoReturn
 
-from gradmaker.autograd.mode import current_mode
 from gradmaker.devices import CPU, Device, DType, device_of
 
 
 class Var:
-    """A value in a `Program`, and what a tensor holds in place of an array while it is traced."""
+    """A value in a `Program`, and what a tensor holds in place of an array while a `Level` owns it."""
 
-    __slots__ = ("device", "dtype", "shape", "trace")
+    __slots__ = ("device", "dtype", "level", "shape", "tangent", "value")
 
     def __init__(
-        self, shape: tuple[int, ...], dtype: DType, device: Device = CPU, trace: object = None
+        self, shape: tuple[int, ...], dtype: DType, device: Device = CPU, level: object = None
     ) -> None:
-        self.shape, self.dtype, self.device, self.trace = shape, dtype, device, trace
+        self.shape, self.dtype, self.device, self.level = shape, dtype, device, level
+        self.value: Any = None  # what it stands for outside its level: under `vmap`, the whole batch
+        self.tangent: Any = None  # in forward mode
 
     @classmethod
-    def like(cls, array: Any, trace: object = None) -> Var:
+    def like(cls, array: Any, level: object = None) -> Var:
         """A new variable of the same type as an array or tensor."""
-        return cls(array.shape, array.dtype, device_of(array), trace)
+        return cls(array.shape, array.dtype, device_of(array), level)
 
     @property
     def ndim(self) -> int:
@@ -39,7 +40,7 @@ class Var:
 
 
 class TraceError(RuntimeError):
-    """A function did something that cannot be written down as a `Program`.
+    """A function did something that `jit`, `trace` or `vmap` cannot follow.
 
     >>> gm.trace(lambda x: x.item(), 1.0)
     Traceback (most recent call last):
@@ -55,14 +56,10 @@ def user_line() -> str:
     return f"{frame.f_code.co_filename}:{frame.f_lineno}"
 
 
-def refuse_traced(action: str) -> NoReturn:
-    """Explain that `action` needs elements, which a traced tensor lacks."""
-    if current_mode().tracer is None:
-        raise TraceError(
-            f"{user_line()}: this tensor was made while a function was being traced, and has no elements. "
-            "Return it from that function instead of storing it"
-        )
+def refuse_leaked() -> NoReturn:
+    """Explain why a tensor that holds a `Var` cannot be used outside its level."""
     raise TraceError(
-        f"{user_line()}: {action} needs a tensor's elements, and gm.jit and gm.trace do not know them yet. "
-        "Return the tensor and look at it outside, or choose between values with gm.where"
+        f"{user_line()}: this tensor was made while a function was being traced or transformed, and has no "
+        "elements outside it. Return it from that function instead of storing it, and pass it to an op as "
+        "an input instead of closing over it"
     )

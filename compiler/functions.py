@@ -10,7 +10,7 @@ import numpy as np
 
 from gradmaker.autograd import Op, Program, registry
 from gradmaker.autograd.gradients import pull_back
-from gradmaker.autograd.mode import using
+from gradmaker.autograd.mode import current_mode, using
 from gradmaker.autograd.op import Attrs
 from gradmaker.autograd.program import Boundary
 from gradmaker.autograd.tensor import wrap
@@ -86,6 +86,9 @@ def _result(program: Program, outputs: Sequence[Any]) -> Any:
 
 class _CompiledCall(Op):
     def pullback(self, grad: Any, saved: Sequence[Any], attrs: Attrs, wanted: Sequence[Any]) -> list[Any]:
+        if current_mode().level is not None:  # a transform must see the ops
+            program = attrs["function"].program
+            return pull_back(lambda *xs: program.evaluate(xs), saved, tuple(map(bool, wanted)), grad)
         backward = attrs["function"].pullback(tuple(g is not None for g in grad), tuple(map(bool, wanted)))
         made: Any = self(*[g for g in grad if g is not None], *saved, function=backward)
         return list(_result(backward.program, made))

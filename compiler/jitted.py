@@ -16,7 +16,7 @@ from gradmaker.autograd.mode import current_mode
 from gradmaker.autograd.program import TRACED
 from gradmaker.autograd.tracer import Tracer
 from gradmaker.autograd.tree import flatten, unflatten
-from gradmaker.autograd.var import Var, refuse_traced
+from gradmaker.autograd.var import Var, refuse_leaked
 from gradmaker.compiler.carried import Carrier, Slot
 from gradmaker.compiler.guards import Guards
 from gradmaker.compiler.pipeline import Recent
@@ -52,7 +52,7 @@ def _kind(argument: Any) -> object:
         if type(data) is np.ndarray:
             return data.shape, data.dtype, tape
         if type(data) is Var:
-            refuse_traced("calling a compiled function")
+            refuse_leaked()
         return data.shape, data.dtype, tape, device_of(data)
     if isinstance(argument, _BY_TEXT):
         return type(argument), repr(argument)

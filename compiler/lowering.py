@@ -122,7 +122,7 @@ def _iota(low: Lowering, step: Instruction) -> View:
     return Buffer(step.attrs["dtype"], step.attrs["length"], "iota").whole
 
 
-@_rule("reshape")
+@_rule("reshape", "again")
 def _reshape(low: Lowering, step: Instruction) -> View:
     return low.views[step.inputs[0]]
 

@@ -16,7 +16,7 @@ from gradmaker.autograd.node import Node
 from gradmaker.autograd.program import TRACED, Place
 from gradmaker.autograd.tensor import wrap
 from gradmaker.autograd.tree import flatten
-from gradmaker.autograd.var import Var, refuse_traced, user_line
+from gradmaker.autograd.var import Var, refuse_leaked, user_line
 from gradmaker.compiler.arrays import aligned_empty, dense, is_aligned_array, result_array
 from gradmaker.compiler.functions import Function, compiled_call
 from gradmaker.compiler.pipeline import compile_program, raise_failure
@@ -111,7 +111,7 @@ MISS: Any = object()
 
 def _is_like(tensor: Tensor | None, var: Var) -> bool:
     if tensor is not None and type(tensor._data) is Var:
-        refuse_traced("calling a compiled function")
+        refuse_leaked()
     return tensor is not None and (tensor.shape, tensor.dtype, tensor.device) == (
         var.shape,
         var.dtype,

@@ -242,7 +242,7 @@ class Module:
         device, dtype = device_and_dtype(device, dtype)
         if dtype is not None and dtype not in dtypes.INEXACT:
             raise TypeError(f"a module's dtype must be float or complex, not {dtype}")
-        if current_mode().tracer is not None:
+        if current_mode().level is not None:
             raise RuntimeError("a module cannot be moved or converted while tracing; call .to() outside")
 
         def moved(x: Tensor) -> Tensor:

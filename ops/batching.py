@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from gradmaker.autograd.op import Op, registry
+from gradmaker.autograd.var import Var
 
 
 def batch_size(mapped: Sequence[bool], operands: Sequence[Any]) -> int:
@@ -39,7 +40,33 @@ def leading(op: Op, mapped: Sequence[bool], *operands: Any, **attrs: Any) -> Any
     return op(*all_mapped(mapped, operands), **attrs)
 
 
+def _later(axis: Any) -> Any:
+    return tuple(map(_later, axis)) if type(axis) is tuple else axis + (axis >= 0)
+
+
 def along_axis(op: Op, mapped: Sequence[bool], *operands: Any, axis: Any, **attrs: Any) -> Any:
-    """For ops whose attribute `axis`, a position or a tuple of them, counts from the first axis."""
-    axis = tuple(i + 1 for i in axis) if type(axis) is tuple else axis + 1
-    return leading(op, mapped, *operands, axis=axis, **attrs)
+    """For ops whose attribute `axis` is a position or a tuple of them."""
+    return leading(op, mapped, *operands, axis=_later(axis), **attrs)
+
+
+def moving(op: Op, mapped: Sequence[bool], *operands: Any, **attrs: Any) -> Any:
+    """For ops that rearrange elements, as a `shape`, an order of `axes`, or basic `key`s say."""
+    widened: dict[str, Callable[[Any], Any]] = {
+        "shape": lambda shape: (batch_size(mapped, operands), *shape),
+        "axes": lambda axes: (0, *_later(axes)),
+        "key": lambda key: (slice(None), *key),
+        "keys": lambda keys: tuple((slice(None), *key) for key in keys),
+    }
+    changed = {name: widened[name](value) for name, value in attrs.items() if name in widened}
+    return leading(op, mapped, *operands, **attrs | changed)
+
+
+def reshaping(op: Op, mapped: Sequence[bool], x: Any, *, shape: tuple[int, ...]) -> Any:
+    """For `reshape`, where a length of -1 could not be worked out from an empty batch."""
+    known, _ = op.infer([Var(x.shape[1:], x.dtype)], {"shape": shape})
+    return op(x, shape=(x.shape[0], *known))
+
+
+def broadcasting(op: Op, mapped: Sequence[bool], x: Any, *, shape: tuple[int, ...]) -> Any:
+    """For `broadcast`."""
+    return op(aligned(x, max(len(shape), x.ndim - 1)), shape=(x.shape[0], *shape))

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import string
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from gradmaker.autograd import Tensor, composite, primitive
+from gradmaker.autograd import Op, Tensor, composite, primitive
 from gradmaker.devices import Array, DType
 from gradmaker.ops.families import Shape, contraction
 from gradmaker.ops.movement import reshape_op
@@ -66,7 +68,8 @@ def _contract_rule(x: Array, y: Array, *, spec: str) -> tuple[Shape, DType]:
 def contract(xp: Any, x: Array, y: Array, *, spec: str) -> Array:
     """`einsum(spec, x, y)`, for a spec without diagonals or axes that only one part has."""
     x_axes, x_shape, y_axes, y_shape, product_shape, out_axes = _plan(spec, x.shape, y.shape)
-    product = x.transpose(x_axes).reshape(x_shape) @ y.transpose(y_axes).reshape(y_shape)
+    x, y = x.transpose(x_axes).reshape(x_shape), y.transpose(y_axes).reshape(y_shape)
+    product = x * y if x_shape[-1] == 1 else x @ y  # matmul is slow at outer products
     return product.reshape(product_shape).transpose(out_axes)
 
 
@@ -77,6 +80,15 @@ def contract_grad(grad: Tensor, x: Tensor, y: Tensor, *, spec: str) -> Any:
         lambda: contract(grad, y, spec=f"{out},{b}->{a}"),
         lambda: contract(x, grad, spec=f"{a},{out}->{b}"),
     )
+
+
+@contract.batch_rule
+def contract_batch(op: Op, mapped: Sequence[bool], x: Tensor, y: Tensor, *, spec: str) -> Tensor:
+    a, b, out = labels_of(spec)
+    new = next(
+        label for label in map(chr, itertools.count(ord("A"))) if label.isalpha() and label not in spec
+    )
+    return contract(x, y, spec=f"{new * mapped[0]}{a},{new * mapped[1]}{b}->{new}{out}")
 
 
 @lru_cache(maxsize=1024)
@@ -137,6 +149,11 @@ def linear_grad(grad: Tensor, x: Tensor, weight: Tensor) -> Any:
         lambda: contract(grad, x, spec=f"{batch}j,{batch}k->jk"),
         lambda: sum_op(grad, axis=tuple(range(grad.ndim - 1)), keepdims=False),
     )
+
+
+@linear_op.batch_rule
+def linear_batch(op: Op, mapped: Sequence[bool], x: Tensor, weight: Tensor, bias: Tensor | None) -> Any:
+    return op(x, weight, bias) if x.ndim > 1 and not any(mapped[1:]) else NotImplemented
 
 
 def linear(x: Any, weight: Any, bias: Any = None) -> Tensor:

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Sequence
 from typing import Any, Never
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from gradmaker.autograd import Tensor, composite, primitive, zero_maker
-from gradmaker.autograd.mode import current_mode
+from gradmaker.autograd import Op, Tensor, composite, primitive, zero_maker
 from gradmaker.autograd.tensor import assign
-from gradmaker.autograd.var import refuse_traced
 from gradmaker.devices import Array, DType, DTypeLike, backend_of, device_of, dtypes
+from gradmaker.ops.batching import aligned, all_mapped, batch_size
 from gradmaker.ops.casting import astype, detach
 from gradmaker.ops.creation import asarray, full, positions
 from gradmaker.ops.families import (
@@ -69,6 +69,19 @@ def gather_grad(grad: Tensor, x_shape: Shape, *indices: Tensor) -> Any:
     return scatter_add(grad, *indices, shape=x_shape), *[None] * len(indices)
 
 
+def _batched_indices(mapped: Sequence[bool], indices: Sequence[Tensor], size: int) -> list[Tensor]:
+    """Indices that broadcast to a first axis of examples, after one that picks each example."""
+    rank = max(index.ndim - is_mapped for index, is_mapped in zip(indices, mapped))
+    lined_up = [aligned(index, rank) if is_mapped else index for index, is_mapped in zip(indices, mapped)]
+    return [positions(size, indices[0], rank), *lined_up]
+
+
+@gather.batch_rule
+def gather_batch(op: Op, mapped: Sequence[bool], x: Tensor, *indices: Tensor) -> Tensor:
+    example, *rest = _batched_indices(mapped[1:], indices, batch_size(mapped, (x, *indices)))
+    return gather(x, example, *rest) if mapped[0] else gather(x, *rest)
+
+
 @primitive(Plain(computes=True), lambda values, *indices, shape: (shape, values.dtype))
 def scatter_add(xp: Any, values: Array, *indices: Array, shape: Shape) -> Array:
     """Zeros of `shape`, with `values` added at `indices`: the transpose of `gather`."""
@@ -82,6 +95,14 @@ def scatter_add_grad(grad: Tensor, *indices: Tensor) -> Any:
     return gather(grad, *indices), *[None] * len(indices)
 
 
+@scatter_add.batch_rule
+def scatter_add_batch(
+    op: Op, mapped: Sequence[bool], values: Tensor, *indices: Tensor, shape: Shape
+) -> Tensor:
+    size, values = batch_size(mapped, (values, *indices)), all_mapped(mapped, (values, *indices))[0]
+    return scatter_add(values, *_batched_indices(mapped[1:], indices, size), shape=(size, *shape))
+
+
 @primitive(Promoting(accepts=dtypes.INTEGERS), lambda targets, *, length: ((length,), dtypes.int64))
 def last_writer(xp: Any, targets: Array, *, length: int) -> Array:
     """For each place below `length`, the last position in the vector `targets` that names it, or -1."""
@@ -91,6 +112,16 @@ def last_writer(xp: Any, targets: Array, *, length: int) -> Array:
 
 
 last_writer.grad_maker(zero_maker)
+
+
+@last_writer.batch_rule
+def last_writer_batch(op: Op, mapped: Sequence[bool], targets: Tensor, *, length: int) -> Tensor:
+    size, count = targets.shape
+    example = astype(positions(size, targets, 1), dtypes.int64)
+    writers = last_writer((targets + example * length).reshape(-1), length=size * length).reshape(
+        size, length
+    )
+    return where(writers < 0, -1, writers - example * count)
 
 
 def _bound(bound: Any) -> int | None:
@@ -123,9 +154,7 @@ def _parse(key: Any) -> tuple[Key, bool]:
 
 def _true_positions(mask: Any) -> tuple[Array, ...]:
     if isinstance(mask, Tensor):
-        if current_mode().tracer is not None:
-            refuse_traced("indexing with a boolean tensor, where the result's shape depends on the data,")
-        mask = mask.numpy()
+        mask = mask._values("indexing with a boolean tensor, where the result's shape depends on the data,")
     return np.nonzero(np.atleast_1d(mask))
 
 

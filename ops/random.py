@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from gradmaker.autograd import Tensor, composite, no_grad, zero_maker
+from gradmaker.autograd.mode import current_mode
 from gradmaker.autograd.tensor import assign, wrap
 from gradmaker.devices import Device, DeviceLike, DTypeLike, as_device, as_dtype, device_of, dtypes
 from gradmaker.ops.casting import astype, clone, detach, to
@@ -73,10 +74,12 @@ def set_state(state: Any) -> None:
 
 def reserve(shape: Shape, device: Device) -> Tensor:
     """The counter, which is then moved past a draw for each element."""
+    level, stride = current_mode().level, math.prod(shape) * STEP % 2**64
     with _lock, no_grad():
+        count, which = (1, 0) if level is None else level.copies()  # under `vmap`, each draws its own
         start = detach(counter)
-        assign(counter, start + math.prod(shape) * STEP % 2**64)
-    return to(start, device.runner)
+        assign(counter, start + count * stride % 2**64)
+        return to(start + which * stride if count != 1 else start, device.runner)
 
 
 @composite(movement)

@@ -53,8 +53,8 @@ class Optimizer:
                 "the optimizer got no parameters. Make a module's tensors gm.nn.Parameter, "
                 "and note that model.parameters() can be gone through only once"
             )
-        tracer = current_mode().tracer
-        self._made_in = tracer.token if tracer else None
+        level = current_mode().level
+        self._made_in = level.token if level else None
         self.defaults = defaults
         self.param_groups: list[Group] = []
         self.state: dict[Tensor, State] = defaultdict(dict)
@@ -183,8 +183,8 @@ class Optimizer:
         """
         state, names = self.state[p], self.slots(group)
         wide, device = dtypes.compute_dtype(p.dtype), p.device.runner
-        tracer = current_mode().tracer
-        with using(False, tracer if tracer and tracer.token is self._made_in else None):
+        level = current_mode().level
+        with using(False, level if level and level.token is self._made_in else None):
             if "step" in names and "step" not in state:  # any other state shows that a step was taken
                 state["step"] = full((), int(any(name in state for name in names)), dtypes.int64, device)
             if wide == p.dtype:

@@ -1,6 +1,23 @@
 """Functions that turn a function into another."""
 
-from gradmaker.transforms.differentiation import grad, value_and_grad
+from gradmaker.transforms.checking import gradcheck
+from gradmaker.transforms.differentiation import grad, value_and_grad, vjp
+from gradmaker.transforms.forward import jvp
+from gradmaker.transforms.jacobians import hessian, hvp, jacobian
+from gradmaker.transforms.recomputing import checkpoint
 from gradmaker.transforms.tracing import trace
+from gradmaker.transforms.vectorising import vmap
 
-__all__ = ["grad", "trace", "value_and_grad"]
+__all__ = [
+    "checkpoint",
+    "grad",
+    "gradcheck",
+    "hessian",
+    "hvp",
+    "jacobian",
+    "jvp",
+    "trace",
+    "value_and_grad",
+    "vjp",
+    "vmap",
+]

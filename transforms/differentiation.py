@@ -1,69 +1,80 @@
-"""`grad` and `value_and_grad`."""
+"""Reverse mode: `grad`, `value_and_grad` and `vjp`."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from gradmaker.autograd import Tensor, enable_grad
 from gradmaker.autograd.gradients import gradients, watch
 from gradmaker.autograd.mode import current_mode
-from gradmaker.autograd.node import Node
-from gradmaker.autograd.tape import between
+from gradmaker.autograd.tape import ancestors
 from gradmaker.autograd.tensor import local, wrap
-from gradmaker.autograd.tree import flatten, map_tree, unflatten
+from gradmaker.autograd.tree import flatten, unflatten
 from gradmaker.devices import dtypes
 from gradmaker.ops.casting import detach
-from gradmaker.ops.creation import tensor, zeros_like
-
-_NUMBER_DTYPES = {int: dtypes.float64, float: dtypes.float64, complex: dtypes.complex128}
-
-
-def _positions(argnums: int | Sequence[int], count: int) -> list[int]:
-    """`argnums`, counted from the start."""
-    chosen = [argnums] if isinstance(argnums, int) else list(argnums)
-    positions = [i % count for i in chosen if -count <= i < count]
-    if len(set(positions)) < len(chosen):
-        raise TypeError(f"argnums={argnums} does not name different ones of the {count} positional arguments")
-    return positions
+from gradmaker.ops.creation import ones_like, zeros_like
+from gradmaker.transforms.arguments import Argnums, Arguments, Nest, as_result, shaped_like, split_aux
 
 
-def _differentiable(x: Any) -> Tensor:
-    if not isinstance(x, Tensor):
-        x = tensor(x, _NUMBER_DTYPES.get(type(x)))
-    if x.dtype not in dtypes.INEXACT:
+class Taped:
+    """One call of a function, on the tape."""
+
+    def __init__(
+        self, function: Callable[..., Any], arguments: Arguments, kwargs: Mapping[str, Any], has_aux: bool
+    ) -> None:
+        with enable_grad():
+            self.inputs = arguments.tensors(watch)
+            self.targets = [x._tracked_node("grad") for x in self.inputs]
+            # Through `identity`, so that the function may write to its arguments.
+            result = arguments.call(function, list(map(watch, self.inputs)), kwargs)
+        value, self.aux = split_aux(result, has_aux)
+        self.results = Nest(value)
+        # Tensors of our own, which a later write to a result leaves alone.
+        self.outputs = [wrap(y._data, y._node) for y in map(as_result, self.results.leaves)]
+
+    def pull(self, cotangents: Sequence[Tensor | None], retain: bool = True) -> list[Tensor]:
+        """The gradient of each input, given that of each output."""
+        seeds = [(y._node, g) for y, g in zip(self.outputs, cotangents) if y._node and g is not None]
+        found = gradients(seeds, self.targets, current_mode().recording, retain)
+        return [zeros_like(x) if g is None else g for x, g in zip(self.inputs, found)]
+
+    def value(self) -> Any:
+        """What the function gave, for the caller."""
+        return self.results.rebuild(wrap(y._data, y._node) for y in self.outputs)
+
+    def released(self, tree: Any) -> Any:
+        """`tree`, with each tensor off the tape unless it depends on something else that is recorded."""
+        leaves, structure = flatten(tree)
+        nodes = [local(x)._node if isinstance(x, Tensor) else None for x in leaves]
+        if not current_mode().recording:
+            return unflatten(structure, [detach(x) if node else x for x, node in zip(leaves, nodes)])
+        if any(target.inputs for target in self.targets):
+            return tree
+        ours = set(self.targets)
+        for node in ancestors(filter(None, nodes), self.targets):
+            if any(node.inputs) and ours.issuperset(filter(None, node.inputs)):
+                ours.add(node)
+        # With no detach op, which would stop a program from being differentiated.
+        return unflatten(structure, [wrap(local(x)._data) if n in ours else x for x, n in zip(leaves, nodes)])
+
+
+def _seed(call: Taped) -> Tensor:
+    if len(call.outputs) != 1 or isinstance(value := call.value(), list | tuple | dict):
         raise TypeError(
-            f"grad needs float or complex arguments, and got {x.dtype}; convert with astype, or set argnums"
+            f"grad needs one number, and the function gave {type(call.value()).__name__}; see has_aux"
         )
-    return watch(x)
-
-
-def _one_real_number(value: Any) -> Tensor:
-    if not (isinstance(value, int | float) or hasattr(value, "dtype")):
-        raise TypeError(f"grad needs one number, and the function gave {type(value).__name__}; see has_aux")
-    number = value if isinstance(value, Tensor) else tensor(value)
-    if number.size != 1 or number.dtype not in dtypes.FLOATS:
+    if value.size != 1 or value.dtype not in dtypes.FLOATS:
         raise TypeError(
-            f"grad needs one real float, and the function gave {number.dtype} of shape {number.shape}; sum it"
+            f"grad needs one real float, and the function gave {value.dtype} of shape {value.shape}; "
+            "sum it, or use gm.jacobian"
         )
-    return number
-
-
-def _released(x: Any, targets: Sequence[Node]) -> Any:
-    """`x`, off the tape unless it depends on something recorded other than `targets`."""
-    node = local(x)._node if isinstance(x, Tensor) else None
-    if node is None:
-        return x
-    if not current_mode().recording:
-        return detach(x)
-    if any(target.inputs for target in targets) or between([node], targets)[1]:
-        return x
-    return wrap(local(x)._data)  # with no detach op, which would stop a program from being differentiated
+    return ones_like(value)
 
 
 def value_and_grad(
-    function: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
+    function: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False
 ) -> Callable[..., Any]:
     """A function that gives the value of `function`, which is one real number, and its gradient.
 
@@ -76,36 +87,25 @@ def value_and_grad(
 
     @functools.wraps(function, updated=())
     def differentiated(*args: Any, **kwargs: Any) -> Any:
-        positions = _positions(argnums, len(args))
-        leaves, structure = flatten([args[i] for i in positions])
-        with enable_grad():
-            watched = list(map(_differentiable, leaves))
-            targets = [x._tracked_node("grad") for x in watched]
-            # Through `identity`, so that the function may write to its arguments.
-            given = dict(zip(positions, unflatten(structure, map(watch, watched))))
-            result = function(*[given.get(i, arg) for i, arg in enumerate(args)], **kwargs)
-        if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
-            raise TypeError("with has_aux=True, the function must return a pair (value, anything)")
-        value = _one_real_number(result[0] if has_aux else result)
+        arguments = Arguments(args, argnums)
+        call = Taped(function, arguments, kwargs, has_aux)
         # What comes with the value may share its graph, and be differentiated later.
-        found = gradients([value], [None], targets, current_mode().recording, retain=has_aux)
-        grads = unflatten(structure, [zeros_like(x) if g is None else g for x, g in zip(watched, found)])
-        result = (value, result[1]) if has_aux else value
-        result, grads = map_tree(lambda x: _released(x, targets), (result, grads))
-        return result, grads[0] if isinstance(argnums, int) else tuple(grads)
+        grads = arguments.rebuild(call.pull([_seed(call)], retain=has_aux))
+        return call.released(((call.value(), call.aux) if has_aux else call.value(), grads))
 
     return differentiated
 
 
-def grad(
-    function: Callable[..., Any], argnums: int | Sequence[int] = 0, has_aux: bool = False
-) -> Callable[..., Any]:
+def grad(function: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False) -> Callable[..., Any]:
     """A function that gives the gradient of `function`, or `(gradient, anything)` with `has_aux`.
 
     It takes tensors, arrays and Python numbers; a number that is differentiated becomes float64.
+    The gradient for a module is a dict, by the names of its trainable parameters.
 
     >>> gm.grad(gm.grad(lambda x: x**3))(2.0).item()
     12.0
+    >>> gm.grad(lambda model: model(gm.ones(2)).sum())(gm.nn.Linear(2, 1))["weight"].tolist()
+    [[1.0, 1.0]]
     """
     both = value_and_grad(function, argnums, has_aux)
 
@@ -115,3 +115,24 @@ def grad(
         return (grads, value[1]) if has_aux else grads
 
     return gradient
+
+
+def vjp(function: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
+    """`function(*primals)`, and a function from a gradient of that to a tuple with one for each primal.
+
+    The second can be called many times. With `has_aux`, whatever else `function` gave comes third.
+
+    >>> y, pull = gm.vjp(lambda x: x * x, gm.tensor([1.0, 2.0]))
+    >>> pull(gm.tensor([1.0, 10.0]))[0].tolist()
+    [2.0, 40.0]
+    """
+    arguments = Arguments(primals, range(len(primals)))
+    call = Taped(function, arguments, {}, has_aux)
+
+    def pull(cotangent: Any) -> Any:
+        given = zip(call.results.matching(cotangent, "the cotangent"), call.outputs)
+        cotangents = [None if g is None else shaped_like(g, y, "cotangent") for g, y in given]
+        return call.released(arguments.rebuild(call.pull(cotangents)))
+
+    value, aux = call.released((call.value(), call.aux))
+    return (value, pull, aux) if has_aux else (value, pull)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from operator import is_
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, overload
 
 import numpy as np
 
@@ -57,7 +57,7 @@ def capture(
         outputs = [tracer.stand_in(leaf) for leaf in leaves if isinstance(leaf, Tensor)]
     writes, cleared = _writes(tracer)
     for tensor in stored(result):
-        if type(tensor._data) is Var and tensor._data.trace is tracer.token:
+        if tracer.owns(tensor):
             _refuse_used_leaf(tensor, tracer)
             writes.append((Place(tensor, "birth"), tensor))
     outputs += [tensor for _, tensor in writes]
@@ -160,18 +160,27 @@ def _as_inputs(arguments: list[Any]) -> list[Any]:
     return inputs
 
 
-def trace(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Program:
+@overload
+def trace(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Program: ...
+@overload
+def trace(function: Tensor | np.ndarray[Any, Any] | list[Any], /, *args: Any, **kwargs: Any) -> Tensor: ...
+def trace(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Write `function` down as a `Program`, for arguments of these shapes and dtypes.
 
     Tensors, arrays and Python floats become inputs; other arguments and Python's own branches are fixed.
     A float takes the default dtype, or float64 if it stands alone or beside a float64 argument.
     Tensors that the function closes over are read, and written, whenever the program is called.
     What is traced under `no_grad` stays under it, and has no gradient.
+    Given a matrix instead of a function, this is NumPy's `trace`, the sum of the diagonal.
 
     >>> program = gm.trace(lambda x: gm.exp(x) + 1, gm.ones(2))
     >>> [op.name for op in program.ops], program(gm.zeros(2)).tolist()
     (['exp', 'add'], [2.0, 2.0])
     """
+    if not callable(function):
+        from gradmaker.ops.matrices import matrix_trace
+
+        return matrix_trace(function, *args, **kwargs)
     leaves, structure = flatten((args, kwargs))
     args, kwargs = unflatten(structure, _as_inputs(leaves))
     return without_dead_ops(capture(function, args, kwargs, Tracer(keeps_composites=True)).program)

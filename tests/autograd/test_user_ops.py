@@ -195,8 +195,8 @@ def test_the_zero_maker_and_no_maker():
 
 
 def test_mistakes_in_a_definition():
-    with pytest.raises(ValueError, match="has an op named 'add'"):
-        primitive(floating, name="add")(lambda xp, x: x)
+    with pytest.raises(TypeError, match="with parentheses"):
+        primitive(lambda xp, x: x)
     op = primitive(Plain(), name="pair")(lambda xp, x, y: x + y)
     with pytest.raises(TypeError, match="asks for 'z'"):
         op.grad_maker(lambda grad, z: grad)
@@ -205,8 +205,8 @@ def test_mistakes_in_a_definition():
             op.grad_maker_with(**reads)(lambda grad, x, y: (grad, grad))
     with pytest.raises(TypeError, match="takes 2 input"):
         op(1.0)
-    with pytest.raises(TypeError, match="rule="):
-        gm.trace(op, 1.0, 2.0)
+    with pytest.raises(np.linalg.LinAlgError, match="no rule="):
+        gm.trace(primitive(name="root")(lambda xp, x: xp.linalg.cholesky(x)), gm.eye(9))
 
 
 @pytest.mark.parametrize(
@@ -214,7 +214,7 @@ def test_mistakes_in_a_definition():
     [
         (lambda grad: (grad, grad), TypeError, "2 gradient"),
         (lambda grad: grad[:2], ValueError, r"faulty gave shape \(2,\)"),
-        (lambda grad, x: grad * x.exp(), AttributeError, "grad maker of faulty.*bare arrays"),
+        (lambda grad: 1.0, TypeError, "not float\nin the grad maker of faulty"),
     ],
 )
 def test_mistakes_in_a_maker(maker, error, message):

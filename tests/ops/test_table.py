@@ -16,10 +16,10 @@ STEP = 1e-6
 class Case:
     """A sample with its data drawn. Calling it on tensors like `arrays` calls the record's function."""
 
-    def __init__(self, record, index, dtype):
+    def __init__(self, record, index, dtype, seed=0):
         self.record, self.sample, self.dtype = record, record.samples[index], dtype
         self.label = f"{record.name}, sample {index}, {dtype}"
-        rng = np.random.default_rng(index)
+        rng = np.random.default_rng(index + 1000 * seed)
         inputs = [arg for arg in self.sample.args if isinstance(arg, Data | np.ndarray)]
         self.arrays = [arg.draw(dtype, rng) if isinstance(arg, Data) else arg for arg in inputs]
         self.varies = [isinstance(arg, Data) and dtype in INEXACT for arg in inputs]
@@ -224,6 +224,62 @@ def test_second_order_gradients_match_finite_differences(record):
         if case.has_gradient:
             inputs = [case.cotangent().requires_grad_(), *case.watched()]
             assert_matches_differences(gradients, inputs, case.label)
+
+
+@differentiable_records
+def test_forward_mode_is_the_transpose_of_reverse_mode(record):
+    for case in cases(record, [gm.bfloat16, gm.float64, gm.complex128]):
+        if not case.has_gradient or (case.dtype == gm.bfloat16 and case.sample is not record.samples[0]):
+            continue
+        tensors, cotangent = case.tensors(), case.cotangent()
+        places = np.flatnonzero(case.varies)
+        grads = case.with_gradients(cotangent, *tensors)[1:]
+        for chosen in {tuple(places), tuple(places[:1]), tuple(places[-1:])}:
+
+            def function(*values, case=case, chosen=chosen, tensors=tensors):
+                given = dict(zip(chosen, values))
+                return case(*[given.get(i, x) for i, x in enumerate(tensors)])
+
+            tangents = [noise(tensors[i].shape, case.dtype, seed=30 + i) for i in chosen]
+            value, slope = gm.jvp(function, [tensors[i] for i in chosen], tangents)
+            assert_same([value], [case(*tensors)], case.label)
+            assert (slope.shape, slope.dtype) == (value.shape, value.dtype), case.label
+            if case.dtype != gm.bfloat16:
+                expected = sum(
+                    inner(grads[list(places).index(i)].numpy(), t) for i, t in zip(chosen, tangents)
+                )
+                found = inner(cotangent.numpy(), slope.numpy())
+                assert found == pytest.approx(expected, rel=1e-9, abs=1e-9), case.label
+
+
+@every_record
+def test_vmap_matches_a_loop(record):
+    """Values and gradients, inside and outside, with all the data mapped or only one input of it."""
+    main = gm.float64 if gm.float64 in record.dtypes else main_dtype(record)
+    for index, sample in enumerate(record.samples):
+        examples = [Case(record, index, main, seed) for seed in range(2)]
+        case, is_data = (
+            examples[0],
+            [isinstance(x, Data) for x in sample.args if isinstance(x, Data | np.ndarray)],
+        )
+        places, cotangent = np.flatnonzero(is_data), case.cotangent()
+        for chosen in {tuple(places), tuple(places[:1]), tuple(places[-1:])} - {()}:
+            axes = [-1 if i in chosen else None for i in range(len(is_data))]
+            rows = [[(one if axis else case).tensors()[i] for i, axis in enumerate(axes)] for one in examples]
+            batch = [gm.stack(xs, axis) if axis else xs[0] for xs, axis in zip(zip(*rows), axes)]
+            looped = [gm.stack(ys) for ys in zip(*[case.with_gradients(cotangent, *row) for row in rows])]
+            mapped = gm.vmap(case.with_gradients, [None, *axes])
+            assert_same(mapped(cotangent, *batch), looped, case.label)
+            if index == 0:
+                steps = gm.trace(mapped, cotangent, *batch).decompose().ops
+                assert [step.attrs["op"] for step in steps if step.name == "mapped_kernel"] == [], (
+                    "add a batch rule"
+                )
+            if case.has_gradient:
+                batch = [x.requires_grad_(varies) for x, varies in zip(batch, case.varies)]
+                out, wanted = gm.vmap(case, axes)(*batch), [x for x in batch if x.requires_grad]
+                summed = [gm.moveaxis(g, 0, -1) if axes[i] else g.sum(0) for i, g in zip(places, looped[1:])]
+                assert_same(gm.autograd.grad(out, wanted, gm.stack([cotangent] * 2)), summed, case.label)
 
 
 @differentiable_records

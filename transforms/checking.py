@@ -1,0 +1,271 @@
+"""`gradcheck`: proves a function's derivatives against finite differences, and finds the maker at fault."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gradmaker.autograd import Tensor, enable_grad, no_grad
+from gradmaker.autograd.foreign import OpaqueMaker, own_tensor
+from gradmaker.autograd.mode import using
+from gradmaker.autograd.program import Instruction
+from gradmaker.autograd.tensor import wrap
+from gradmaker.autograd.tree import Structure, flatten, unflatten
+from gradmaker.autograd.var import Var
+from gradmaker.devices import DType, dtypes, is_array
+from gradmaker.ops import random
+from gradmaker.ops.creation import tensor
+from gradmaker.transforms.arguments import as_result, is_module, substituting
+from gradmaker.transforms.differences import Differences, Space, Vector, weighted
+from gradmaker.transforms.differentiation import vjp
+from gradmaker.transforms.forward import jvp
+from gradmaker.transforms.recomputing import Recorder
+
+Function = Callable[[Sequence[Tensor]], list[Tensor]]
+
+
+class _Options(NamedTuple):
+    forward: bool | None
+    second_order: bool | None
+    fast: bool | None
+    rtol: float
+    atol: float
+
+
+def _wide(dtype: DType) -> DType:
+    return dtypes.promote(dtype, dtypes.float64) if dtype in dtypes.INEXACT else dtype
+
+
+def _paths(structure: Structure, path: str) -> list[str]:
+    """A name for each leaf."""
+    if structure is None:
+        return [path]
+    _, keys, children = structure
+    return [
+        x
+        for key, child in zip(keys or range(len(children)), children)
+        for x in _paths(child, f"{path}[{key!r}]")
+    ]
+
+
+@contextmanager
+def _in_double_precision(state: Sequence[Tensor]) -> Iterator[Callable[[], None]]:
+    """Widens some tensors and the default dtype for a while. It gives a way to undo what a call changes."""
+    default, state = dtypes.get_default_dtype(), [*state, random.counter]
+    originals = [x._data for x in state]
+    widened = [data.astype(_wide(data.dtype)) for data in originals]
+
+    def reset(arrays: Sequence[Any] = widened) -> None:
+        for x, data in zip(state, arrays):
+            x._data = data
+
+    try:
+        dtypes.set_default_dtype(dtypes.float64)
+        reset()
+        yield reset
+    finally:
+        dtypes.set_default_dtype(default)
+        reset(originals)
+
+
+def _first_order(
+    function: Function, inputs: Space, point: Vector, results: Space, precision: float, options: _Options
+) -> Iterator[tuple[str, bool]]:
+    """What is wrong in reverse mode, then in forward mode, and whether it is at a kink."""
+    rng, xs = np.random.default_rng(0), inputs.tensors(point)
+
+    def values(vector: Vector) -> Vector:
+        with enable_grad():  # the function may take gradients itself
+            return Space.vector(function(inputs.tensors(vector)))
+
+    pull = vjp(function, xs)[1]
+    rows = functools.cache(lambda u: Space.vector(pull(results.tensors(np.frombuffer(u)))[0]))
+    weights = np.array(list(results.directions(options.fast, rng))).reshape(-1, max(results.size, 1))
+    whole = np.array([rows(u.tobytes()) for u in weights]).reshape(len(weights), inputs.size)
+
+    def reverse(us: Vector, v: Vector) -> Vector:
+        return weighted(whole if us is weights else rows(us[0].tobytes())[None], v)
+
+    def forward(us: Vector, v: Vector) -> Vector:
+        return weighted(us, Space.vector(jvp(function, [xs], [inputs.tensors(v)])[1]))
+
+    differences = Differences(values, point, precision, options.rtol, options.atol)
+    for mode, computed, fast in (("reverse", reverse, options.fast), ("forward", forward, True)):
+        if results.size == 0 or (mode == "forward" and options.forward is False):
+            return
+        try:
+            found = differences.mismatch(weights, inputs.directions(fast, rng), computed)
+        except OpaqueMaker as error:
+            if mode == "reverse":
+                raise
+            if options.forward:
+                yield str(error), False
+            return
+        if found:
+            yield (
+                (
+                    f"for the derivative of {results.describe(found.result)} with respect to "
+                    f"{inputs.describe(found.input)} (= {point[found.input]:.9g}), {mode} mode gives "
+                    f"{found.computed:.9g}, and finite differences give {found.expected:.9g}"
+                ),
+                found.at_kink,
+            )
+
+
+def _faults(
+    function: Function,
+    xs: Sequence[Tensor],
+    names: Sequence[str],
+    result_names: Sequence[str],
+    precision: float,
+    options: _Options,
+) -> Iterator[tuple[str, bool]]:
+    """What is wrong with the first derivatives, then with the second."""
+    with enable_grad():
+        results = Space(function([wrap(x._data) for x in xs]), result_names)
+    yield from _first_order(function, Space(xs, names), Space.vector(xs), results, precision, options)
+    if options.second_order is False:
+        return
+    count = len(xs)
+    both = [*xs, *results.tensors(np.random.default_rng(1).uniform(0.5, 1.5, results.size))]
+    inputs = Space(both, [*names, *(f"the gradient that reaches {name}" for name in result_names)])
+
+    def gradient(values: Sequence[Tensor]) -> list[Tensor]:
+        return list(vjp(function, list(values[:count]))[1](list(values[count:]))[0])
+
+    gradients = Space(xs, [f"the gradient of {name}" for name in names])
+    second = options._replace(forward=False, fast=options.fast is not False)
+    try:
+        for fault, at_kink in _first_order(
+            gradient, inputs, Space.vector(both), gradients, precision, second
+        ):
+            yield f"at second order, {fault}", at_kink
+    except OpaqueMaker as error:
+        if options.second_order:
+            yield str(error), False
+
+
+def _fault_of_call(
+    step: Instruction, recorder: Recorder, precision: float, options: _Options
+) -> tuple[str, bool] | None:
+    """What is wrong with one op, at the values that it was given."""
+    operands = [recorder.tensors[x] if type(x) is Var else x for x in step.inputs]
+    places = [i for i, x in enumerate(operands) if isinstance(x, Tensor) and x._node]
+    operands = [wrap(x._data) if isinstance(x, Tensor) else x for x in operands]
+    kept = [i for i, y in enumerate(step.outputs) if y.dtype in dtypes.INEXACT]
+
+    def call(values: Sequence[Tensor]) -> list[Tensor]:
+        given = dict(zip(places, values))
+        out = flatten(step.op(*[given.get(i, x) for i, x in enumerate(operands)], **step.attrs))[0]
+        return [out[i] for i in kept]
+
+    names = [f"its input {step.op.inputs[min(i, len(step.op.inputs) - 1)]}" for i in places]
+    quick = options._replace(fast=True if step.op.is_builtin else options.fast)
+    return next(
+        _faults(call, [operands[i] for i in places], names, ["its result"] * len(kept), precision, quick),
+        None,
+    )
+
+
+def _cause(recorder: Recorder, precision: float, options: _Options) -> str:
+    """Which call is at fault. Users' ops are tried first."""
+    steps = [x for x in recorder.instructions if any(recorder.tensors[y]._node for y in x.outputs)]
+    for step in sorted(steps, key=lambda step: step.op.is_builtin)[:500]:
+        if found := _fault_of_call(step, recorder, precision, options):
+            assert step.op.maker is not None
+            if found[1]:
+                return f"{step.name} has a kink or a jump at its inputs; check at a point away from it"
+            maker = step.op.maker.function
+            code = getattr(maker, "__code__", None)
+            place = f" ({maker.__name__}, {code.co_filename}:{code.co_firstlineno})" if code else ""
+            return f"The grad maker of {step.name}{place} is wrong: {found[0]}"
+    return (
+        "No op's maker is wrong at these values. Look for a kink, a hook, or a path that leaves the tape: "
+        "detach(), .item(), .numpy(), no_grad, gm.tensor(x)"
+    )
+
+
+def gradcheck(
+    function: Callable[..., Any],
+    inputs: Any,
+    *,
+    forward: bool | None = None,
+    second_order: bool | None = None,
+    fast: bool | None = None,
+    rtol: float = 1e-5,
+    atol: float = 1e-5,
+) -> bool:
+    """True if the derivatives of `function(*inputs)` match finite differences; else an `AssertionError`.
+
+    It checks the parameters of `function` and of modules among `inputs`, and the inputs that require a
+    gradient, or else all float and complex ones. It works in double precision, with random draws fixed,
+    and changes nothing. Forward mode and the second order are checked if the makers offer them; pass True
+    to insist, or False to skip. `fast`, the default for large tensors, tries random directions instead of
+    each element. A difference passes within `rtol`, plus the noise that it measures, up to `atol`.
+
+    >>> gm.gradcheck(lambda x, y: gm.sin(x) * y, (gm.tensor([1.0, 2.0]), gm.tensor(3.0)))
+    True
+    >>> gm.gradcheck(lambda x: x * x.detach(), gm.tensor([3.0]))
+    Traceback (most recent call last):
+    AssertionError: gradcheck failed: for the derivative of the result, element [0] with respect to
+    inputs[0], element [0] (= 3), reverse mode gives 3, and finite differences give 6. ...
+    """
+    leaves, structure = flatten(tuple(inputs) if isinstance(inputs, list | tuple) else (inputs,))
+    paths = _paths(structure, "inputs")
+    owners = [(x, f"{path}.") for x, path in zip(leaves, paths) if is_module(x)]
+    owners += [(owner, "parameter ")] if is_module(owner := getattr(function, "__self__", function)) else []
+    if not (owners or any(isinstance(x, Tensor) or is_array(x) for x in leaves)):
+        leaves = [np.array(x + 0.0) if type(x) in (int, float, complex) else x for x in leaves]
+    leaves = [tensor(x) if is_array(x) else x for x in leaves]
+    floats = [i for i, x in enumerate(leaves) if isinstance(x, Tensor) and x.dtype in dtypes.INEXACT]
+    places = [i for i in floats if leaves[i].requires_grad] or floats
+    # A parameter is replaced wherever the function finds it, as an argument or through a module.
+    parameters = {id(leaves[i]): (leaves[i], paths[i]) for i in places if type(leaves[i]) is not Tensor}
+    for module, prefix in owners:
+        parameters |= {id(x): (x, prefix + name) for name, x in module.named_parameters() if x.requires_grad}
+    places = [i for i in places if id(leaves[i]) not in parameters]
+    checked = [*((leaves[i], paths[i]) for i in places), *parameters.values()]
+    if not checked:
+        raise ValueError("gradcheck needs a float or complex input, or a module with trainable parameters")
+    state = [x for module, _ in owners for x in (*module.parameters(), *module.buffers())]
+    result_names: list[str] = []
+
+    def call(values: Sequence[Tensor]) -> list[Tensor]:
+        reset()
+        values = list(map(own_tensor, values))
+        given = {i: wrap(leaves[i]._data) for i in floats if type(leaves[i]) is Tensor} | dict(
+            zip(places, values)
+        )
+        with substituting([(x, value) for (x, _), value in zip(checked, values)][len(places) :]):
+            results, nesting = flatten(
+                function(*unflatten(structure, [given.get(i, x) for i, x in enumerate(leaves)]))
+            )
+            pairs = [
+                (as_result(y), name)
+                for y, name in zip(results, _paths(nesting, "the result"))
+                if y is not None
+            ]
+        result_names[:] = [name for y, name in pairs if y.dtype in dtypes.INEXACT]
+        if not result_names:
+            raise ValueError("gradcheck needs a function that gives a float or complex result")
+        return [y for y, _ in pairs if y.dtype in dtypes.INEXACT]
+
+    options = _Options(forward, second_order, fast, rtol, atol)
+    with (
+        _in_double_precision([*state, *(leaves[i] for i in floats)]) as reset,
+        np.errstate(all="ignore"),
+        no_grad(),
+    ):
+        xs, recorder = [wrap(x._data) for x, _ in checked], Recorder()
+        with using(True, recorder):
+            call([wrap(x._data).requires_grad_() for x in xs])
+        on_tape = {x.dtype for x in recorder.tensors.values() if x._node}
+        precision = max(float(dtypes.float_info(dtype).eps) for dtype in {dtypes.float64, *on_tape})
+        found = next(_faults(call, xs, [name for _, name in checked], result_names, precision, options), None)
+        if found:
+            raise AssertionError(f"gradcheck failed: {found[0]}.\n{_cause(recorder, precision, options)}.")
+    return True

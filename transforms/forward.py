@@ -1,0 +1,120 @@
+"""Forward mode. No op has a rule for it: a maker is linear in the gradient, and this is its transpose."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from gradmaker.autograd import Op, Tensor
+from gradmaker.autograd.foreign import OpaqueMaker
+from gradmaker.autograd.gradients import one_step
+from gradmaker.autograd.mode import current_mode
+from gradmaker.autograd.op import Attrs
+from gradmaker.autograd.tensor import local, wrap
+from gradmaker.autograd.tree import map_tree
+from gradmaker.autograd.var import Var
+from gradmaker.devices import Array, dtypes
+from gradmaker.ops.casting import detach, identity
+from gradmaker.ops.creation import zeros_like
+from gradmaker.transforms.arguments import Arguments, Nest, as_result, shaped_like, split_aux
+from gradmaker.transforms.lifting import Lifting
+from gradmaker.transforms.linear import transposed
+
+
+def _pushed(op: Op, inputs: Sequence[Any], out: Any, attrs: Attrs, tangents: Sequence[Any]) -> Sequence[Any]:
+    """The tangent of each result of a call, or None, given that of each input."""
+    saved = op.save(inputs, out, tuple(t is not None for t in tangents))
+    several = type(out) is tuple
+
+    def pull(grads: list[Any]) -> list[Any]:
+        return one_step(op, tuple(grads) if several else grads[0], saved, attrs, tangents)
+
+    try:
+        push = transposed(pull, out if several else [out])
+    except OpaqueMaker as error:
+        raise OpaqueMaker(
+            f"forward mode cannot transpose the grad maker of {op.name}: {error}. Use reverse mode "
+            "(gm.grad, gm.vjp, gm.jacobian), or write the maker in ops that are linear in the gradient"
+        ) from None
+    return push(tangents)
+
+
+class _Forward(Lifting):
+    """Each of its variables has a `value` and a `tangent`."""
+
+    name = "jvp"
+
+    def __init__(self) -> None:
+        super().__init__(current_mode().recording)
+        self.differentiates = True
+
+    def dual(self, value: Tensor, tangent: Tensor | None) -> Any:
+        if value.dtype not in dtypes.INEXACT:
+            return value._data
+        var = Var.like(value, self.token)
+        var.value, var.tangent = value, zeros_like(value) if tangent is None else tangent
+        return var
+
+    def value_of(self, x: Any) -> Any:
+        return self.outside(x, x._data.value) if self.owns(x) else x
+
+    def tangent_of(self, x: Any) -> Any:
+        return self.outside(x, x._data.tangent) if self.owns(x) else None
+
+    def apply(self, op: Op, operands: Sequence[Any], attrs: Attrs, recording: bool) -> Any:
+        if op.constant or not recording:  # as in reverse mode, the result is a constant
+            operands = list(map(self.value_of, operands))
+        return super().apply(op, operands, attrs, recording)
+
+    def lifted(self, op: Op, owned: tuple[bool, ...], operands: Sequence[Any], attrs: Attrs) -> Any:
+        inputs = list(map(self.value_of, operands))
+        out = op.apply(inputs, attrs, current_mode())
+        if type(out) is not tuple and out.dtype not in dtypes.INEXACT:
+            return out._data
+        tangents = _pushed(op, inputs, out, attrs, list(map(self.tangent_of, operands)))
+        return tuple(map(self.dual, out, tangents)) if type(out) is tuple else self.dual(out, tangents[0])
+
+    def values(self, tensor: Tensor, action: str) -> Array:
+        return super().values(self.value_of(tensor), action)
+
+    def returned(self, x: Any) -> Any:
+        """A tensor for the caller, which shares its identity with no other."""
+        if not isinstance(x, Tensor):
+            return x
+        x = local(x)
+        return wrap(x._data) if x._node is None else identity(x) if self.recording else detach(x)
+
+
+def jvp(
+    function: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False
+) -> tuple[Any, ...]:
+    """`function(*primals)`, and its derivative along `tangents`, which are nested as `primals` are.
+
+    It needs no more memory for a long function than for a short one. The tangent of a module is a dict,
+    by the names of its trainable parameters. With `has_aux`, whatever else `function` gave comes third.
+
+    >>> [y.item() for y in gm.jvp(lambda x, y: x * y, (2.0, 3.0), (1.0, 0.0))]
+    [6.0, 3.0]
+    """
+    if not (isinstance(primals, list | tuple) and isinstance(tangents, list | tuple)):
+        raise TypeError("jvp takes a tuple of arguments and a tuple of their tangents: gm.jvp(f, (x,), (v,))")
+    arguments, level = Arguments(primals, range(len(primals))), _Forward()
+    duals = []
+    for x, t in zip(arguments.tensors(level.returned), arguments.matching(tangents, "tangents")):
+        if t is not None:
+            t = level.returned(shaped_like(t, x, "tangent"))
+        duals.append(x if t is None else level.argument(level.dual(x, t), x, t))
+    with level.entered(recording=True):
+        value, aux = split_aux(arguments.call(function, duals, {}), has_aux)
+        results = Nest(value)
+        outputs = list(map(as_result, results.leaves))
+        aux = map_tree(lambda x: level.value_of(local(x)) if isinstance(x, Tensor) else x, aux)
+    slopes = [level.tangent_of(y) if level.owns(y) else zeros_like(y) for y in outputs]
+    made = results.rebuild(map(level.value_of, outputs)), results.rebuild(slopes), aux
+    for tensor, data, node in level.overwritten():  # a write to an outside tensor keeps its value
+        kept = level.value_of(tensor)
+        tensor._data, tensor._node = data, node
+        if level.outer is not None:
+            level.outer.before_write(tensor, kept)
+        tensor._data, tensor._node = kept._data, kept._node
+    return tuple(map_tree(level.returned, made[: 2 + has_aux]))

@@ -1,0 +1,162 @@
+"""Transposes a linear function, such as a grad maker, by calling it on symbols that have no elements."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from gradmaker.autograd import Composite, Op, Tensor, primitive
+from gradmaker.autograd.foreign import OpaqueMaker
+from gradmaker.autograd.gradients import from_tensors
+from gradmaker.autograd.level import Level
+from gradmaker.autograd.mode import current_mode, using
+from gradmaker.autograd.node import Node
+from gradmaker.autograd.op import Attrs, made_up
+from gradmaker.autograd.tensor import local, wrap
+from gradmaker.autograd.tree import flatten
+from gradmaker.autograd.var import Var
+from gradmaker.devices import Array, dtypes, is_array
+from gradmaker.ops.families import elementwise
+from gradmaker.ops.logic import keep_zeros
+
+_LINEAR = {"add", "subtract", "negative", "multiply", "divide", "where", "conj", "imag", "zeroed"}
+"""Our elementwise ops that can be linear. Others, such as `floor`, only have a constant slope."""
+
+
+@primitive(elementwise)
+def masking_multiply(xp: Any, x: Array, factor: Array) -> Array:
+    """A product in which a zero factor drops an entry. Forward mode then agrees with reverse on masks."""
+    return xp.multiply(x, factor)
+
+
+@masking_multiply.grad_maker_with(x="factor", factor="")
+def masking_multiply_grad(grad: Tensor, factor: Tensor) -> Any:
+    return keep_zeros(grad * factor, factor), None
+
+
+def _passes_trial(op: Op, chosen: Sequence[bool], operands: Sequence[Any], attrs: Attrs) -> bool:
+    """Whether a user's kernel adds up on made-up values. Its maker cannot tell: it may be a surrogate."""
+    draws = [made_up(operands, seed) for seed in range(2)]
+    first, second = (
+        [x * scale if c else y for x, y, c in zip(d, draws[0], chosen)] for d, scale in zip(draws, (97, -41))
+    )
+    both = [a + b if c else a for a, b, c in zip(first, second, chosen)]
+    with using(False), np.errstate(all="ignore"):
+        results = [flatten(op.run(arrays, attrs))[0] for arrays in (first, second, both)]
+    for a, b, total in zip(*results):
+        slack = float(dtypes.float_info(total.dtype).eps) ** 0.5 * (abs(a) + abs(b)).max(initial=0)
+        if not (abs(a + b - total) <= slack).all():
+            return False
+    return True
+
+
+class _Symbolic(Level):
+    """Its variables are linear in the symbols. The `value` of each is its node on a private tape."""
+
+    def __init__(self) -> None:
+        super().__init__(current_mode().level)
+        self._zeros: dict[int, Any] = {}
+
+    def symbol(self, like: Tensor) -> Tensor:
+        var = Var.like(like, self.token)
+        var.value = Node(None, None, (), (), like.shape, like.dtype)
+        return wrap(var)
+
+    def is_zero(self, x: Any) -> bool:
+        """Whether a number or a tensor is known to be all zeros."""
+        if not isinstance(x, Tensor):
+            return bool(x == 0)
+        return id(x._data) in self._zeros or (is_array(x._data) and not x._data.any())
+
+    def values(self, tensor: Tensor, action: str) -> Array:
+        if self.owns(tensor):
+            raise OpaqueMaker(f"it needs the gradient's elements, for {action}")
+        return super().values(tensor, action)
+
+    def keeps_whole(self, op: Composite, operands: Sequence[Any]) -> bool:
+        return not any(map(self.owns, operands)) and op.is_builtin and super().keeps_whole(op, operands)
+
+    def _is_linear(self, op: Op, chosen: tuple[bool, ...], operands: Sequence[Any]) -> bool:
+        """Whether the maker's slopes for the chosen operands are constants, and the others add nothing."""
+        if (
+            op.maker is None
+            or op.constant
+            or (op.is_builtin and op.family.pointwise and op.name not in _LINEAR)
+        ):
+            return False
+        read = op.maker.save(range(len(operands)), Tensor, chosen)  # positions, and `Tensor` for the result
+        if Tensor in read or any(chosen[i] for i in read if type(i) is int):
+            return False
+        unread = [x for i, x in enumerate(operands) if not chosen[i] and i not in read and x is not None]
+        return all(self.is_zero(x) for x in unread if not isinstance(x, Tensor) or x.dtype in dtypes.INEXACT)
+
+    def apply(self, op: Op, operands: Sequence[Any], attrs: Attrs, recording: bool) -> Any:
+        owned = tuple(map(self.owns, operands))
+        if not any(owned):
+            out = super().apply(op, operands, attrs, recording)
+            zeros = tuple(isinstance(x, Tensor) and id(x._data) in self._zeros for x in operands)
+            is_zero = attrs["value"] == 0 if op.name == "full" else any(zeros) and op.is_builtin
+            if is_zero and type(out) is not tuple and (not operands or self._is_linear(op, zeros, operands)):
+                self._zeros[id(out._data)] = out._data
+            return out
+        if op is keep_zeros:  # the engine guards the transposed products in turn
+            return operands[0]
+        if isinstance(op, Composite) and op.name not in _LINEAR:
+            return op.expand(operands, attrs)
+        return op.call(
+            lambda arrays, _: self._linear(op, owned, operands, arrays, attrs), operands, attrs, recording
+        )
+
+    def _linear(
+        self, op: Op, owned: tuple[bool, ...], operands: Sequence[Any], arrays: Sequence[Any], attrs: Attrs
+    ) -> Any:
+        if op.name == "opaque_maker":
+            raise OpaqueMaker("it calls NumPy")
+        out = op.variables(arrays, attrs, self.token)
+        results = out if type(out) is tuple else (out,)
+        if op.name == "detach":  # as the engine does to a gradient that a maker takes by `autograd.grad`
+            out.value = arrays[0].value
+            return out
+        if not (
+            all(y.dtype in dtypes.INEXACT for y in results)
+            and self._is_linear(op, owned, operands)
+            and (op.is_builtin or _passes_trial(op, owned, operands, attrs))
+        ):
+            _refuse(op)
+        nodes = tuple(x.value if is_owned else None for x, is_owned in zip(arrays, owned))
+        kept = [wrap(x._data, x._node) if isinstance(x, Tensor) else x for x in operands]
+        if op.name == "multiply" and all(isinstance(x, Tensor) for x in kept):
+            order = 1 if owned[0] else -1
+            op, kept, nodes = masking_multiply, kept[::order], nodes[::order]
+        recorded = op.record(kept, attrs, nodes, out)
+        for var, tensor in zip(results, recorded if type(out) is tuple else (recorded,)):
+            var.value = tensor._node
+        return out
+
+
+def _refuse(op: Op) -> NoReturn:
+    raise OpaqueMaker(f"its call of {op.name} is not linear in the gradient")
+
+
+def transposed(
+    pull: Callable[[list[Any]], Sequence[Tensor | None]], outputs: Sequence[Tensor]
+) -> Callable[[Sequence[Any]], list[Tensor | None]]:
+    """From the tangents of some inputs to those of `outputs`, given `pull`, which takes gradients back.
+
+    If `pull` is not linear, this raises an `OpaqueMaker` that says why.
+    """
+    level = _Symbolic()
+    symbols = [level.symbol(y) if y.dtype in dtypes.INEXACT else None for y in outputs]
+    ends = [None if symbol is None else symbol._data.value for symbol in symbols]
+    with using(current_mode().recording, level):
+        made = [None if g is None else local(g) for g in pull(symbols)]
+    if not all(g is None or level.owns(g) or level.is_zero(g) for g in made):
+        raise OpaqueMaker("what it gives does not depend on the gradient")
+    starts = [g._data.value if g is not None and level.owns(g) else None for g in made]
+
+    def push(tangents: Sequence[Any]) -> list[Tensor | None]:
+        return from_tensors([(node, t) for node, t in zip(starts, tangents) if node and t is not None], ends)
+
+    return push
