@@ -397,3 +397,28 @@ def test_multi_dot_takes_the_cheap_order():
     column, row = gm.ones((100, 1)), gm.ones((1, 100))
     program = gm.trace(lambda *xs: la.multi_dot(xs), column, row, column, row, column)
     assert max(step.outputs[0].size for step in program.ops) == 100
+
+
+@pytest.mark.parametrize("solve", [la.solve, la.solve_triangular])
+def test_vmap_factorises_a_shared_matrix_once(solve):
+    a, b = gm.tensor(random(3, 3)), gm.tensor(random(3))
+    for function in (
+        gm.jacobian(solve, (0, 1)),
+        lambda a, b: gm.vmap(lambda b: solve(a, b))(gm.stack([b] * 5)),
+    ):
+        solves = [step for step in gm.trace(function, a, b).decompose().ops if step.name.startswith("solve")]
+        assert {step.outputs[0].ndim for step in solves} == {2}
+
+
+def test_hard_points_hold_under_the_transforms():
+    hessian = gm.hessian(la.det)(gm.zeros((2, 2))).reshape(4, 4)
+    assert hessian.tolist() == [[0, 0, 0, 1], [0, 0, -1, 0], [0, -1, 0, 0], [1, 0, 0, 0]]
+    step = random(3, 3)
+    for function, a, expected in [
+        (la.pinv, np.eye(3), -step),
+        (la.det, np.diag([2.0, 3.0, 0.0]), 6 * step[2, 2]),
+        (la.expm, np.zeros((3, 3)), step),
+        (best_rank_one, np.diag([3.0, 0.0, 0.0]), step * [[1, 1, 1], [1, 0, 0], [1, 0, 0]]),
+    ]:
+        for form in (function, gm.jit(function), lambda a, f=function: gm.vmap(f)(a[None])[0]):
+            assert_allclose(gm.jvp(form, (a,), (step,))[1].numpy(), expected, atol=1e-14)
