@@ -113,6 +113,11 @@ def share_grad(grad: Tensor, x: Tensor, y: Tensor, out: Tensor, *, rate: float) 
     return made, lambda: -made
 
 
+def _shared_out(grad: Tensor, x: Any, y: Any, rate: float) -> Any:
+    x, y = without_numbers(x, y)  # or each new number would compile a kernel
+    return lambda: grad * share(x, y, rate=rate), lambda: grad * share(y, x, rate=rate)
+
+
 @primitive(real_floating)
 def logaddexp(xp: Any, x: Array, y: Array) -> Array:
     """`log(exp(x) + exp(y))`, with no overflow. As in `logsumexp`, -inf gets no gradient.
@@ -126,7 +131,7 @@ def logaddexp(xp: Any, x: Array, y: Array) -> Array:
 @logaddexp.grad_maker
 def logaddexp_grad(grad: Tensor, x: Tensor, y: Tensor) -> Any:
     # Not exp(x - out): beside a huge x, `out` has rounded away what y added.
-    return lambda: grad * share(x, y, rate=1.0), lambda: grad * share(y, x, rate=1.0)
+    return _shared_out(grad, x, y, 1.0)
 
 
 @composite(real_floating)
@@ -141,7 +146,7 @@ def logaddexp2(x: Tensor, y: Tensor) -> Tensor:
 
 @logaddexp2.grad_maker
 def logaddexp2_grad(grad: Tensor, x: Tensor, y: Tensor) -> Any:
-    return lambda: grad * share(x, y, rate=_LN2), lambda: grad * share(y, x, rate=_LN2)
+    return _shared_out(grad, x, y, _LN2)
 
 
 def float_power(x: Any, y: Any) -> Tensor:

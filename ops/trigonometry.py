@@ -247,6 +247,7 @@ def hypot(xp: Any, x: Array, y: Array) -> Array:
 
 @hypot.grad_maker
 def hypot_grad(grad: Tensor, x: Tensor, y: Tensor) -> Any:
+    x, y = without_numbers(x, y)  # or each new number would compile a kernel
     return lambda: grad * over_radius(x, y), lambda: grad * over_radius(y, x)
 
 
@@ -262,6 +263,7 @@ def atan2(xp: Any, y: Array, x: Array) -> Array:
 
 @atan2.grad_maker
 def atan2_grad(grad: Tensor, y: Tensor, x: Tensor) -> Any:
+    x, y = without_numbers(x, y)
     return lambda: grad * over_squared_radius(x, y), lambda: grad * -over_squared_radius(y, x)
 
 

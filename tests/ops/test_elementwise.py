@@ -214,6 +214,12 @@ def test_the_slope_of_digamma_on_both_sides_of_zero(run):
     )
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_dropped_nan_spreads_nothing_in_a_long_array(dtype):
+    slope = derivative(lambda x: gm.where(x > 0, gm.sqrt(x), 0), 0)
+    assert at(slope, [4] * 20_000 + [-1], dtype=dtype)[-2:].tolist() == [0.25, 0]
+
+
 def test_modf_keeps_signs():
     assert_identical(at(lambda x: gm.stack(gm.modf(x)), VALUES), np.modf(VALUES))
 

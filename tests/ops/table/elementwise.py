@@ -131,7 +131,8 @@ POINTS = [Sample(Data(3, 19), positive(19)), Sample(Data(LARGE), True)]
 
 RECORDS += [
     inexact("tan", unary(inside)),
-    *(inexact(name, unary(inside)) for name in ("asin", "acos", "atanh")),
+    *(inexact(name, unary(inside)) for name in ("asin", "acos")),
+    Record("atanh", *map(np.errstate(divide="ignore"), (gm.atanh, np.atanh)), unary(inside), ALL, floating),
     *(inexact(name, unary()) for name in ("sinh", "cosh", "atan", "asinh", "exp2", "sinc", "rint")),
     inexact("acosh", unary(partial(Data, low=1))),
     *(inexact(name, unary(positive)) for name in ("log2", "log10")),
