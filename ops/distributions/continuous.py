@@ -17,15 +17,15 @@ from gradmaker.ops.elementary import cos, exp, expm1, log1p, sin, sqrt
 from gradmaker.ops.logic import where
 
 
-def unit_normal(draw: Request) -> Tensor:
+def unit_normal(draw: Request, *lengths: int) -> Tensor:
     """Standard normal floats, by Box and Muller's transform."""
-    radius, turn = draw.fractions(), draw.fractions()
+    radius, turn = draw.fractions(*lengths), draw.fractions(*lengths)
     return sqrt(-2.0 * log(1.0 - radius)) * cos(2 * math.pi * turn)
 
 
-def unit_exponential(draw: Request) -> Tensor:
+def unit_exponential(draw: Request, *lengths: int) -> Tensor:
     """Exponential floats with mean 1, which are finite and above 0."""
-    return -log(draw.inner_fractions())
+    return -log(draw.inner_fractions(*lengths))
 
 
 def _refuse_disorder(name: str, **bounds: Any) -> None:

@@ -8,19 +8,31 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradmaker.autograd import Tensor
-from gradmaker.devices import Device, DeviceLike, DType, DTypeLike, as_device, as_dtype, dtypes
-from gradmaker.ops.casting import astype
+from gradmaker.autograd import Tensor, primitive, zero_maker
+from gradmaker.devices import (
+    Array,
+    Device,
+    DeviceLike,
+    DType,
+    DTypeLike,
+    as_device,
+    as_dtype,
+    dtypes,
+    is_array,
+)
+from gradmaker.ops import batching
+from gradmaker.ops.casting import astype, detach
 from gradmaker.ops.creation import ShapeLike, as_shape, asarray, full
-from gradmaker.ops.families import Shape, holds_tensors, operand, plain_number
+from gradmaker.ops.families import Plain, Shape, holds_tensors, operand, plain_number, same
 from gradmaker.ops.random import draw_bits, float_dtype, fractions
 
 
 class Domain(NamedTuple):
-    """The values that a parameter may have. The test takes numbers, arrays and tensors."""
+    """The values that a parameter may have. The test takes arrays and tensors."""
 
     words: str
     test: Callable[[Any], Any]
+    axes: int = 0  # how many of its last axes belong to one distribution: 1 for a vector, 2 for a matrix
 
 
 REAL = Domain("a number", lambda x: x == x)
@@ -29,9 +41,48 @@ POSITIVE = Domain("above 0", lambda x: x > 0)
 NOT_NEGATIVE = Domain("0 or more", lambda x: x >= 0)
 
 
+def between(low: float, high: float) -> Domain:
+    """The numbers from `low` to `high`, both included."""
+    return Domain(f"from {low} to {high}", lambda x: (x >= low) & (x <= high))
+
+
+@primitive(Plain(same, batch=batching.pointwise))
+def check_parameter(xp: Any, valid: Array, values: Array, *, message: str) -> Array:
+    """`valid` itself, or a ValueError that shows the first of `values` for which it is false."""
+    if not valid.all():
+        raise ValueError(f"{message}, got {values[~valid].ravel()[0]}")
+    return valid
+
+
+check_parameter.grad_maker(zero_maker)
+check_parameter.checks = True
+
+
+def require(name: str, what: str, values: Any, domain: Domain) -> None:
+    """Raise a ValueError unless all of a tensor or an array is in the domain: if traced, when it runs."""
+    message = f"{name} needs {what} to be {domain.words}"
+    if isinstance(values, Tensor):
+        check_parameter(domain.test(values), values, message=message)
+    else:
+        check_parameter.kernel(np, domain.test(values), values, message=message)
+
+
+def rounding(given: Any) -> float:
+    """The relative error that a parameter may have from the dtype in which it was given."""
+    given = operand(given) if holds_tensors(given) else given
+    dtype = as_dtype(getattr(given, "dtype", dtypes.float64))
+    return float(dtypes.float_info(dtype).eps) if dtype in dtypes.FLOATS else 0.0
+
+
+def require_sum_of_one(name: str, key: str, probabilities: Tensor, error: float) -> None:
+    """Refuse probabilities, each with this relative error, whose sum is too far from 1."""
+    near_one = Domain("1", lambda total: abs(total - 1) <= max(2 * error, 3e-4))
+    require(name, f"the sum of {key}", probabilities.sum(axis=-1), near_one)
+
+
 def is_plain(x: Any) -> bool:
-    """Whether this is a number, an array or a list, whose values can be read even while tracing."""
-    return not isinstance(x, Tensor) and not holds_tensors(x) and not hasattr(x, "__cuda_array_interface__")
+    """Whether this is a number, a NumPy array or a list, whose values can be read even while tracing."""
+    return isinstance(x, np.ndarray) or not (isinstance(x, Tensor) or is_array(x) or holds_tensors(x))
 
 
 def common_device(name: str, values: Iterable[Any], device: DeviceLike | None) -> Device:
@@ -58,11 +109,25 @@ def fitted_size(name: str, size: ShapeLike | None, *shapes: Shape) -> Shape:
     raise ValueError(f"{name}: parameters of shape {' and '.join(map(str, shapes))} do not broadcast {aim}")
 
 
+def _checked(name: str, key: str, value: Any, domain: Domain) -> Any:
+    plain = is_plain(value)
+    value = plain_number(value) if plain else operand(value)
+    array = np.asarray(value, float if type(value) is int else None) if plain else value
+    if array.dtype.kind in "cOSU":
+        raise TypeError(f"{name} needs real numbers for {key}, not {array.dtype}")
+    if array.ndim < domain.axes:
+        kind = "a vector" if domain.axes == 1 else "a matrix"
+        raise ValueError(f"{name} needs {key} to be {kind}, or a batch of them; got shape {array.shape}")
+    if plain:
+        require(name, key, array, domain)
+    return value
+
+
 class Request:
     """One call of a distribution, checked: the shape, dtype and device of the draw, and its parameters.
 
     Each parameter comes as `name=(value, domain)`, and becomes a tensor in the dtype that the draw is
-    worked out in: float64 if `wide`. The values of tensors are not checked, since that would read them.
+    worked out in. The values of tensors are not checked, since that would wait for their device.
     """
 
     def __init__(
@@ -71,51 +136,72 @@ class Request:
         size: ShapeLike | None,
         dtype: DTypeLike | None,
         device: DeviceLike | None,
-        wide: bool = False,
+        /,
         **parameters: tuple[Any, Domain],
     ) -> None:
         values = [_checked(name, key, value, domain) for key, (value, domain) in parameters.items()]
         # Numbers and lists are weak. Tensors and arrays bring their precision.
-        floats = {as_dtype(x.dtype) for x in values if hasattr(x, "dtype")} & dtypes.FLOATS
-        self.dtype = float_dtype(dtypes.common_dtype(floats) if dtype is None and floats else dtype)
-        self.working = dtypes.float64 if wide else dtypes.compute_dtype(self.dtype)
-        self.device = common_device(name, values, device)
-        self.parameters = [as_parameter(x, self.working, self.device) for x in values]
-        self.shape = fitted_size(name, size, *(x.shape for x in self.parameters))
+        given = {as_dtype(x.dtype) for x in values if hasattr(x, "dtype")} & dtypes.FLOATS
+        self.name, self.device = name, common_device(name, values, device)
+        self.dtype, self.working = self._dtypes(dtype, given)
+        self.parameters = [self._converted(x) for x in values]
+        shapes = [
+            x.shape[: x.ndim - domain.axes] for x, (_, domain) in zip(self.parameters, parameters.values())
+        ]
+        self.shape = fitted_size(name, size, *shapes)
 
-    def bits(self) -> Tensor:
-        """64 fresh bits for each element."""
-        return draw_bits(self.shape, self.device)
+    def _dtypes(self, dtype: DTypeLike | None, given: set[DType]) -> tuple[DType, DType]:
+        """The dtype of the result, and that in which it is worked out."""
+        dtype = float_dtype(dtypes.common_dtype(given) if dtype is None and given else dtype)
+        return dtype, dtypes.compute_dtype(dtype)
 
-    def fractions(self) -> Tensor:
+    def _converted(self, x: Any) -> Tensor:
+        """A number goes through `full`, so that `jit` can let it change."""
+        if type(x) in dtypes.SCALAR_TYPES:
+            return full((), x, self.working, self.device)
+        return asarray(x, self.working, self.device)
+
+    def bits(self, *lengths: int) -> Tensor:
+        """64 fresh bits for each element, or for each place in further axes of these lengths."""
+        return draw_bits((*self.shape, *lengths), self.device)
+
+    def fractions(self, *lengths: int) -> Tensor:
         """Fresh uniform floats from 0 up to, but not including, 1."""
-        return fractions(self.bits(), self.working)
+        return fractions(self.bits(*lengths), self.working)
 
-    def inner_fractions(self) -> Tensor:
+    def inner_fractions(self, *lengths: int) -> Tensor:
         """Fresh uniform floats that are neither 0 nor 1, and so have logarithms."""
-        return fractions(self.bits() | last_digit(self.working), self.working)
+        last_digit = 1 << (63 - int(np.finfo(self.working).nmant))
+        return fractions(self.bits(*lengths) | last_digit, self.working)
 
     def result(self, x: Tensor) -> Tensor:
         """The draw in the dtype that was asked for."""
         return astype(x, self.dtype)
 
 
-def last_digit(dtype: DType) -> int:
-    """The lowest of the 64 bits that `fractions` uses for this dtype."""
-    return 1 << (63 - int(dtypes.float_info(dtype).nmant))
+class WideRequest(Request):
+    """A request that is worked out in float64."""
+
+    def _dtypes(self, dtype: DTypeLike | None, given: set[DType]) -> tuple[DType, DType]:
+        return super()._dtypes(dtype, given)[0], dtypes.float64
 
 
-def as_parameter(x: Any, dtype: DType, device: Device) -> Tensor:
-    """A parameter as a tensor. A number goes through `full`, so that `jit` can let it change."""
-    return full((), x, dtype, device) if type(x) in dtypes.SCALAR_TYPES else asarray(x, dtype, device)
+class CountRequest(Request):
+    """A request for whole numbers. They have no NaN to show a bad parameter, so tensors are checked too."""
 
+    def __init__(self, name: str, /, *options: Any, **parameters: tuple[Any, Domain]) -> None:
+        super().__init__(name, *options, **parameters)
+        for x, (key, (value, domain)) in zip(self.parameters, parameters.items()):
+            if not is_plain(value):
+                require(name, key, x, domain)
 
-def _checked(name: str, key: str, value: Any, domain: Domain) -> Any:
-    plain = is_plain(value)
-    value = plain_number(value) if plain else operand(value)
-    array = np.asarray(value, float if type(value) is int else None) if plain else value
-    if array.dtype.kind in "cOSU":
-        raise TypeError(f"{name} needs real numbers for {key}, not {array.dtype}")
-    if plain and not (valid := domain.test(array)).all():
-        raise ValueError(f"{name} needs {key} to be {domain.words}, got {array[~valid].flat[0]}")
-    return value
+    def _dtypes(self, dtype: DTypeLike | None, given: set[DType]) -> tuple[DType, DType]:
+        return dtypes.int64 if dtype is None else as_dtype(dtype), dtypes.float64
+
+    def _converted(self, x: Any) -> Tensor:
+        return super()._converted(detach(x) if isinstance(x, Tensor) else x)
+
+    def result(self, x: Tensor) -> Tensor:
+        if (greatest := dtypes.limits(self.dtype)[1]) < 2**63 - 1:
+            require(self.name, f"draws of {self.dtype}", x, between(0, greatest))
+        return astype(x, self.dtype)
