@@ -474,3 +474,32 @@ def test_gamma_of_a_bad_tensor_is_nan():
     np.testing.assert_equal(
         gm.random.gamma(gm.tensor([-0.1, gm.nan, gm.inf])).numpy(), [gm.nan, gm.nan, gm.inf]
     )
+
+
+@pytest.mark.parametrize("name", FORMULAS | GAMMAS)
+def test_forward_mode_agrees_with_reverse_mode(name):
+    def total(*parameters):
+        return gm.sin(seeded(name, *parameters)).sum()
+
+    parameters = tensors(name)
+    grads = gm.grad(total, tuple(range(len(parameters))))(*parameters)
+    _, slope = gm.jvp(total, parameters, parameters)
+    assert slope.item() == pytest.approx(sum((x * grad).sum().item() for x, grad in zip(parameters, grads)))
+
+
+@pytest.mark.parametrize("name", EVERY)
+def test_mapped_calls_draw_their_own_numbers(name):
+    first, *others = tensors(name)
+    x = gm.vmap(lambda first: getattr(gm.random, name)(first, *others, size=(40, 2)))(gm.stack([first] * 3))
+    assert x.shape[:3] == (3, 40, 2) and len({str(draws) for draws in x.tolist()}) == 3
+
+
+def test_mapped_choices():
+    def picks(row):
+        p = row / row.sum()
+        ways = itertools.product((True, False), (p, None))
+        return [*(gm.random.choice(row, 5, *way) for way in ways), gm.random.permuted(row, axis=0)]
+
+    rows = gm.broadcast_to(gm.arange(1, 1001), (3, 1000))
+    for x in gm.vmap(picks)(rows):
+        assert len({tuple(row) for row in x.tolist()}) == 3
