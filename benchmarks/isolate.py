@@ -35,11 +35,13 @@ def environment(scratch: Path) -> dict[str, str]:
     return inherited | dict.fromkeys(CACHES, str(scratch)) | {"JAX_PLATFORMS": "cpu"}
 
 
-def measure_in_child(workload: str, runner: str, sizes: str, scratch: Path, limit: float) -> Outcome:
+def measure_in_child(
+    workload: str, runner: str, sizes: str, scratch: Path, limit: float, package: str = "benchmarks"
+) -> Outcome:
     """Measure within `limit` seconds, with compile caches in the folder `scratch`."""
     scratch.mkdir(mode=0o700, exist_ok=True)
     result, log = scratch / "result.json", scratch / "log.txt"
-    command = [sys.executable, "-m", "benchmarks.measure", workload, runner, sizes, str(result)]
+    command = [sys.executable, "-m", f"{package}.measure", workload, runner, sizes, str(result)]
     with log.open("w") as output:
         child = subprocess.Popen(
             command, cwd=ROOT, env=environment(scratch), stdout=output, stderr=output, process_group=0

@@ -1,0 +1,1 @@
+"""Jacobians, Hessians and per-sample gradients, beside `torch.func` and JAX."""
