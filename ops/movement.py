@@ -14,7 +14,8 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from gradmaker.autograd import Patch, Tensor, composite, primitive
 from gradmaker.autograd.mode import current_mode
 from gradmaker.autograd.tracer import constant
-from gradmaker.devices import Array, DType, device_of, dtypes, to_array
+from gradmaker.devices import Array, DType, DTypeLike, device_of, dtypes, to_array
+from gradmaker.ops.casting import astype, clone
 from gradmaker.ops.families import (
     Promoting,
     Shape,
@@ -27,7 +28,7 @@ from gradmaker.ops.families import (
     same,
     with_precise_lists,
 )
-from gradmaker.ops.porting import refuse_keywords
+from gradmaker.ops.porting import advice, refuse_keywords
 from gradmaker.ops.views import read_only, view_of
 
 Key: TypeAlias = tuple[Any, ...]
@@ -182,13 +183,19 @@ def _lengths(shape: Any) -> Shape:
     return tuple(map(operator.index, shape)) if np.iterable(shape) else (operator.index(shape),)
 
 
-def reshape(x: Any, shape: Axes) -> Tensor:
+def reshape(x: Any, shape: Axes, order: str = "C", *, copy: bool | None = None) -> Tensor:
     """The same elements in another shape, of which one length may be -1.
+
+    A write to the result reaches `x`, however its elements are stored, unless `copy` is set.
 
     >>> gm.reshape(gm.arange(4), (2, -1)).tolist()
     [[0, 1], [2, 3]]
     """
-    x = operand(x)
+    x = clone(x) if copy else operand(x)
+    if order == "F":
+        return transpose(reshape(transpose(x), _lengths(shape)[::-1]))
+    if order != "C":
+        raise ValueError(f"order must be 'C' or 'F', since a tensor does not show its layout; got {order!r}")
     return view_of(x, reshape_op, {"shape": _lengths(shape)}, lambda old, new, shape: new.reshape(old.shape))
 
 
@@ -203,12 +210,14 @@ def permute_dims(x: Any, axes: Sequence[int]) -> Tensor:
     return view_of(x, permute, attrs, lambda old, new, axes: permute(new, axes=inverse_order(axes)))
 
 
-def transpose(x: Any, axes: Sequence[int] | None = None) -> Tensor:
+def transpose(x: Any, axes: Sequence[int] | None = None, *second_axis: Never) -> Tensor:
     """`x` with its axes in the order given, or reversed.
 
     >>> gm.transpose(gm.ones((2, 3, 4))).shape
     (4, 3, 2)
     """
+    if second_axis:
+        raise TypeError(advice("x.transpose(0,1)"))
     x = operand(x)
     return permute_dims(x, range(x.ndim)[::-1] if axes is None else axes)
 
@@ -232,6 +241,9 @@ def matrix_transpose(x: Any) -> Tensor:
     >>> gm.matrix_transpose(gm.ones((2, 3, 4))).shape
     (2, 4, 3)
     """
+    x = operand(x)
+    if x.ndim < 2:
+        raise ValueError(f"matrix_transpose needs at least two axes, got shape {x.shape}")
     return swapaxes(x, -2, -1)
 
 
@@ -276,7 +288,7 @@ def squeeze(x: Any, axis: Axes | None = None, **unknown: Never) -> Tensor:
 
 
 def flatten(x: Any, start_axis: int = 0, end_axis: int = -1, **unknown: Never) -> Tensor:
-    """`x` with a run of axes, by default all, joined into one.
+    """`x` with a run of axes, by default all, joined into one. As in NumPy, it is a copy, unlike `ravel`.
 
     >>> gm.ones((2, 3, 4)).flatten(1).shape
     (2, 12)
@@ -286,7 +298,7 @@ def flatten(x: Any, start_axis: int = 0, end_axis: int = -1, **unknown: Never) -
     start, end = (normalize_axis_index(axis, max(x.ndim, 1)) for axis in (start_axis, end_axis))
     if start > end:
         raise ValueError(f"flatten: axis {start_axis} comes after axis {end_axis} in shape {x.shape}")
-    return reshape(x, (*x.shape[:start], math.prod(x.shape[start : end + 1]), *x.shape[end + 1 :]))
+    return reshape_op(x, shape=(*x.shape[:start], math.prod(x.shape[start : end + 1]), *x.shape[end + 1 :]))
 
 
 def broadcast_to(x: Any, shape: Axes) -> Tensor:
@@ -325,11 +337,11 @@ def roll(x: Any, shift: Axes, axis: Axes | None = None, **unknown: Never) -> Ten
     x = operand(x)
     if axis is None:
         return reshape_op(roll(reshape(x, -1), shift, 0), shape=x.shape)
+    rolled: Tensor = x
     for places, one in np.broadcast(_lengths(shift), _lengths(axis)):
         one = normalize_axis_index(one, x.ndim)
-        x = rotate(x, shift=int(places) % max(x.shape[one], 1), axis=one)
-    rolled: Tensor = x
-    return rolled
+        rolled = rotate(rolled, shift=int(places) % max(x.shape[one], 1), axis=one)
+    return clone(x) if rolled is x else rolled
 
 
 def operands(*args: Any) -> list[Tensor]:
@@ -352,36 +364,40 @@ def operands(*args: Any) -> list[Tensor]:
     return [x if hasattr(x, "dtype") else constant(to_array(x, dtype, device)) for x in given]
 
 
-def several(arrays: Sequence[Any], name: str) -> list[Tensor]:
+def several(arrays: Sequence[Any], name: str, dtype: DTypeLike | None = None) -> list[Tensor]:
     """The argument of a function that joins tensors, as a list of them."""
     if not isinstance(arrays, Sized):
         raise TypeError(f"{name} takes a list of tensors, not a {type(arrays).__name__}; use list(...)")
     if len(arrays) == 0:
         raise ValueError(f"{name} needs at least one tensor")
-    return operands(*arrays)
+    return operands(*arrays) if dtype is None else [astype(x, dtype) for x in operands(*arrays)]
 
 
-def concat(arrays: Sequence[Any], axis: int | None = 0, **unknown: Never) -> Tensor:
+def concat(
+    arrays: Sequence[Any], axis: int | None = 0, *, dtype: DTypeLike | None = None, **unknown: Never
+) -> Tensor:
     """Tensors joined end to end along an axis that they have.
 
     >>> gm.concat([gm.arange(2), gm.arange(3)]).tolist()
     [0, 1, 0, 1, 2]
     """
     refuse_keywords("concat", unknown)
-    xs = several(arrays, "concat")
+    xs = several(arrays, "concat", dtype)
     if axis is None:
         xs, axis = [reshape(x, -1) for x in xs], 0
     return concat_op(*xs, axis=normalize_axis_index(axis, xs[0].ndim))
 
 
-def stack(arrays: Sequence[Any], axis: int = 0, **unknown: Never) -> Tensor:
+def stack(
+    arrays: Sequence[Any], axis: int = 0, *, dtype: DTypeLike | None = None, **unknown: Never
+) -> Tensor:
     """Tensors of one shape joined along a new axis.
 
     >>> gm.stack([gm.tensor([1, 2]), gm.tensor([3, 4])], axis=1).tolist()
     [[1, 3], [2, 4]]
     """
     refuse_keywords("stack", unknown)
-    xs = several(arrays, "stack")
+    xs = several(arrays, "stack", dtype)
     return stack_op(*xs, axis=normalize_axis_index(axis, xs[0].ndim + 1))
 
 

@@ -158,11 +158,13 @@ def _lined_up(x: Tensor, labels: str, out: str) -> Tensor:
 
 
 def paired(x: Tensor, y: Tensor, spec: str) -> Tensor:
-    """`contract`, or where nothing is summed a plain product, which is quicker."""
+    """`contract`, or a plain product where that is quicker and needs no more memory than an operand."""
     a, b, out = labels_of(spec)
-    if len(set(a + b)) > len(out):
-        return contract(x, y, spec=spec)
-    return _lined_up(x, a, out) * _lined_up(y, b, out)
+    if len(set(a + b)) == len(out):
+        return _lined_up(x, a, out) * _lined_up(y, b, out)
+    if a == b and a.endswith(out) and out:  # as matrix products, these would stride down each column
+        return sum_op(x * y, axis=tuple(range(len(a) - len(out))), keepdims=False)
+    return contract(x, y, spec=spec)
 
 
 @composite(contraction, name="einsum")

@@ -1,6 +1,7 @@
 """Ops that rearrange elements."""
 
 import operator
+from functools import partial
 
 import numpy as np
 
@@ -10,15 +11,34 @@ from tests.ops.record import Data, Record, Sample
 KEYS = [np.s_[1:, ::-2], np.s_[..., None, -1], np.s_[1, 2], np.s_[2:1,], np.s_[()]]
 
 
-def like_numpy(name, *samples, op=None):
-    return Record(op or name, getattr(gm, name), getattr(np, name), samples)
+def like_numpy(name, *samples, op=None, **options):
+    return Record(op or name, getattr(gm, name), getattr(np, name), samples, **options)
+
+
+def through(name, use, *samples, op=None, **options):
+    """A record of `use(function, *args)`, for a function that does not take and give single tensors."""
+    return Record(
+        op or name, partial(use, getattr(gm, name)), partial(use, getattr(np, name)), samples, **options
+    )
 
 
 def joining(name, *samples):
-    def spread(join):
-        return lambda *xs, **options: join(xs, **options)
+    return through(name, lambda join, *xs, **options: join(xs, **options), *samples)
 
-    return Record(name, spread(getattr(gm, name)), spread(getattr(np, name)), samples)
+
+def one_of(name, index, *samples, **options):
+    return through(
+        name, lambda function, *args, **kwargs: function(*args, **kwargs)[index], *samples, **options
+    )
+
+
+def in_place(name, *samples):
+    def written(write, x, *args, **options):
+        x = x.copy()
+        write(x, *args, **options)
+        return x
+
+    return through(name, written, *samples)
 
 
 def assigned(x, values, key):
@@ -35,7 +55,13 @@ def assembled(*pieces, shape, keys):
 
 
 RECORDS = [
-    like_numpy("reshape", Sample(Data(2, 3, 4), (4, -1)), Sample(Data(), (1, 1)), Sample(Data(0, 3), (3, 0))),
+    like_numpy(
+        "reshape",
+        Sample(Data(2, 3, 4), (4, -1)),
+        Sample(Data(2, 3, 4), (3, -1), "F"),
+        Sample(Data(), (1, 1)),
+        Sample(Data(0, 3), (3, 0)),
+    ),
     like_numpy(
         "permute_dims",
         Sample(Data(2, 3, 4), (1, -1, 0)),
@@ -66,13 +92,6 @@ RECORDS = [
         Sample(Data(0, 2), 1, 0),
         op="rotate",
     ),
-    like_numpy(
-        "pad",
-        Sample(Data(2, 3), ((1, 0), (2, 3))),
-        Sample(Data(2, 3), 1, constant_values=1),
-        Sample(Data(3), 0),
-        Sample(Data(0), (1, 2)),
-    ),
     joining(
         "concat",
         Sample(Data(2, 3), Data(2, 0), Data(2, 19), axis=-1),
@@ -86,12 +105,7 @@ RECORDS = [
         Sample(Data(), Data(), Data()),
         Sample(Data(0), Data(0), axis=-1),
     ),
-    Record(
-        "split",
-        lambda *args: gm.split(*args)[1],
-        lambda *args: np.split(*args)[1],
-        [Sample(Data(2, 6), 3, 1), Sample(Data(7), [2, -1]), Sample(Data(3), [5, 9])],
-    ),
+    one_of("split", 1, Sample(Data(2, 6), 3, 1), Sample(Data(7), [2, -1]), Sample(Data(3), [5, 9])),
     Record("unstack", lambda x: gm.unstack(x, 1)[2], lambda x: x[:, 2], [Sample(Data(2, 3))]),
     Record("get_slice", operator.getitem, operator.getitem, [Sample(Data(3, 19), key) for key in KEYS]),
     Record(

@@ -5,10 +5,7 @@ import numpy as np
 import gradmaker as gm
 from gradmaker.ops.matrices import matrix_trace
 from tests.ops.record import DTYPE, INEXACT, NUMBERS, Data, Record, Sample
-
-
-def like_numpy(name, *samples, **options):
-    return Record(name, getattr(gm, name), getattr(np, name), samples, **options)
+from tests.ops.table.movement import in_place, like_numpy, through
 
 
 def summing(dtype):
@@ -19,22 +16,8 @@ def widened(dtype):
     return dtype if dtype in INEXACT or dtype == gm.uint64 else gm.int64
 
 
-def with_diagonal(fill):
-    def filled(x, values, **options):
-        x = x.copy()
-        fill(x, values, **options)
-        return x
-
-    return filled
-
-
 def index_record(name, *args):
-    return Record(
-        name,
-        lambda x: x[getattr(gm, name)(*args)],
-        lambda x: x[getattr(np, name)(*args)],
-        [Sample(Data(3, 4))],
-    )
+    return through(name, lambda indices, x: x[indices(*args)], Sample(Data(3, 4)))
 
 
 RECORDS = [
@@ -42,6 +25,7 @@ RECORDS = [
         "einsum",
         Sample("bij,jk,bk->ib", Data(2, 3, 4), Data(4, 2), Data(1, 2)),
         Sample("...ii,...->...i", Data(2, 3, 3), Data(4, 1)),
+        Sample("ij,ij->j", Data(3, 2), Data(3, 2)),
         Sample("iji", Data(2, 3, 2)),
         Sample("ij,kl->ki", Data(2, 0), Data(3, 2)),
         Sample(",", Data(), Data()),
@@ -88,11 +72,11 @@ RECORDS = [
     like_numpy(
         "vander", Sample(Data(3), 6), Sample(Data(3), increasing=True), Sample(Data(2), 0), result=widened
     ),
-    Record(
+    in_place(
         "fill_diagonal",
-        with_diagonal(gm.fill_diagonal),
-        with_diagonal(np.fill_diagonal),
-        [Sample(Data(7, 2), Data(3), wrap=True), Sample(Data(5, 2), Data(3)), Sample(Data(2, 2, 2), Data())],
+        Sample(Data(7, 2), Data(3), wrap=True),
+        Sample(Data(5, 2), Data(3)),
+        Sample(Data(2, 2, 2), Data()),
     ),
     Record("identity_matrix", gm.identity, np.identity, [Sample(3, dtype=DTYPE)], differentiable=False),
     index_record("tril_indices", 3, 1, 4),
