@@ -11,7 +11,7 @@ NOTHING, OUT = -1, -2
 
 
 class Patch(NamedTuple):
-    """A gradient that is `values` at the basic index `key`, and zero elsewhere.
+    """A gradient that is `values` at the basic index `key` (on bare arrays, any index), and zero elsewhere.
 
     The engine gathers patches into one array, so that many slices of `x` cost the size of `x` once.
 

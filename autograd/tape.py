@@ -18,7 +18,7 @@ from gradmaker.autograd.node import Node
 from gradmaker.autograd.op import registry, results_of
 from gradmaker.autograd.tensor import Tensor, local, wrap
 from gradmaker.devices import DType
-from gradmaker.devices.backends import uses_several_gpus
+from gradmaker.devices.backends import NUMPY, uses_several_gpus
 from gradmaker.devices.dtypes import COMPLEXES, HALVES, compute_dtype, float32
 
 
@@ -67,7 +67,7 @@ class Backward:
         self, seeds: Sequence[tuple[Node, Tensor]], targets: Collection[Node] | None
     ) -> dict[Node, Tensor]:
         """The gradients of `targets`, or of every node whose owner wants one."""
-        found, set_slice = {}, registry["set_slice"]
+        found, writes = {}, (registry["set_slice"], registry["set_items"])
         with using(self.create_graph, self.level, self.raw), np.errstate(all="ignore"):
             for node, seed in seeds:
                 self._add(node, self.shown(seed._data if self.raw else seed))
@@ -77,7 +77,7 @@ class Backward:
                     self._assemble(node)
                 grad = self.sums.pop(node)
                 is_target = node.owner is not None if targets is None else node in targets
-                if node.op is set_slice and type(grad) is np.ndarray and not (is_target or node.hooks):
+                if node.op in writes and type(grad) is np.ndarray and not (is_target or node.hooks):
                     self._step_in_place(node, grad)
                     continue
                 if node.dtype in HALVES:
@@ -140,13 +140,17 @@ class Backward:
         x, values = (
             parent if self.useful is None or parent in self.useful else None for parent in node.inputs
         )
-        key = node.attrs["key"]
+        if node not in self.private:
+            grad = np.array(grad, compute_dtype(grad.dtype))
+        taken = grad[node.attrs["key"]].copy()
+        if any(hasattr(item, "dtype") for item in node.attrs["key"]):
+            # Only an element's last writer gets its gradient. Repeating the write with numbers finds it.
+            order = grad[node.attrs["key"]] = np.arange(taken.size).reshape(taken.shape)
+            taken = np.where(grad[node.attrs["key"]] == order, taken, 0)
+        grad[node.attrs["key"]] = 0
         if values is not None:
-            self._add(values, np.array(grad[key]))
+            self._add(values, taken)
         if x is not None:
-            if node not in self.private:
-                grad = np.array(grad, compute_dtype(grad.dtype))
-            grad[key] = 0
             self._add(x, grad)
             self.private.add(x)
         if not self.retain and (x or values):
@@ -184,9 +188,17 @@ class Backward:
 
     def _assemble(self, node: Node) -> None:
         keys, pieces = zip(*self.patches.pop(node)[0])
-        if node in self.private and type(total := self.sums[node]) is np.ndarray:
-            for key, piece in zip(keys, _widen(pieces)):
-                total[key] += piece
+        if self.raw and node.dtype is not None and isinstance(pieces[0], np.ndarray | np.generic):
+            total, dtype = self.sums[node], compute_dtype(node.dtype)
+            if total is None or node not in self.private or type(total) is not np.ndarray:
+                total = np.zeros(node.shape, dtype) if total is None else np.array(total, dtype)
+            for key, piece in zip(keys, pieces):
+                if any(type(item) is np.ndarray and item.dtype != bool for item in key):
+                    NUMPY.add_at(total, key, _cast(piece, dtype))
+                else:
+                    total[key] += _cast(piece, dtype)
+            self.sums[node] = total
+            self.private.add(node)
             return
         whole = registry["assemble"](*_widen(pieces), shape=node.shape, keys=keys)
         self._add(node, _for_summing(whole, node.dtype))

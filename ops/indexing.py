@@ -1,7 +1,8 @@
-"""Indexing and assignment, and the gathers and scatters behind them."""
+"""Indexing and assignment, in all of NumPy's forms."""
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Sequence
 from typing import Any, Never
@@ -9,119 +10,27 @@ from typing import Any, Never
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from gradmaker.autograd import Op, Tensor, composite, primitive, zero_maker
-from gradmaker.autograd.tensor import assign
-from gradmaker.devices import Array, DType, DTypeLike, backend_of, device_of, dtypes
-from gradmaker.ops.batching import aligned, all_mapped, batch_size
+from gradmaker.autograd import Patch, Tensor, composite
+from gradmaker.autograd.gradients import pull_back
+from gradmaker.autograd.mode import current_mode
+from gradmaker.autograd.tensor import assign, wrap
+from gradmaker.devices import Array, DTypeLike, device_of, dtypes
 from gradmaker.ops.casting import astype, detach
 from gradmaker.ops.creation import asarray, full, positions
 from gradmaker.ops.families import (
-    Elementwise,
-    Plain,
-    Promoting,
     Shape,
     broadcast_shape,
+    filled,
     holds_tensors,
+    joining,
     movement,
     operand,
 )
+from gradmaker.ops.gathering import check_index, gather, last_writer
 from gradmaker.ops.logic import where
-from gradmaker.ops.movement import Key, along, broadcast_to, get_slice, moveaxis, sliced
+from gradmaker.ops.movement import Key, along, broadcast, broadcast_to, get_slice, moveaxis, set_slice, sliced
 from gradmaker.ops.porting import refuse_keywords
 from gradmaker.ops.views import assign_slice, released
-
-
-@primitive(Elementwise(dtypes.INTEGERS))
-def check_index(xp: Any, index: Array, *, length: int, what: str) -> Array:
-    """`index` itself, or an IndexError if any element is negative or not below `length`."""
-    outside = (index < 0) | (index >= length)
-    if outside.any():
-        raise IndexError(
-            f"{what} {xp.asarray(index)[outside].flat[0]} is out of range: it must be from 0 to {length - 1}"
-        )
-    return index
-
-
-check_index.grad_maker(zero_maker)
-check_index.checks = True
-
-
-def _gather_rule(x: Array, *indices: Array) -> tuple[Shape, DType]:
-    if any(index.dtype not in dtypes.INTEGERS for index in indices):
-        raise IndexError("indices must be integers or booleans; convert them with astype(gm.int64)")
-    try:
-        return broadcast_shape(*indices) + x.shape[len(indices) :], x.dtype
-    except ValueError as error:
-        raise IndexError(*error.args) from None
-
-
-@primitive(movement, _gather_rule)
-def gather(xp: Any, x: Array, *indices: Array) -> Array:
-    """`x[indices]`, for arrays of integers that index the leading axes."""
-    if xp is not np:  # CuPy would wrap a bad index round
-        for index, length in zip(indices, x.shape):
-            check_index.kernel(xp, xp.where(index < 0, index + length, index), length=length, what="index")
-    return x[indices]
-
-
-@gather.grad_maker
-def gather_grad(grad: Tensor, x_shape: Shape, *indices: Tensor) -> Any:
-    return scatter_add(grad, *indices, shape=x_shape), *[None] * len(indices)
-
-
-def _batched_indices(mapped: Sequence[bool], indices: Sequence[Tensor], size: int) -> list[Tensor]:
-    """Indices that broadcast to a first axis of examples, after one that picks each example."""
-    rank = max(index.ndim - is_mapped for index, is_mapped in zip(indices, mapped))
-    lined_up = [aligned(index, rank) if is_mapped else index for index, is_mapped in zip(indices, mapped)]
-    return [positions(size, indices[0], rank), *lined_up]
-
-
-@gather.batch_rule
-def gather_batch(op: Op, mapped: Sequence[bool], x: Tensor, *indices: Tensor) -> Tensor:
-    example, *rest = _batched_indices(mapped[1:], indices, batch_size(mapped, (x, *indices)))
-    return gather(x, example, *rest) if mapped[0] else gather(x, *rest)
-
-
-@primitive(Plain(computes=True), lambda values, *indices, shape: (shape, values.dtype))
-def scatter_add(xp: Any, values: Array, *indices: Array, shape: Shape) -> Array:
-    """Zeros of `shape`, with `values` added at `indices`: the transpose of `gather`."""
-    out = xp.zeros(shape, values.dtype)
-    backend_of(out).add_at(out, indices, values)
-    return out
-
-
-@scatter_add.grad_maker
-def scatter_add_grad(grad: Tensor, *indices: Tensor) -> Any:
-    return gather(grad, *indices), *[None] * len(indices)
-
-
-@scatter_add.batch_rule
-def scatter_add_batch(
-    op: Op, mapped: Sequence[bool], values: Tensor, *indices: Tensor, shape: Shape
-) -> Tensor:
-    size, values = batch_size(mapped, (values, *indices)), all_mapped(mapped, (values, *indices))[0]
-    return scatter_add(values, *_batched_indices(mapped[1:], indices, size), shape=(size, *shape))
-
-
-@primitive(Promoting(accepts=dtypes.INTEGERS), lambda targets, *, length: ((length,), dtypes.int64))
-def last_writer(xp: Any, targets: Array, *, length: int) -> Array:
-    """For each place below `length`, the last position in the vector `targets` that names it, or -1."""
-    writers = xp.full(length, -1, dtypes.int64)
-    xp.maximum.at(writers, targets, xp.arange(targets.size))
-    return writers
-
-
-last_writer.grad_maker(zero_maker)
-
-
-@last_writer.batch_rule
-def last_writer_batch(op: Op, mapped: Sequence[bool], targets: Tensor, *, length: int) -> Tensor:
-    size, count = targets.shape
-    example = astype(positions(size, targets, 1), dtypes.int64)
-    writers = last_writer((targets + example * length).reshape(-1), length=size * length).reshape(
-        size, length
-    )
-    return where(writers < 0, -1, writers - example * count)
 
 
 def _bound(bound: Any) -> int | None:
@@ -210,6 +119,44 @@ def _advanced(x: Tensor, key: Key) -> Tensor:
     return moveaxis(picked, range(count), range(axes[0], axes[0] + count))
 
 
+def _on_host(x: Tensor, key: Key) -> Key | None:
+    """The key with NumPy arrays that nobody will change, if `x` is an eager tensor on the CPU."""
+    if not (current_mode().plain and type(x._data) is np.ndarray):
+        return None
+    arrays = [item._data for item in key if isinstance(item, Tensor)]
+    if not all(type(array) is np.ndarray for array in arrays):
+        return None
+    return tuple(
+        np.asarray(item._data, order="C")
+        if isinstance(item, Tensor)
+        else item.copy()
+        if hasattr(item, "dtype")
+        else item
+        for item in key
+    )
+
+
+@composite(movement)
+def get_items(x: Tensor, *, key: Key) -> Tensor:
+    """`x[key]`, for a key with NumPy arrays. Its gradient costs what its result does."""
+    return _advanced(x, key)
+
+
+get_items.kernel = lambda xp, x, *, key: x[key]
+
+
+@get_items.grad_maker
+def get_items_grad(grad: Tensor, x_shape: Shape, *, key: Key) -> Any:
+    if current_mode().raw:
+        return Patch(key, grad)
+    return pull_back(lambda x: _advanced(x, key), [_nothing(x_shape, grad)], [True], grad)
+
+
+def _nothing(shape: Shape, like: Tensor) -> Tensor:
+    """An input for a linear function, whose gradient is the same at any."""
+    return broadcast(filled((), 0, like), shape=shape)
+
+
 def getitem(x: Tensor, key: Any) -> Tensor:
     """`x[key]`, in any of NumPy's forms.
 
@@ -218,7 +165,8 @@ def getitem(x: Tensor, key: Any) -> Tensor:
     """
     items, is_basic = _parse(key)
     if not is_basic:
-        return _advanced(x, items)
+        on_host = _on_host(x, items)
+        return _advanced(x, items) if on_host is None else get_items(x, key=on_host)
     # A tensor that has been written to is likely to be written to again.
     return released(sliced(x, items), x) if x._version else sliced(x, items)
 
@@ -241,6 +189,58 @@ def _fitted(value: Any, x: Tensor, shape: Shape) -> Tensor:
     return broadcast_to(fitted, shape)
 
 
+def _written(x: Tensor, key: Key, value: Any) -> Tensor:
+    """`x` with `value` at a key with arrays."""
+    targets = _advanced(positions(x.size, x).reshape(x.shape), key)
+    values = _fitted(value, x, targets.shape).reshape(-1)
+    if values.size == 0:
+        return x + values.sum().astype(x.dtype) if x.dtype in dtypes.INEXACT else x
+    writers = last_writer(targets.reshape(-1), length=x.size).reshape(x.shape)
+    return where(writers >= 0, gather(values, writers), x)
+
+
+@composite(joining)
+def set_items(x: Tensor, values: Tensor, *, key: Key) -> Tensor:
+    """`x` with `values` in place of `x[key]`, for a key with NumPy arrays."""
+    return _written(x, key, values)
+
+
+set_items.kernel = set_slice.kernel
+
+
+@set_items.grad_maker
+def set_items_grad(grad: Tensor, values_shape: Shape, *, key: Key, wanted: Sequence[bool]) -> Any:
+    inputs = [_nothing(grad.shape, grad), _nothing(values_shape, grad)]
+    return pull_back(lambda x, values: _written(x, key, values), inputs, wanted, grad)
+
+
+_MOST_IN_PLACE = 1 << 24  # backward numbers the writes in float32
+
+
+def _under_mask(x: Tensor, key: Key, value: Any) -> bool:
+    """Write a value that is the same for each True of the key's only mask, with no need to count them."""
+    masks = [i for i, item in enumerate(key) if hasattr(item, "dtype")]
+    if len(masks) > 1 or not _is_mask(mask := key[masks[0]]) or not mask.ndim:
+        return False
+    before, after = key[: masks[0]], key[masks[0] + 1 :]
+    unnamed = x.ndim - sum(map(_span, key))
+    start = sum(map(_span, before)) + unnamed * (... in before)
+    if unnamed < 0 or x.shape[start : start + mask.ndim] != mask.shape:
+        return False
+    trailing = _shape_at(x.shape[start + mask.ndim :], after)
+    rank = operand(value).ndim if holds_tensors(value) else len(np.shape(value))
+    if rank > (0 if int in map(type, key) else len(trailing)):  # an integer may move the mask's axis
+        return False
+    basic = (*before, *[slice(None)] * mask.ndim, *after)
+    chosen = asarray(mask, device=x.device.runner).reshape(mask.shape + (1,) * len(trailing))
+    assign_slice(x, where(chosen, _fitted(value, x, trailing), get_slice(x, key=basic)), basic)
+    return True
+
+
+def _shape_at(shape: Shape, key: Key) -> Shape:
+    return np.shape(np.broadcast_to(False, shape)[key])
+
+
 def setitem(x: Tensor, key: Any, value: Any) -> None:
     """`x[key] = value`, differentiably. Of several writes to one element, the last wins.
 
@@ -253,14 +253,12 @@ def setitem(x: Tensor, key: Any, value: Any) -> None:
     if is_basic:
         shape, _ = get_slice.infer([x], {"key": items})
         assign_slice(x, _fitted(value, x, shape), items)
-    elif len(items) == 1 and _is_mask(items[0]) and items[0].shape == x.shape and np.ndim(value) == 0:
-        assign(x, where(asarray(items[0], device=x.device.runner), _fitted(value, x, ()), x))
-    else:
-        targets = _advanced(positions(x.size, x).reshape(x.shape), items)
-        values = _fitted(value, x, targets.shape).reshape(-1)
-        if values.size:
-            writers = last_writer(targets.reshape(-1), length=x.size).reshape(x.shape)
-            assign(x, where(writers >= 0, gather(values, writers), x))
+    elif (on_host := _on_host(x, items)) and math.prod(shape := _shape_at(x.shape, on_host)) < _MOST_IN_PLACE:
+        values = _fitted(value, x, shape)
+        # NumPy may write in the order of memory, and the last write must be the last in the key's order.
+        assign_slice(x, wrap(np.asarray(values._data, order="C"), values._node), on_host, set_items)
+    elif not _under_mask(x, items, value):
+        assign(x, _written(x, items, value))
 
 
 def take(x: Any, indices: Any, axis: int | None = None, **unknown: Never) -> Tensor:

@@ -13,7 +13,7 @@ from gradmaker.ops.arithmetic import square
 from gradmaker.ops.casting import astype
 from gradmaker.ops.creation import positions
 from gradmaker.ops.families import operand, real_layer
-from gradmaker.ops.indexing import check_index, gather
+from gradmaker.ops.gathering import check_index, gather
 from gradmaker.ops.logic import where
 from gradmaker.ops.movement import moveaxis
 from gradmaker.ops.reduction import mean, sum

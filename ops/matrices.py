@@ -15,7 +15,7 @@ from gradmaker.ops.arithmetic import zeroed
 from gradmaker.ops.casting import astype
 from gradmaker.ops.creation import arange, as_shape, asarray, eye, positions, tensor
 from gradmaker.ops.families import operand
-from gradmaker.ops.indexing import gather
+from gradmaker.ops.gathering import gather
 from gradmaker.ops.logic import where
 from gradmaker.ops.movement import assemble, concat_op, flip, get_slice, permute, reshape_op
 from gradmaker.ops.porting import refuse_keywords

@@ -82,9 +82,9 @@ def _owns_memory(x: Tensor) -> bool:
     return type(x._data) is np.ndarray and x._data.base is None and x._data.flags.owndata
 
 
-def assign_slice(x: Tensor, values: Tensor, key: tuple[Any, ...]) -> None:
+def assign_slice(x: Tensor, values: Tensor, key: tuple[Any, ...], op: Op | None = None) -> None:
     """`assign(x, set_slice(x, values, key=key))`, without the copy if nothing else holds the array of `x`."""
-    set_slice, mode = registry["set_slice"], current_mode()
+    set_slice, mode = op or registry["set_slice"], current_mode()
     # Whatever shares the memory refers to its owner. Two references are the tensor's and getrefcount's.
     alone = mode.plain and x._origin is None and _owns_memory(x) and getrefcount(x._data) == 2
     if not (alone and x._data.flags.writeable and type(values._data) is np.ndarray):

@@ -116,3 +116,30 @@ RECORDS = [
         ],
     ),
 ]
+
+REPEATS = np.array([2, 0, 2])
+KEYS = [
+    (slice(None), REPEATS),
+    (REPEATS[:, None], ..., REPEATS),
+    (np.array([True, False, True]), 1),
+    (REPEATS[:0],),
+]
+
+
+def with_items(x, values, key):
+    x = x.copy()
+    x[key] = values
+    return x
+
+
+RECORDS += [
+    Record(
+        "get_items", gm.ops.get_items, lambda x, key: x[key], [Sample(Data(3, 3, 4), key=key) for key in KEYS]
+    ),
+    Record(
+        "set_items",
+        gm.ops.set_items,
+        with_items,
+        [Sample(Data(3, 3, 4), Data(*np.empty((3, 3, 4))[key].shape), key=key) for key in KEYS],
+    ),
+]
