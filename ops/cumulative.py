@@ -7,6 +7,7 @@ from typing import Any, Never
 
 from gradmaker.autograd import Op, Tensor, primitive
 from gradmaker.devices import Array, DTypeLike, dtypes
+from gradmaker.ops.axes import accumulating, as_rows, dropped, mask_for, on_last_axis, refuse_extras
 from gradmaker.ops.casting import astype
 from gradmaker.ops.families import filled, operand, rowwise, same
 from gradmaker.ops.logic import where
@@ -21,15 +22,7 @@ from gradmaker.ops.recurrences import (
     recurrence,
     times,
 )
-from gradmaker.ops.reduction import (
-    accumulating,
-    as_rows,
-    dropped,
-    is_extreme,
-    on_last_axis,
-    refuse_extras,
-    selected,
-)
+from gradmaker.ops.reducers import is_extreme, masked
 
 __all__ = ["cumprod", "cumsum", "cumulative_prod", "cumulative_sum", "prod"]
 
@@ -134,8 +127,8 @@ def prod(
     [0.0, 6.0, 0.0]
     """
     refuse_extras("prod", out, unknown)
-    x = selected(accumulating(operand(x), dtype), where, 1)
-    product = dropped(prod_op(as_rows(x, axis)), x, axis, keepdims)
+    x = accumulating(x, dtype)
+    product = dropped(prod_op(as_rows(masked(x, mask_for(x, where), 1), axis)), x, axis, keepdims)
     return product if initial is None else astype(product * initial, product.dtype)
 
 
@@ -145,7 +138,7 @@ def _running(op: Op, x: Any, axis: int | None, dtype: DTypeLike | None, initial:
             return op(rows)
         return concat_op(filled((*rows.shape[:-1], 1), initial, rows), op(rows), axis=rows.ndim - 1)
 
-    return on_last_axis(run, accumulating(operand(x), dtype), axis)
+    return on_last_axis(run, accumulating(x, dtype), axis)
 
 
 def _with_an_axis(name: str, x: Any, axis: int | None) -> Tensor:

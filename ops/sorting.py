@@ -10,11 +10,11 @@ import numpy as np
 
 from gradmaker.autograd import Tensor, primitive, zero_maker
 from gradmaker.devices import Array, dtypes
+from gradmaker.ops.axes import on_last_axis
 from gradmaker.ops.families import Shape, operand, rowwise, same
 from gradmaker.ops.indexing import take_along_axis
 from gradmaker.ops.movement import Axes
 from gradmaker.ops.porting import refuse_keywords
-from gradmaker.ops.reduction import on_last_axis
 
 __all__ = ["argpartition", "argsort", "lexsort", "partition", "sort", "topk"]
 

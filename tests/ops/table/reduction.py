@@ -16,6 +16,10 @@ ONE_AXIS = [
     Sample(Data()),
     Sample(Data(0, 3), axis=1),
 ]
+MASK = np.array([[True, True, False, True], [False, True, True, True]])
+MASKED = Sample(Data(2, 4), axis=1, where=MASK.tolist())
+FROM_ONE = Sample(Data(2, 4), axis=0, where=MASK[0].tolist(), initial=1)
+SHORT_ROWS = Sample(Data(400, 3), axis=1)
 
 
 def widened(dtype):
@@ -27,16 +31,32 @@ def spread(dtype):
 
 
 RECORDS = [
-    Record("sum", gm.sum, np.sum, [*SAMPLES, OVER_NOTHING], ALL, widened),
+    Record("sum", gm.sum, np.sum, [*SAMPLES, OVER_NOTHING, FROM_ONE, SHORT_ROWS], ALL, widened),
     Record("mean", gm.mean, np.mean, SAMPLES, ALL, floating),
-    Record("max", gm.max, np.max, SAMPLES, REALS),
-    Record("min", gm.min, np.min, SAMPLES, REALS),
-    Record("any", gm.any, np.any, [*SAMPLES, OVER_NOTHING], ALL, always(gm.bool)),
-    Record("all", gm.all, np.all, [*SAMPLES, OVER_NOTHING], ALL, always(gm.bool)),
+    Record("max", gm.max, np.max, [*SAMPLES, FROM_ONE, SHORT_ROWS], REALS),
+    Record("min", gm.min, np.min, [*SAMPLES, FROM_ONE, SHORT_ROWS], REALS),
+    Record("any", gm.any, np.any, [*SAMPLES, OVER_NOTHING, MASKED], ALL, always(gm.bool)),
+    Record("all", gm.all, np.all, [*SAMPLES, OVER_NOTHING, MASKED], ALL, always(gm.bool)),
     Record("arg_extreme/max", gm.argmax, np.argmax, ONE_AXIS, REALS, always(gm.int64)),
     Record("arg_extreme/min", gm.argmin, np.argmin, ONE_AXIS, REALS, always(gm.int64)),
-    Record("var", gm.var, np.var, [*reductions(), Sample(Data(5), ddof=1), Sample(Data())], ALL, spread),
-    Record("std", gm.std, np.std, [*reductions(), Sample(Data(5), correction=1)], ALL, spread),
+    Record("masked_mean", gm.mean, np.mean, [MASKED], ALL, floating),
+    Record(
+        "spread/var",
+        gm.var,
+        np.var,
+        [*reductions(), Sample(Data(5), ddof=1), Sample(Data()), MASKED, Sample(Data(130, 127), axis=0)],
+        ALL,
+        spread,
+    ),
+    Record("spread/std", gm.std, np.std, [*reductions(), Sample(Data(5), correction=1), MASKED], ALL, spread),
+    Record(
+        "weighted_logsumexp",
+        gm.special.logsumexp,
+        scipy.special.logsumexp,
+        [Sample(Data(3, 5), 1, Data(3, 5, low=0.5)), Sample(Data(2, 3), None, 2)],
+        REALS,
+        floating,
+    ),
     Record(
         "logsumexp",
         gm.special.logsumexp,

@@ -1,4 +1,4 @@
-"""Finding where elements are, or where they belong."""
+"""Finding where values belong among sorted ones."""
 
 from __future__ import annotations
 
@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from gradmaker.autograd import Op, Tensor, primitive, zero_maker
-from gradmaker.devices import Array, device_of, dtypes
+from gradmaker.devices import Array, device_of, dtypes, is_array
 from gradmaker.ops import batching
+from gradmaker.ops.checks import require
 from gradmaker.ops.creation import asarray, full
 from gradmaker.ops.families import holds_tensors, operand, plain_number, rowwise
 from gradmaker.ops.indexing import take
-
-__all__ = ["searchsorted"]
+from gradmaker.ops.logic import where
+from gradmaker.ops.reduction import any
 
 
 def beside(value: Any, x: Tensor) -> Tensor:
@@ -29,6 +30,13 @@ def beside(value: Any, x: Tensor) -> Tensor:
         largest = np.abs(array[np.isfinite(array)]).max(initial=0).item()
         dtype = x.dtype if largest <= dtypes.limits(x.dtype)[1] else dtypes.float64
     return full((), number, dtype, device) if is_number else asarray(array, dtype, device)
+
+
+def together(x: Any, y: Any) -> tuple[Tensor, Tensor]:
+    """Two arguments that will be compared, as tensors. One that is an array leads."""
+    is_led = isinstance(y, Tensor) or (is_array(y) and not hasattr(x, "dtype"))
+    first = beside(x, operand(y)) if is_led else operand(x)
+    return first, beside(y, first)
 
 
 @primitive(rowwise, lambda rows, values, *, right: (values.shape, dtypes.int64), name="searchsorted")
@@ -64,8 +72,7 @@ def searchsorted(x: Any, v: Any, side: str = "left", sorter: Any = None) -> Tens
     >>> gm.searchsorted(gm.tensor([1, 2, 2, 5]), [2, 9], side="right").tolist()
     [3, 4]
     """
-    x = beside(x, v) if isinstance(v, Tensor) else operand(x)
-    v = beside(v, x)
+    x, v = together(x, v)
     if side not in ("left", "right"):
         raise ValueError(f"searchsorted takes side='left' or side='right', not {side!r}")
     if x.ndim != 1:
@@ -76,3 +83,19 @@ def searchsorted(x: Any, v: Any, side: str = "left", sorter: Any = None) -> Tens
             raise ValueError(f"searchsorted needs a sorter of shape {x.shape}, got {sorter.shape}")
         x = take(x, sorter)
     return searchsorted_op(x, v.reshape(v.size), right=side == "right").reshape(v.shape)
+
+
+def digitize(x: Any, bins: Any, right: bool = False) -> Tensor:
+    """The bin of each element, given edges that rise or fall. With `right`, a bin includes its upper edge.
+
+    >>> gm.digitize(gm.tensor([0.5, 1.0, 9.0]), [0, 1, 2]).tolist()
+    [1, 2, 3]
+    """
+    x, bins = together(x, bins)
+    if bins.ndim != 1:
+        raise ValueError(f"digitize needs a vector of bins, got shape {bins.shape}")
+    falls = any(bins[:1] > bins[-1:])
+    rising = where(falls, bins[::-1], bins)
+    require(~(rising[1:] < rising[:-1]), message="digitize needs bins that only rise or only fall")
+    found = searchsorted(rising, x, "left" if right else "right")
+    return where(falls, bins.shape[0] - found, found)

@@ -1,0 +1,174 @@
+"""Medians and other quantiles."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, Never
+
+from gradmaker.autograd import Tensor, composite
+from gradmaker.devices import dtypes
+from gradmaker.ops.arithmetic import clip, floor, maximum, minimum
+from gradmaker.ops.axes import as_rows, axes_of, inexact, refuse_extras
+from gradmaker.ops.casting import astype, detach
+from gradmaker.ops.checks import require
+from gradmaker.ops.creation import full_like, positions
+from gradmaker.ops.families import filled, operand, reduced, rowwise
+from gradmaker.ops.indexing import scatter_add, take_along_axis
+from gradmaker.ops.logic import isnan, keep_zeros, where
+from gradmaker.ops.movement import Axes, concat, moveaxis
+from gradmaker.ops.reduction import any, sum
+from gradmaker.ops.rounding import ceil, rint
+from gradmaker.ops.searching.bisection import beside, searchsorted_op
+from gradmaker.ops.sorting import sort_op
+
+Place = Callable[[Tensor, Tensor], Tensor]
+"""Where the quantile `q` lies among `n` sorted elements, counting from 0."""
+
+
+def _plotting(alpha: float, beta: float) -> Place:
+    """The continuous methods of Hyndman and Fan (1996)."""
+    return lambda n, q: q * (n + (1 - alpha - beta)) + (alpha - 1)
+
+
+_PICKING: dict[str, Place] = {
+    "lower": lambda n, q: floor((n - 1) * q),
+    "higher": lambda n, q: ceil((n - 1) * q),
+    "nearest": lambda n, q: rint((n - 1) * q),
+    "inverted_cdf": lambda n, q: ceil(n * q) - 1,
+    "closest_observation": lambda n, q: rint(n * q) - 1,
+}
+_METHODS: dict[str, Place] = {
+    "linear": _plotting(1, 1),
+    **_PICKING,
+    "midpoint": lambda n, q: (floor((n - 1) * q) + ceil((n - 1) * q)) / 2,
+    "averaged_inverted_cdf": lambda n, q: (floor(n * q) + ceil(n * q) - 1) / 2,
+    "interpolated_inverted_cdf": _plotting(0, 1),
+    "hazen": _plotting(1 / 2, 1 / 2),
+    "weibull": _plotting(0, 0),
+    "median_unbiased": _plotting(1 / 3, 1 / 3),
+    "normal_unbiased": _plotting(3 / 8, 3 / 8),
+}
+
+
+@composite(replace(rowwise, keeps=(1,), accepts=dtypes.REALS))
+def ranked(rows: Tensor, places: Tensor) -> Tensor:
+    """The elements at `places` in each row, were it sorted. As for `max`, ties share the gradient evenly."""
+    return take_along_axis(sort_op(rows), places)
+
+
+@ranked.grad_maker
+def ranked_grad(grad: Tensor, rows: Tensor, out: Tensor) -> Any:
+    count = out.shape[-1]
+    if count <= 8:  # a few comparisons are quicker than a search
+        hits = rows[..., None, :] == out[..., None]
+        return sum(where(hits, (grad / sum(hits, -1))[..., None], 0), -2), None
+    picks = sort_op(detach(out))
+    lines = [positions(n, rows, rows.ndim - 1 - i) for i, n in enumerate(rows.shape[:-1])]
+    slots, slots_of_out = (searchsorted_op(picks[..., :-1], part, right=False) for part in (rows, out))
+    hits = take_along_axis(picks, slots) == rows
+    ties = scatter_add(astype(hits, dtypes.int64), *lines, slots, shape=out.shape)
+    shares = scatter_add(grad, *lines, slots_of_out, shape=out.shape) / ties
+    return where(hits, take_along_axis(shares, slots), 0), None
+
+
+def _between(rows: Tensor, places: Tensor, last: Tensor) -> Tensor:
+    """Each sorted row at fractional places, up to `last`."""
+    below = minimum(floor(detach(places)), maximum(last - 1, 0))
+    both = ranked(rows, astype(concat([below, minimum(below + 1, last)], -1), dtypes.int64))
+    low, high = both[..., : places.shape[-1]], both[..., places.shape[-1] :]
+    # Unlike `high - low`, a weighted mean cannot overflow; an infinity with no weight must not count.
+    of_low, of_high = astype(below + 1 - places, rows.dtype), astype(places - below, rows.dtype)
+    mixed = keep_zeros(low * of_low, of_low) + keep_zeros(high * of_high, of_high)
+    return where(low == high, low, mixed)
+
+
+def quantiles(
+    function: str, x: Any, q: Any, axis: Axes | None, method: str, keepdims: bool, whole: int = 1
+) -> Tensor:
+    """The quantiles `q / whole` for the function of this name, which skips NaN if that starts with "nan"."""
+    if method not in _METHODS:
+        raise ValueError(f"{function} has no method {method!r}; use one of {', '.join(_METHODS)}")
+    x = operand(x)
+    if x.dtype in dtypes.COMPLEXES:
+        raise TypeError(f"{function} does not take {x.dtype}, which has no order; pass real numbers")
+    rows = as_rows(x, axis)
+    if rows.shape[-1] == 0:
+        rows = filled((*rows.shape[:-1], 1), math.nan, inexact(rows))
+    rows = rows if method in _PICKING else inexact(rows)
+    missing = isnan(rows)
+    if function.startswith("nan"):
+        count = maximum(sum(~missing, -1, dtypes.float64, keepdims=True), 1)
+    else:
+        count = full_like(missing[..., :1], rows.shape[-1], dtypes.float64)
+    q = astype(beside(q, count), dtypes.float64)
+    require((q >= 0) & (q <= whole), message=f"{function} needs q from 0 to {whole}")
+    places = clip(_METHODS[method](count, q.reshape(q.size) / whole), 0, count - 1)
+    if not function.startswith("nan"):  # a NaN is sorted last
+        places = where(any(missing, -1, keepdims=True), count - 1, places)
+    if method in _PICKING:
+        found = ranked(rows, astype(places, dtypes.int64))
+    else:
+        found = astype(
+            _between(astype(rows, dtypes.compute_dtype(rows.dtype)), places, count - 1), rows.dtype
+        )
+    shape, _ = reduced(x, axis=axes_of(x, axis), keepdims=keepdims)
+    return moveaxis(found, -1, 0).reshape(q.shape + shape)
+
+
+def median(
+    x: Any,
+    axis: Axes | None = None,
+    out: None = None,
+    overwrite_input: bool = False,
+    keepdims: bool = False,
+    **unknown: Never,
+) -> Tensor:
+    """The middle element over some axes, or as in NumPy the mean of the middle two. Ties share the gradient.
+
+    >>> gm.median(gm.tensor([9, 1, 4, 2])).item()
+    3.0
+    """
+    refuse_extras("median", out, unknown)
+    return quantiles("median", x, 0.5, axis, "linear", keepdims)
+
+
+def quantile(
+    x: Any,
+    q: Any,
+    axis: Axes | None = None,
+    out: None = None,
+    overwrite_input: bool = False,
+    method: str = "linear",
+    keepdims: bool = False,
+    **unknown: Never,
+) -> Tensor:
+    """The value below which a fraction `q` of the elements lie, by any of NumPy's methods.
+
+    The axes of `q` come first in the result. It is differentiable in `q` too.
+
+    >>> gm.quantile(gm.tensor([0, 10, 20]), [0.25, 1]).tolist()
+    [5.0, 20.0]
+    """
+    refuse_extras("quantile", out, unknown)
+    return quantiles("quantile", x, q, axis, method, keepdims)
+
+
+def percentile(
+    x: Any,
+    q: Any,
+    axis: Axes | None = None,
+    out: None = None,
+    overwrite_input: bool = False,
+    method: str = "linear",
+    keepdims: bool = False,
+    **unknown: Never,
+) -> Tensor:
+    """`quantile`, with `q` from 0 to 100.
+
+    >>> gm.percentile(gm.tensor([0, 10, 20]), 25).item()
+    5.0
+    """
+    refuse_extras("percentile", out, unknown)
+    return quantiles("percentile", x, q, axis, method, keepdims, whole=100)

@@ -1,0 +1,212 @@
+"""The ops behind `reduction.py`, which combine the elements along some axes."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import Any
+
+from numpy import ndarray
+
+from gradmaker.autograd import Tensor, composite, primitive, zero_maker
+from gradmaker.devices import Array, DType, device_of, dtypes
+from gradmaker.ops.arithmetic import abs, conj, log, maximum, sign
+from gradmaker.ops.casting import astype, detach
+from gradmaker.ops.creation import full, positions
+from gradmaker.ops.elementary import exp, sqrt
+from gradmaker.ops.families import Shape, filled, layer, ordered_reduction, real_layer, reduced, reduction
+from gradmaker.ops.logic import isinf, keep_zeros, where
+from gradmaker.ops.movement import broadcast
+
+
+def kept(result: Tensor, shape: Shape, axis: Shape) -> Tensor:
+    """The result of reducing `shape`, with the reduced axes present, so that it broadcasts against it."""
+    if result.ndim == len(shape):
+        return result
+    return result.reshape([1 if i in axis else n for i, n in enumerate(shape)])
+
+
+def _has_short_rows(x: Array, axis: Shape) -> bool:
+    """Whether to reduce column by column, because NumPy spends longer starting a row than finishing it."""
+    if x.size < 1024 or axis != (x.ndim - 1,) or type(x) is not ndarray:
+        return False
+    length: int = x.shape[-1]
+    return 2 <= length <= 12 and x.size >= 128 * length**2
+
+
+def _by_columns(combine: Any, x: Array, keepdims: bool) -> Array:
+    out = combine(x[..., 0], x[..., 1])
+    for column in range(2, x.shape[-1]):
+        combine(out, x[..., column], out=out)
+    return out[..., None] if keepdims else out
+
+
+@primitive(reduction, name="sum")
+def sum_op(xp: Any, x: Array, *, axis: Shape, keepdims: bool) -> Array:
+    """The sum over some axes, in the dtype of `x`."""
+    if _has_short_rows(x, axis):
+        return _by_columns(xp.add, x, keepdims)
+    # NumPy adds pairwise only along contiguous memory; along other axes, a long float32 sum would stall.
+    is_long = x.size > 1 << 14 and math.prod(x.shape[i] for i in axis if x.strides[i] != x.itemsize) > 1 << 14
+    if is_long and x.dtype == dtypes.float32:
+        return x.sum(axis, dtypes.float64, None, keepdims).astype(x.dtype)
+    return x.sum(axis, x.dtype, None, keepdims)
+
+
+@sum_op.grad_maker
+def sum_grad(grad: Tensor, x_shape: Shape, *, axis: Shape) -> Tensor:
+    return broadcast(kept(grad, x_shape, axis), shape=x_shape)
+
+
+def _extreme_rule(x: Array, *, axis: Shape, keepdims: bool) -> tuple[Shape, DType]:
+    if any(x.shape[i] == 0 for i in axis):
+        raise ValueError("an axis of length 0 has no greatest or least element")
+    return reduced(x, axis=axis, keepdims=keepdims)
+
+
+@primitive(ordered_reduction, _extreme_rule, name="max")
+def max_op(xp: Any, x: Array, *, axis: Shape, keepdims: bool) -> Array:
+    """The greatest element over some axes."""
+    if _has_short_rows(x, axis):
+        return _by_columns(xp.maximum, x, keepdims)
+    return x.max(axis=axis, keepdims=keepdims)
+
+
+@primitive(ordered_reduction, _extreme_rule, name="min")
+def min_op(xp: Any, x: Array, *, axis: Shape, keepdims: bool) -> Array:
+    """The least element over some axes."""
+    if _has_short_rows(x, axis):
+        return _by_columns(xp.minimum, x, keepdims)
+    return x.min(axis=axis, keepdims=keepdims)
+
+
+def is_extreme(x: Tensor, extreme: Tensor) -> Tensor:
+    """Where `x` is its extreme, which is NaN if any element is."""
+    return (x == extreme) | (x != x)
+
+
+@max_op.grad_maker
+@min_op.grad_maker
+def extremum_grad(grad: Tensor, x: Tensor, out: Tensor, *, axis: Shape) -> Tensor:
+    hits = is_extreme(x, kept(out, x.shape, axis))
+    ties = sum_op(astype(hits, grad.dtype), axis=axis, keepdims=True)
+    return where(hits, kept(grad, x.shape, axis) / ties, 0)
+
+
+def first_hit(hits: Tensor, axis: Shape) -> tuple[Tensor, Tensor]:
+    """Each hit's place along `axis`, counted as if flat, and more for a miss; and the least of these."""
+    count = math.prod(hits.shape[i] for i in axis)
+    places = positions(count, hits).reshape([n if i in axis else 1 for i, n in enumerate(hits.shape)])
+    ranks = where(hits, places, count)
+    return ranks, min_op(ranks, axis=axis, keepdims=True)
+
+
+@composite(ordered_reduction)
+def arg_extreme(x: Tensor, *, axis: int, greatest: bool) -> Tensor:
+    """The position of the first greatest or least element along an axis, which is kept with length 1."""
+    extreme = (max_op if greatest else min_op)(x, axis=(axis,), keepdims=True)
+    _, first = first_hit(is_extreme(x, extreme), (axis,))
+    return astype(first, dtypes.int64)
+
+
+def _arg_extreme_kernel(xp: Any, x: Array, *, axis: int, greatest: bool) -> Array:
+    return (xp.argmax if greatest else xp.argmin)(x, axis, keepdims=True)
+
+
+arg_extreme.grad_maker(zero_maker)
+arg_extreme.kernel = _arg_extreme_kernel  # one pass, where the decomposition takes five
+
+
+@composite(layer, name="mean")
+def mean_op(x: Tensor, *, axis: Shape, keepdims: bool) -> Tensor:
+    """The mean over some axes."""
+    return sum_op(x, axis=axis, keepdims=keepdims) / float(math.prod(x.shape[i] for i in axis))
+
+
+@mean_op.grad_maker
+def mean_grad(grad: Tensor, x_shape: Shape, *, axis: Shape) -> Tensor:
+    return sum_grad(grad / float(math.prod(x_shape[i] for i in axis)), x_shape, axis=axis)
+
+
+def count_of(x: Tensor, mask: Tensor | None, axis: Shape) -> Tensor:
+    """How many elements of each line a mask of its shape selects, as real floats of the precision of `x`."""
+    dtype = dtypes.real_dtype(x.dtype)
+    if mask is None:
+        return full((), math.prod(x.shape[i] for i in axis), dtype, device_of(x).runner)
+    return astype(sum_op(astype(mask, dtypes.int64), axis=axis, keepdims=True), dtype)
+
+
+def masked(x: Tensor, mask: Tensor | None, neutral: Any = 0) -> Tensor:
+    """`x` where there is no mask or it holds, and `neutral` elsewhere."""
+    return x if mask is None else where(mask, x, filled((), neutral, x))
+
+
+_masked_layer = replace(layer, keeps=(1,))
+
+
+@composite(_masked_layer)
+def masked_mean(x: Tensor, mask: Tensor, *, axis: Shape) -> Tensor:
+    """The mean of the selected elements over some axes, which are kept with length 1."""
+    return sum_op(masked(x, mask), axis=axis, keepdims=True) / count_of(x, mask, axis)
+
+
+def deviations(x: Tensor, mask: Tensor | None, axis: Shape) -> Tensor:
+    """`x` less its mean. A second pass removes that mean's rounding error, so equal elements give zeros."""
+    count = count_of(x, mask, axis)
+    rough = masked(x - sum_op(masked(detach(x) / count, mask), axis=axis, keepdims=True), mask)
+    # Unlike a division, scaling by a power of two is exact; it keeps the sum from overflowing.
+    shrink = 0.5 ** math.prod(x.shape[i] for i in axis).bit_length()
+    return masked(rough - sum_op(rough * shrink, axis=axis, keepdims=True) / (count * shrink), mask)
+
+
+def _divisor(count: Tensor, ddof: float) -> Tensor:
+    return maximum(count - ddof, 0) if ddof else count
+
+
+@composite(_masked_layer, compile_from=1 << 14)
+def spread(x: Tensor, mask: Tensor | None, *, axis: Shape, ddof: float, root: bool) -> Tensor:
+    """The variance, or its root, of the selected elements over some axes, which are kept with length 1."""
+    count, sizes = count_of(x, mask, axis), abs(deviations(x, mask, axis))
+    # Squares are taken of numbers up to 1, so that only the result can overflow or underflow.
+    scale = peak(sizes, axis)
+    ratios = sizes / where(scale == 0, 1, scale)
+    scaled = sum_op(ratios * ratios, axis=axis, keepdims=True) / _divisor(count, ddof)
+    return scale * sqrt(scaled) if root else scale * scaled * scale
+
+
+@spread.grad_maker
+def spread_grad(
+    grad: Tensor, x: Tensor, mask: Tensor | None, out: Tensor, *, axis: Shape, ddof: float, root: bool
+) -> Any:
+    slopes = deviations(x, mask, axis)
+    slopes = conj(slopes) if x.dtype in dtypes.COMPLEXES else slopes
+    divisor = _divisor(count_of(x, mask, axis), ddof)
+    slopes = slopes / where(out == 0, math.inf, out) / divisor if root else slopes / (divisor / 2)
+    return masked(keep_zeros(grad * slopes, grad), mask), None
+
+
+def peak(x: Tensor, axis: Shape) -> Tensor:
+    """What to subtract from `x` so that `exp` cannot overflow: its maximum, where that is finite."""
+    if x.size == 0:
+        return filled((), 0, x)
+    greatest = max_op(detach(x), axis=axis, keepdims=True)
+    return where(isinf(greatest), 0, greatest)
+
+
+@composite(real_layer, compile_from=1 << 14, name="logsumexp")
+def logsumexp_op(x: Tensor, *, axis: Shape) -> Tensor:
+    """`log(sum(exp(x)))` over some axes, which are kept with length 1."""
+    shift = peak(x, axis)
+    return _log_of(sum_op(exp(x - shift), axis=axis, keepdims=True), shift)
+
+
+@composite(real_layer)
+def weighted_logsumexp(x: Tensor, weights: Tensor, *, axis: Shape) -> tuple[Tensor, Tensor]:
+    """The logarithm of the size of `sum(weights * exp(x))` over some axes, which are kept; and its sign."""
+    shift = peak(where(weights == 0, -math.inf, x), axis)
+    total = sum_op(keep_zeros(weights * exp(x - shift), weights), axis=axis, keepdims=True)
+    return _log_of(abs(total), shift), sign(total)
+
+
+def _log_of(total: Tensor, shift: Tensor) -> Tensor:
+    return where(total == 0, -math.inf, log(where(total == 0, 1, total)) + shift)
