@@ -53,6 +53,8 @@ def mask_for(x: Tensor, where: Any) -> Tensor | None:
     if where is True:
         return None
     mask = astype(where if isinstance(where, Tensor) else asarray(where, None, device_of(x).runner), bool)
+    if mask.ndim > x.ndim or any(n not in (1, m) for n, m in zip(mask.shape[::-1], x.shape[::-1])):
+        raise ValueError(f"where= of shape {mask.shape} does not broadcast to the data's shape {x.shape}")
     return mask if mask.shape == x.shape else broadcast(mask, shape=x.shape)
 
 

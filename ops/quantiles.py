@@ -39,7 +39,7 @@ _PICKING: dict[str, Place] = {
     "inverted_cdf": lambda n, q: ceil(n * q) - 1,
     "closest_observation": lambda n, q: rint(n * q) - 1,
 }
-_METHODS: dict[str, Place] = {
+METHODS: dict[str, Place] = {
     "linear": _plotting(1, 1),
     **_PICKING,
     "midpoint": lambda n, q: (floor((n - 1) * q) + ceil((n - 1) * q)) / 2,
@@ -63,13 +63,13 @@ def ranked_grad(grad: Tensor, rows: Tensor, out: Tensor) -> Any:
     count = out.shape[-1]
     if count <= 8:  # a few comparisons are quicker than a search
         hits = rows[..., None, :] == out[..., None]
-        return sum(where(hits, (grad / sum(hits, -1))[..., None], 0), -2), None
+        return sum(where(hits, (grad / maximum(sum(hits, -1), 1))[..., None], 0), -2), None
     picks = sort_op(detach(out))
     lines = [positions(n, rows, rows.ndim - 1 - i) for i, n in enumerate(rows.shape[:-1])]
     slots, slots_of_out = (searchsorted_op(picks[..., :-1], part, right=False) for part in (rows, out))
     hits = take_along_axis(picks, slots) == rows
     ties = scatter_add(astype(hits, dtypes.int64), *lines, slots, shape=out.shape)
-    shares = scatter_add(grad, *lines, slots_of_out, shape=out.shape) / ties
+    shares = scatter_add(grad, *lines, slots_of_out, shape=out.shape) / maximum(ties, 1)
     return where(hits, take_along_axis(shares, slots), 0), None
 
 
@@ -88,8 +88,8 @@ def quantiles(
     function: str, x: Any, q: Any, axis: Axes | None, method: str, keepdims: bool, whole: int = 1
 ) -> Tensor:
     """The quantiles `q / whole` for the function of this name, which skips NaN if that starts with "nan"."""
-    if method not in _METHODS:
-        raise ValueError(f"{function} has no method {method!r}; use one of {', '.join(_METHODS)}")
+    if method not in METHODS:
+        raise ValueError(f"{function} has no method {method!r}; use one of {', '.join(METHODS)}")
     x = operand(x)
     if x.dtype in dtypes.COMPLEXES:
         raise TypeError(f"{function} does not take {x.dtype}, which has no order; pass real numbers")
@@ -104,7 +104,7 @@ def quantiles(
         count = full_like(missing[..., :1], rows.shape[-1], dtypes.float64)
     q = astype(beside(q, count), dtypes.float64)
     require((q >= 0) & (q <= whole), message=f"{function} needs q from 0 to {whole}")
-    places = clip(_METHODS[method](count, q.reshape(q.size) / whole), 0, count - 1)
+    places = clip(METHODS[method](count, q.reshape(q.size) / whole), 0, count - 1)
     if not function.startswith("nan"):  # a NaN is sorted last
         places = where(any(missing, -1, keepdims=True), count - 1, places)
     if method in _PICKING:

@@ -29,6 +29,8 @@ def beside(value: Any, x: Tensor) -> Tensor:
     if array is not value and x.dtype in dtypes.INEXACT and dtype.kind != "c":
         largest = np.abs(array[np.isfinite(array)]).max(initial=0).item()
         dtype = x.dtype if largest <= dtypes.limits(x.dtype)[1] else dtypes.float64
+    elif array is not value and x.dtype == dtypes.uint64 and dtype.kind == "i" and (array >= 0).all():
+        dtype = x.dtype  # with int64, it would be compared as floats
     return full((), number, dtype, device) if is_number else asarray(array, dtype, device)
 
 

@@ -52,11 +52,18 @@ RECORDS = [
         ALL,
         always(gm.bool),
     ),
-    Record("bincount", gm.bincount, np.bincount, [Sample(SLOTS, Data(6), 5)], REALS, floating),
+    Record(
+        "bincount",
+        gm.bincount,
+        lambda x, weights, length: weights @ np.eye(length)[x],
+        [Sample(SLOTS, Data(6), 5)],
+        ALL,
+        floating,
+    ),
     Record(
         "histogram",
         lambda x, weights, **options: gm.histogram(x, weights=weights, **options)[0],
-        lambda x, weights, **options: np.histogram(x, weights=weights, **options)[0],
+        lambda x, weights, **options: np.histogram(x, weights=1 * weights, **options)[0],
         [
             Sample(POINTS, Data(6), bins=4, range=(0, 2)),
             Sample(POINTS, Data(6), bins=[-2, 1, 2]),
