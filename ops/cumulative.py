@@ -15,6 +15,7 @@ from gradmaker.ops.movement import Axes, concat_op
 from gradmaker.ops.recurrences import (
     accumulate,
     backwards,
+    doubled,
     following,
     in_range,
     inexact_rows,
@@ -22,18 +23,25 @@ from gradmaker.ops.recurrences import (
     recurrence,
     times,
 )
-from gradmaker.ops.reducers import is_extreme, masked
+from gradmaker.ops.reducers import by_columns, has_short_rows, is_extreme, masked
 
 __all__ = ["cumprod", "cumsum", "cumulative_prod", "cumulative_sum", "prod"]
 
-_WIDER = {dtypes.float32: dtypes.float64, dtypes.complex64: dtypes.complex128}
+
+def _running_by_columns(combine: Any, x: Array) -> Array:
+    out = x.copy()
+    for column in range(1, x.shape[-1]):
+        combine(out[..., column - 1], out[..., column], out=out[..., column])
+    return out
 
 
 @primitive(rowwise, same, name="cumsum")
 def cumsum_op(xp: Any, x: Array) -> Array:
     """The running sum along the last axis, in the dtype of `x`."""
+    if has_short_rows(x, (x.ndim - 1,)):
+        return _running_by_columns(xp.add, x)
     # Each term is rounded into the total so far, so a long sum in single precision would drift and stall.
-    dtype = _WIDER.get(x.dtype, x.dtype) if x.shape[-1] > 256 else x.dtype
+    dtype = doubled(x.dtype) if x.shape[-1] > 256 else x.dtype
     return xp.cumsum(x, -1, dtype).astype(x.dtype, copy=False)
 
 
@@ -45,6 +53,8 @@ def cumsum_grad(grad: Tensor) -> Tensor:
 @primitive(rowwise, same, name="cumprod")
 def cumprod_op(xp: Any, x: Array) -> Array:
     """The running product along the last axis, in the dtype of `x`."""
+    if has_short_rows(x, (x.ndim - 1,)):
+        return _running_by_columns(xp.multiply, x)
     return xp.cumprod(x, -1, x.dtype)
 
 
@@ -60,12 +70,12 @@ def cumprod_pullback(xp: Any, weights: Array, x: Array) -> Array:
     It is one op because either factor may be out of range where their product is not.
     """
 
-    def formula(weights: Any, x: Any, start: Any) -> Any:
+    def formula(x: Any, weights: Any, start: Any) -> Any:
         return accumulate(x, start) * accumulate(x[::-1], weights[::-1])[::-1]
 
     start = xp.zeros_like(x)
     start[..., :1] = 1
-    return in_range(xp, formula, weights, x, start)
+    return in_range(xp, formula, x, weights, start)
 
 
 @cumprod_pullback.grad_maker_with(weights="x", x="weights x")
@@ -82,6 +92,8 @@ def cumprod_pullback_grad(grad: Tensor, weights: Tensor, x: Tensor) -> Any:
 @primitive(rowwise, lambda x: ((*x.shape[:-1], 1), x.dtype), name="prod")
 def prod_op(xp: Any, x: Array) -> Array:
     """The product along the last axis, which is kept with length 1, in the dtype of `x`."""
+    if has_short_rows(x, (x.ndim - 1,)):
+        return by_columns(xp.multiply, x, keepdims=True)
     return xp.prod(x, -1, x.dtype, keepdims=True)
 
 

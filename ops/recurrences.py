@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from gradmaker.autograd import Tensor, primitive
-from gradmaker.devices import Array, dtypes
+from gradmaker.devices import Array, DType, dtypes
 from gradmaker.ops.families import filled, rowwise, same
 from gradmaker.ops.logic import keep_zeros
 from gradmaker.ops.movement import concat_op
@@ -74,20 +75,33 @@ def accumulate(factors: Any, terms: Any) -> Any:
     return terms
 
 
-def in_range(xp: Any, formula: Callable[..., Any], *arrays: Array) -> Array:
-    """`formula` of copies of `arrays`, whose last axis it sees first. Only its result can leave the range."""
-    lines = [xp.swapaxes(array, 0, -1) for array in arrays]
+def doubled(dtype: DType) -> DType:
+    """A float dtype in double precision, or any other as it is."""
+    return dtypes.promote(dtype, dtypes.float64) if dtype in dtypes.INEXACT else dtype
+
+
+def _in_floats(formula: Callable[..., Any], lines: list[Array], dtype: DType, under: Any) -> Array | None:
+    """The formula in plain floats, or None if some step is out of their range."""
     order = "C" if lines[0].shape[0] ** 2 < lines[0].size else "K"  # NumPy is quick along the longer side
+    with suppress(FloatingPointError), np.errstate(all="raise", under=under):
+        out = formula(*[line.astype(dtype, order) for line in lines])
+        return out if np.isfinite(out).all() else None
+    return None
+
+
+def in_range(xp: Any, formula: Callable[..., Any], factors: Array, *others: Array) -> Array:
+    """`formula` of copies of the arrays, with their last axis first. Only its result can be out of range."""
+    lines = [xp.swapaxes(array, 0, -1) for array in (factors, *others)]
+    out, dtype = None, factors.dtype
     if xp is np:  # CuPy cannot tell whether a step overflowed
-        try:
-            with np.errstate(all="raise"):
-                out = formula(*[line.copy(order) for line in lines])
-            if np.isfinite(out).all():
-                return out.swapaxes(0, -1)
-        except FloatingPointError:
-            pass
+        out = _in_floats(formula, lines, dtype, "raise")
+        if out is None and doubled(dtype) != dtype:
+            # If no factor magnifies it, what underflows in double precision is nothing in single.
+            under = "ignore" if (abs(factors) <= 1).all() else "raise"
+            out = _in_floats(formula, lines, doubled(dtype), under)
     with np.errstate(all="ignore"):
-        return xp.swapaxes(formula(*[Unbounded.of(xp, line) for line in lines]).rounded(), 0, -1)
+        out = formula(*[Unbounded.of(xp, line) for line in lines]).rounded() if out is None else out
+        return xp.swapaxes(out.astype(dtype, copy=False), 0, -1)
 
 
 def previous(x: Tensor, first: int) -> Tensor:

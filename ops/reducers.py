@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from numpy import ndarray
+import numpy as np
 
 from gradmaker.autograd import Tensor, composite, primitive, zero_maker
-from gradmaker.devices import Array, DType, device_of, dtypes
+from gradmaker.devices import Array, DType, dtypes
 from gradmaker.ops.arithmetic import abs, conj, log, maximum, sign
 from gradmaker.ops.casting import astype, detach
-from gradmaker.ops.creation import full, positions
+from gradmaker.ops.creation import positions
 from gradmaker.ops.elementary import exp, sqrt
 from gradmaker.ops.families import Shape, filled, layer, ordered_reduction, real_layer, reduced, reduction
 from gradmaker.ops.logic import isinf, keep_zeros, where
@@ -26,15 +27,16 @@ def kept(result: Tensor, shape: Shape, axis: Shape) -> Tensor:
     return result.reshape([1 if i in axis else n for i, n in enumerate(shape)])
 
 
-def _has_short_rows(x: Array, axis: Shape) -> bool:
-    """Whether to reduce column by column, because NumPy spends longer starting a row than finishing it."""
-    if x.size < 1024 or axis != (x.ndim - 1,) or type(x) is not ndarray:
+def has_short_rows(x: Array, axis: Shape) -> bool:
+    """Whether to work column by column, because NumPy spends longer starting a row than finishing it."""
+    if x.size < 1024 or axis != (x.ndim - 1,) or type(x) is not np.ndarray:
         return False
     length: int = x.shape[-1]
     return 2 <= length <= 12 and x.size >= 128 * length**2
 
 
-def _by_columns(combine: Any, x: Array, keepdims: bool) -> Array:
+def by_columns(combine: Any, x: Array, keepdims: bool) -> Array:
+    """The reduction of the last axis by a ufunc."""
     out = combine(x[..., 0], x[..., 1])
     for column in range(2, x.shape[-1]):
         combine(out, x[..., column], out=out)
@@ -44,8 +46,8 @@ def _by_columns(combine: Any, x: Array, keepdims: bool) -> Array:
 @primitive(reduction, name="sum")
 def sum_op(xp: Any, x: Array, *, axis: Shape, keepdims: bool) -> Array:
     """The sum over some axes, in the dtype of `x`."""
-    if _has_short_rows(x, axis):
-        return _by_columns(xp.add, x, keepdims)
+    if has_short_rows(x, axis):
+        return by_columns(xp.add, x, keepdims)
     # NumPy adds pairwise only along contiguous memory; along other axes, a long float32 sum would stall.
     is_long = x.size > 1 << 14 and math.prod(x.shape[i] for i in axis if x.strides[i] != x.itemsize) > 1 << 14
     if is_long and x.dtype == dtypes.float32:
@@ -67,16 +69,16 @@ def _extreme_rule(x: Array, *, axis: Shape, keepdims: bool) -> tuple[Shape, DTyp
 @primitive(ordered_reduction, _extreme_rule, name="max")
 def max_op(xp: Any, x: Array, *, axis: Shape, keepdims: bool) -> Array:
     """The greatest element over some axes."""
-    if _has_short_rows(x, axis):
-        return _by_columns(xp.maximum, x, keepdims)
+    if has_short_rows(x, axis):
+        return by_columns(xp.maximum, x, keepdims)
     return x.max(axis=axis, keepdims=keepdims)
 
 
 @primitive(ordered_reduction, _extreme_rule, name="min")
 def min_op(xp: Any, x: Array, *, axis: Shape, keepdims: bool) -> Array:
     """The least element over some axes."""
-    if _has_short_rows(x, axis):
-        return _by_columns(xp.minimum, x, keepdims)
+    if has_short_rows(x, axis):
+        return by_columns(xp.minimum, x, keepdims)
     return x.min(axis=axis, keepdims=keepdims)
 
 
@@ -128,12 +130,11 @@ def mean_grad(grad: Tensor, x_shape: Shape, *, axis: Shape) -> Tensor:
     return sum_grad(grad / float(math.prod(x_shape[i] for i in axis)), x_shape, axis=axis)
 
 
-def count_of(x: Tensor, mask: Tensor | None, axis: Shape) -> Tensor:
-    """How many elements of each line a mask of its shape selects, as real floats of the precision of `x`."""
-    dtype = dtypes.real_dtype(x.dtype)
+def count_of(x: Tensor, mask: Tensor | None, axis: Shape) -> Any:
+    """How many elements of each line a mask of its shape selects: one float, or a tensor of them."""
     if mask is None:
-        return full((), math.prod(x.shape[i] for i in axis), dtype, device_of(x).runner)
-    return astype(sum_op(astype(mask, dtypes.int64), axis=axis, keepdims=True), dtype)
+        return float(math.prod(x.shape[i] for i in axis))
+    return astype(sum_op(astype(mask, dtypes.int64), axis=axis, keepdims=True), dtypes.real_dtype(x.dtype))
 
 
 def masked(x: Tensor, mask: Tensor | None, neutral: Any = 0) -> Tensor:
@@ -159,8 +160,8 @@ def deviations(x: Tensor, mask: Tensor | None, axis: Shape) -> Tensor:
     return masked(rough - sum_op(rough * shrink, axis=axis, keepdims=True) / (count * shrink), mask)
 
 
-def _divisor(count: Tensor, ddof: float) -> Tensor:
-    return maximum(count - ddof, 0) if ddof else count
+def _divisor(count: Any, ddof: float) -> Any:
+    return max(count - ddof, 0.0) if type(count) is float else maximum(count - ddof, 0)
 
 
 @composite(_masked_layer, compile_from=1 << 14)
@@ -170,8 +171,19 @@ def spread(x: Tensor, mask: Tensor | None, *, axis: Shape, ddof: float, root: bo
     # Squares are taken of numbers up to 1, so that only the result can overflow or underflow.
     scale = peak(sizes, axis)
     ratios = sizes / where(scale == 0, 1, scale)
-    scaled = sum_op(ratios * ratios, axis=axis, keepdims=True) / _divisor(count, ddof)
+    scaled: Tensor = sum_op(ratios * ratios, axis=axis, keepdims=True) / _divisor(count, ddof)
     return scale * sqrt(scaled) if root else scale * scaled * scale
+
+
+def _spread_kernel(xp: Any, x: Array, mask: Array | None, *, axis: Shape, ddof: float, root: bool) -> Array:
+    if xp is np and mask is None:
+        with suppress(FloatingPointError), np.errstate(all="raise"):
+            centred = x - x.mean(axis, keepdims=True)
+            return (centred.std if root else centred.var)(axis, ddof=ddof, keepdims=True)
+    return spread.function(x, mask, axis=axis, ddof=ddof, root=root)
+
+
+spread.kernel = _spread_kernel  # small inputs that need no scaling take a third of the time
 
 
 @spread.grad_maker

@@ -175,6 +175,8 @@ def topk(x: Any, k: int, axis: int = -1, largest: bool = True, sorted: bool = Tr
         length = rows.shape[-1]
         if not 0 <= k <= length:
             raise ValueError(f"topk cannot take {k} elements from axis {axis} of shape {x.shape}")
+        if length <= 16 or 2 * k > length:  # then one sort is quicker
+            return argsort(rows, descending=largest)[..., :k]
         start = length - k if largest else 0
         chosen = _partitioned(rows, [start if largest else k - 1] if k else [])[..., start : start + k]
         if not sorted:

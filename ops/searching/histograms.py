@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gradmaker.autograd import Tensor
-from gradmaker.autograd.mode import current_mode
+from gradmaker.autograd import Tensor, TraceError
 from gradmaker.devices import dtypes
 from gradmaker.ops.axes import accumulating, inexact
 from gradmaker.ops.casting import astype
@@ -17,6 +16,7 @@ from gradmaker.ops.creation import full_like, positions
 from gradmaker.ops.families import operand
 from gradmaker.ops.indexing import scatter_add
 from gradmaker.ops.logic import isfinite, where
+from gradmaker.ops.recurrences import doubled
 from gradmaker.ops.reduction import max, min, sum
 from gradmaker.ops.searching.bisection import beside, searchsorted
 from gradmaker.ops.searching.places import integers, on_host
@@ -28,7 +28,7 @@ def _totals(function: str, slots: Tensor, weights: Any, length: int) -> Tensor:
     if weights.shape != slots.shape:
         raise ValueError(f"{function} needs weights of the data's shape {slots.shape}, got {weights.shape}")
     # Weights are added one by one, so in single precision a large total would stall.
-    wide = dtypes.promote(weights.dtype, dtypes.float64) if weights.dtype in dtypes.INEXACT else None
+    wide = doubled(weights.dtype) if weights.dtype in dtypes.INEXACT else None
     totals = scatter_add(
         accumulating(weights, wide).reshape(slots.size), slots.reshape(slots.size), shape=(length,)
     )
@@ -47,10 +47,12 @@ def bincount(x: Any, weights: Any = None, minlength: int = 0) -> Tensor:
     if x.ndim != 1 or length < 0:
         raise ValueError(f"bincount needs a vector and a minlength from 0, got shape {x.shape} and {length}")
     require(x >= 0, message="bincount cannot count negative numbers")
-    if length and current_mode().tracer is not None:
-        require(x < length, message=f"a traced bincount needs minlength={length} to be above every element")
-    else:
+    try:
         length = int(on_host(x, "bincount without minlength=").max(initial=length - 1)) + 1
+    except TraceError:
+        if not length:
+            raise
+        require(x < length, message=f"a traced bincount needs minlength={length} to be above every element")
     return _totals("bincount", x, None if weights is None else inexact(operand(weights)), length)
 
 

@@ -125,9 +125,17 @@ def test_a_long_running_sum_does_not_stall(run):
 def test_short_rows_keep_nan_and_their_axis():
     x = np.arange(3000.0).reshape(10, 100, 3)
     x[0, 0, 1] = nan
-    for name in ("sum", "max", "min"):
-        found = getattr(gm, name)(x, -1, keepdims=True)
-        np.testing.assert_array_equal(found.numpy(), getattr(np, name)(x, -1, keepdims=True), strict=True)
+    for name in ("sum", "prod", "max", "min", "cumsum", "cumprod"):
+        options = {} if name.startswith("cum") else {"keepdims": True}
+        ours, theirs = (getattr(xp, name)(x, -1, **options) for xp in (gm, np))
+        np.testing.assert_array_equal(ours.numpy(), theirs, strict=True)
+
+
+@pytest.mark.parametrize("dtype", [gm.float32, gm.float64])
+def test_a_long_product_of_probabilities_has_the_gradient_of_its_first_terms(dtype):
+    found = gm.grad(lambda x: gm.cumprod(x).sum())(gm.full(5000, 0.5, dtype))
+    assert_close(found[:100], 2 * 0.5 ** np.arange(100))
+    assert found[-1].item() == 0
 
 
 def test_logsumexp_gives_signs_as_scipy_does():
