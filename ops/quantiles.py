@@ -15,7 +15,8 @@ from gradmaker.ops.casting import astype, detach
 from gradmaker.ops.checks import require
 from gradmaker.ops.creation import full_like, positions
 from gradmaker.ops.families import filled, operand, reduced, rowwise
-from gradmaker.ops.indexing import scatter_add, take_along_axis
+from gradmaker.ops.gathering import scatter_add
+from gradmaker.ops.indexing import take_along_axis
 from gradmaker.ops.logic import isnan, keep_zeros, where
 from gradmaker.ops.movement import Axes, concat, moveaxis
 from gradmaker.ops.reduction import any, sum

@@ -11,7 +11,7 @@ import numpy as np
 
 from gradmaker.autograd import Tensor, composite, primitive, zero_maker
 from gradmaker.devices import Array, DType, dtypes
-from gradmaker.ops.arithmetic import abs, conj, log, maximum, sign
+from gradmaker.ops.arithmetic import abs, conj, divide, log, maximum, sign
 from gradmaker.ops.casting import astype, detach
 from gradmaker.ops.creation import positions
 from gradmaker.ops.elementary import exp, sqrt
@@ -148,7 +148,7 @@ _masked_layer = replace(layer, keeps=(1,))
 @composite(_masked_layer)
 def masked_mean(x: Tensor, mask: Tensor, *, axis: Shape) -> Tensor:
     """The mean of the selected elements over some axes, which are kept with length 1."""
-    return sum_op(masked(x, mask), axis=axis, keepdims=True) / count_of(x, mask, axis)
+    return divide(sum_op(masked(x, mask), axis=axis, keepdims=True), count_of(x, mask, axis))
 
 
 def deviations(x: Tensor, mask: Tensor | None, axis: Shape) -> Tensor:

@@ -14,7 +14,7 @@ from gradmaker.ops.casting import astype
 from gradmaker.ops.checks import require
 from gradmaker.ops.creation import full_like, positions
 from gradmaker.ops.families import operand
-from gradmaker.ops.indexing import scatter_add
+from gradmaker.ops.gathering import scatter_add
 from gradmaker.ops.logic import isfinite, where
 from gradmaker.ops.recurrences import doubled
 from gradmaker.ops.reduction import max, min, sum

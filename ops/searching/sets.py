@@ -12,7 +12,8 @@ from gradmaker.devices import dtypes
 from gradmaker.ops.casting import astype
 from gradmaker.ops.creation import full_like
 from gradmaker.ops.families import operand
-from gradmaker.ops.indexing import gather, take
+from gradmaker.ops.gathering import gather
+from gradmaker.ops.indexing import take
 from gradmaker.ops.porting import refuse_keywords
 from gradmaker.ops.searching.bisection import searchsorted, together
 from gradmaker.ops.searching.places import back_beside, on_host
