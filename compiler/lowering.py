@@ -44,6 +44,7 @@ class Lowering(Graph):
         )
         self.inputs = [self.views[x].buffer for x in program.inputs]
         self.program = program
+        self.last_wait: Task | None = None
 
     def run(self, any_layout: bool = False) -> list[tuple[Buffer, Dims]]:
         """Lower every op. Return a buffer of its own for each output, and the order of its axes there."""
@@ -122,7 +123,17 @@ def _iota(low: Lowering, step: Instruction) -> View:
     return Buffer(step.attrs["dtype"], step.attrs["length"], "iota").whole
 
 
-@_rule("reshape", "again")
+@_rule("again")
+def _again(low: Lowering, step: Instruction) -> View:
+    """A copy that waits for all earlier work, or what is recomputed from it would be done at the start."""
+    (x,), first = step.inputs, low.last_wait.index if low.last_wait else 0
+    target = Buffer(x.dtype, x.size).whole.over(x.shape, packed(x.shape, _axis_order(low.views[x], x.shape)))
+    ends = [task for task in low.tasks[first:] if not task.output.buffer.readers]
+    low.last_wait = low.store(low.views[x], target, after=ends)
+    return target
+
+
+@_rule("reshape")
 def _reshape(low: Lowering, step: Instruction) -> View:
     return low.views[step.inputs[0]]
 
