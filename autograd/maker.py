@@ -50,6 +50,7 @@ class Maker:
         module = str(getattr(function, "__module__", None))
         self.takes_arrays = module.startswith("gradmaker.") and not module.startswith("gradmaker.transforms.")
         self._needs_shapes = any(self._is_shape(p.name) for p in self.needs)
+        self._sources: dict[int, list[int]] = {}
         self._pickers: dict[tuple[bool, ...], Callable[[Any], Any]] = {}
         for p in self.needs:
             if not (p.name in (*inputs, "out", "inputs") or self._is_shape(p.name)):
@@ -66,6 +67,8 @@ class Maker:
 
     def sources(self, count: int) -> list[int]:
         """For each saved value: its input's position, `count` more for a shape, or OUT."""
+        if count in self._sources:
+            return self._sources[count]
         found: list[int] = []
         for p in self.needs:
             is_shape = self._is_shape(p.name)
@@ -76,7 +79,7 @@ class Maker:
                 found += [count + i if is_shape else i for i in positions]
             else:
                 found += [OUT] if name == "out" else range(count)
-        return found
+        return self._sources.setdefault(count, found) if count <= len(self._inputs) else found
 
     def _picker(self, wanted: tuple[bool, ...]) -> Callable[[Any], Any]:
         """A function that picks what to save from `(*inputs, *shapes, out, None)`."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from gradmaker.autograd.mode import current_mode
 from gradmaker.autograd.op import Op, registry
 from gradmaker.autograd.var import Var
 
@@ -31,8 +32,10 @@ def aligned(x: Any, rank: int) -> Any:
 
 def pointwise(op: Op, mapped: Sequence[bool], *operands: Any, **attrs: Any) -> Any:
     """For ops that broadcast their operands against each other."""
-    rank = max(getattr(x, "ndim", 0) - is_mapped for x, is_mapped in zip(operands, mapped))
-    return op(*[aligned(x, rank) if is_mapped else x for x, is_mapped in zip(operands, mapped)], **attrs)
+    ranks = [len(x.shape) - is_mapped if hasattr(x, "shape") else 0 for x, is_mapped in zip(operands, mapped)]
+    rank = max(ranks)
+    lined_up = [aligned(x, rank) if m and r < rank else x for x, m, r in zip(operands, mapped, ranks)]
+    return op.apply(lined_up, attrs, current_mode())
 
 
 def leading(op: Op, mapped: Sequence[bool], *operands: Any, **attrs: Any) -> Any:

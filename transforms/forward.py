@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import functools
+import math
+import operator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
+
+import numpy as np
 
 from gradmaker.autograd import Op, Tensor
 from gradmaker.autograd.foreign import OpaqueMaker
@@ -16,15 +21,59 @@ from gradmaker.autograd.var import Var
 from gradmaker.devices import Array, dtypes
 from gradmaker.ops.casting import detach, identity
 from gradmaker.ops.creation import zeros_like
+from gradmaker.ops.movement import broadcast
 from gradmaker.transforms.arguments import Arguments, Nest, as_result, shaped_like, split_aux
 from gradmaker.transforms.lifting import Lifting
-from gradmaker.transforms.linear import transposed
+from gradmaker.transforms.linear import added_operands, transposed
+
+_USUAL = (dtypes.float32, dtypes.float64)
+
+
+def _by_linearity(op: Op, inputs: Sequence[Any], attrs: Attrs, tangents: Sequence[Any]) -> Tensor | None:
+    """The transpose of a transpose is the op itself, on all the tangents or, for a product, on each."""
+    left, calls = [i for i, t in enumerate(tangents) if t is not None], []
+    while left:
+        # All that are left, or all but the second (one factor and the bias), or the first.
+        for group in (set(left), {*left[:1], *left[2:]}, {left[0]}):
+            added = added_operands(op, tuple(i in group for i in range(len(inputs))), inputs)
+            if added is not None:
+                break
+        else:
+            return None
+        zeros = {i: zeros_like(inputs[i]) for i in added}
+        calls.append([tangents[i] if i in group else zeros.get(i, x) for i, x in enumerate(inputs)])
+        left = [i for i in left if i not in group]
+    total: Tensor = functools.reduce(operator.add, [op.apply(call, attrs, current_mode()) for call in calls])
+    return total
+
+
+def _by_symmetry(op: Op, inputs: Sequence[Any], out: Tensor, attrs: Attrs, tangents: Sequence[Any]) -> Tensor | None:
+    """A real elementwise maker is its own transpose. This leaves out the guards, so it needs a finite sum."""
+    given = {i: t for i, t in enumerate(tangents) if t is not None}
+    for x in (out, *given.values()):
+        if type(x._data) is not np.ndarray or x.dtype != out.dtype or x.dtype not in _USUAL:
+            return None
+    saved, total = op.save(inputs, out, tuple(t is not None for t in tangents)), None
+    with np.errstate(all="ignore"):
+        for i, tangent in given.items():
+            term = op.pullback(tangent, saved, attrs, [j == i for j in range(len(inputs))])[i]
+            total = term if total is None else total if term is None else total + term
+        if total is None or type(total._data) is not np.ndarray or not math.isfinite(total._data.sum()):
+            return None
+    return total if total.shape == out.shape else broadcast(total, shape=out.shape)
 
 
 def _pushed(op: Op, inputs: Sequence[Any], out: Any, attrs: Attrs, tangents: Sequence[Any]) -> Sequence[Any]:
     """The tangent of each result of a call, or None, given that of each input."""
-    saved = op.save(inputs, out, tuple(t is not None for t in tangents))
     several = type(out) is tuple
+    if op.is_builtin and not several:  # two shortcuts, which give what transposing would
+        if not op.family.pointwise:
+            quick = _by_linearity(op, inputs, attrs, tangents)
+        else:
+            quick = _by_symmetry(op, inputs, out, attrs, tangents)
+        if quick is not None:
+            return [quick]
+    saved = op.save(inputs, out, tuple(t is not None for t in tangents))
 
     def pull(grads: list[Any]) -> list[Any]:
         return one_step(op, tuple(grads) if several else grads[0], saved, attrs, tangents)

@@ -36,6 +36,20 @@ def masking_multiply_grad(grad: Tensor, factor: Tensor) -> Any:
     return keep_zeros(grad * factor, factor), None
 
 
+def added_operands(op: Op, chosen: tuple[bool, ...], operands: Sequence[Any]) -> list[int] | None:
+    """Which other operands must be zero for `op` to be linear in the chosen ones. None if it never is.
+
+    The maker tells: slopes that read neither the chosen operands nor the result are constants.
+    """
+    if op.maker is None or op.constant or (op.is_builtin and op.family.pointwise and op.name not in _LINEAR):
+        return None
+    read = set(op.maker.save(range(len(operands)), Tensor, chosen))  # positions, and `Tensor` for the result
+    if Tensor in read or any(chosen[i] for i in read if type(i) is int):
+        return None
+    unread = [(i, x) for i, x in enumerate(operands) if not chosen[i] and i not in read and x is not None]
+    return [i for i, x in unread if not isinstance(x, Tensor) or x.dtype in dtypes.INEXACT]
+
+
 def _passes_trial(op: Op, chosen: Sequence[bool], operands: Sequence[Any], attrs: Attrs) -> bool:
     """Whether a user's kernel adds up on made-up values. Its maker cannot tell: it may be a surrogate."""
     draws = [made_up(operands, seed) for seed in range(2)]
@@ -79,18 +93,8 @@ class _Symbolic(Level):
         return not any(map(self.owns, operands)) and op.is_builtin and super().keeps_whole(op, operands)
 
     def _is_linear(self, op: Op, chosen: tuple[bool, ...], operands: Sequence[Any]) -> bool:
-        """Whether the maker's slopes for the chosen operands are constants, and the others add nothing."""
-        if (
-            op.maker is None
-            or op.constant
-            or (op.is_builtin and op.family.pointwise and op.name not in _LINEAR)
-        ):
-            return False
-        read = op.maker.save(range(len(operands)), Tensor, chosen)  # positions, and `Tensor` for the result
-        if Tensor in read or any(chosen[i] for i in read if type(i) is int):
-            return False
-        unread = [x for i, x in enumerate(operands) if not chosen[i] and i not in read and x is not None]
-        return all(self.is_zero(x) for x in unread if not isinstance(x, Tensor) or x.dtype in dtypes.INEXACT)
+        added = added_operands(op, chosen, operands)
+        return added is not None and all(self.is_zero(operands[i]) for i in added)
 
     def apply(self, op: Op, operands: Sequence[Any], attrs: Attrs, recording: bool) -> Any:
         owned = tuple(map(self.owns, operands))

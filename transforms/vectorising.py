@@ -37,7 +37,8 @@ class _Batcher(Lifting):
         self.size = size
 
     def example(self, batch: Tensor) -> Var:
-        var = Var(batch.shape[1:], batch.dtype, device_of(batch._data), self.token)
+        data = batch._data
+        var = Var(data.shape[1:], data.dtype, device_of(data), self.token)
         var.value = batch
         return var
 
