@@ -11,7 +11,7 @@ from gradmaker.ops.arithmetic import abs, imag, real, sign, zeroed
 from gradmaker.ops.casting import astype
 from gradmaker.ops.creation import asarray
 from gradmaker.ops.families import contraction, real_layer
-from gradmaker.ops.indexing import gather
+from gradmaker.ops.gathering import gather
 from gradmaker.ops.linalg import inv, lstsq, vector_norm
 from gradmaker.ops.logic import isfinite, isinf, where
 from gradmaker.ops.matrices import vander

@@ -13,7 +13,8 @@ from gradmaker.devices import dtypes
 from gradmaker.ops.casting import astype
 from gradmaker.ops.creation import ShapeLike, as_shape, asarray, positions
 from gradmaker.ops.families import Shape, filled, operand
-from gradmaker.ops.gathering import check_index, take, take_along_axis
+from gradmaker.ops.gathering import check_index
+from gradmaker.ops.indexing import take, take_along_axis
 from gradmaker.ops.joining import with_rank
 from gradmaker.ops.logic import where
 from gradmaker.ops.movement import along, broadcast, concat_op, get_slice, moveaxis, reshape_op

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -47,7 +47,9 @@ def _by_linearity(op: Op, inputs: Sequence[Any], attrs: Attrs, tangents: Sequenc
     return total
 
 
-def _by_symmetry(op: Op, inputs: Sequence[Any], out: Tensor, attrs: Attrs, tangents: Sequence[Any]) -> Tensor | None:
+def _by_symmetry(
+    op: Op, inputs: Sequence[Any], out: Tensor, attrs: Attrs, tangents: Sequence[Any]
+) -> Tensor | None:
     """A real elementwise maker is its own transpose. This leaves out the guards, so it needs a finite sum."""
     given = {i: t for i, t in enumerate(tangents) if t is not None}
     for x in (out, *given.values()):
