@@ -1,31 +1,120 @@
 """Layers and losses as functions."""
 
-from gradmaker.ops.activation import gelu, relu, sigmoid
+from typing import Any
+
+from gradmaker.autograd import Tensor
+from gradmaker.ops import random as _random
+from gradmaker.ops.activation import (
+    celu,
+    elu,
+    hardsigmoid,
+    hardswish,
+    hardtanh,
+    leaky_relu,
+    prelu,
+    relu,
+    relu6,
+    selu,
+)
+from gradmaker.ops.classification import (
+    binary_cross_entropy,
+    binary_cross_entropy_with_logits,
+    cross_entropy,
+    kl_div,
+    log_loss,
+    nll_loss,
+)
 from gradmaker.ops.contraction import linear
 from gradmaker.ops.convolution import avg_pool2d, conv2d, max_pool2d
 from gradmaker.ops.elementary import tanh
+from gradmaker.ops.gates import (
+    gelu,
+    glu,
+    logsigmoid,
+    mish,
+    sigmoid,
+    silu,
+    softplus,
+    softsign,
+    swiglu,
+    tanhshrink,
+)
 from gradmaker.ops.indexing import embedding, one_hot
-from gradmaker.ops.loss import cross_entropy, mse_loss
-from gradmaker.ops.normalization import layer_norm
-from gradmaker.ops.random import dropout
-from gradmaker.ops.softmaxes import log_softmax, scaled_dot_product_attention, softmax
+from gradmaker.ops.layering import refuse_inplace
+from gradmaker.ops.loss import huber_loss, l1_loss, mse_loss, smooth_l1_loss
+from gradmaker.ops.normalization import (
+    batch_norm,
+    cosine_similarity,
+    group_norm,
+    instance_norm,
+    layer_norm,
+    normalize,
+    rms_norm,
+)
+from gradmaker.ops.softmaxes import log_softmax, scaled_dot_product_attention, softmax, softmin
 
 __all__ = [
     "avg_pool2d",
+    "batch_norm",
+    "binary_cross_entropy",
+    "binary_cross_entropy_with_logits",
+    "celu",
     "conv2d",
+    "cosine_similarity",
     "cross_entropy",
     "dropout",
+    "elu",
     "embedding",
     "gelu",
+    "glu",
+    "group_norm",
+    "hardsigmoid",
+    "hardswish",
+    "hardtanh",
+    "huber_loss",
+    "instance_norm",
+    "kl_div",
+    "l1_loss",
     "layer_norm",
+    "leaky_relu",
     "linear",
+    "log_loss",
     "log_softmax",
+    "logsigmoid",
     "max_pool2d",
+    "mish",
     "mse_loss",
+    "nll_loss",
+    "normalize",
     "one_hot",
+    "prelu",
     "relu",
+    "relu6",
+    "rms_norm",
     "scaled_dot_product_attention",
+    "selu",
     "sigmoid",
+    "silu",
+    "smooth_l1_loss",
     "softmax",
+    "softmin",
+    "softplus",
+    "softsign",
+    "swiglu",
     "tanh",
+    "tanhshrink",
 ]
+
+
+def dropout(
+    x: Any, p: float = 0.5, training: bool = True, mode: str = "upscale_in_train", *, inplace: bool = False
+) -> Tensor:
+    """In training, set each element to 0 with probability `p`.
+
+    `"upscale_in_train"` divides the others by `1 - p`; `"downscale_in_infer"` multiplies in evaluation.
+
+    >>> F.dropout(gm.ones(2), 0.25, training=False, mode="downscale_in_infer").tolist()
+    [0.75, 0.75]
+    """
+    refuse_inplace("dropout", inplace)
+    return _random.dropout(x, p, training, mode)

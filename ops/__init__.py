@@ -5,7 +5,7 @@ import importlib.util
 from gradmaker.autograd import Op, Tensor, registry
 from gradmaker.ops import methods
 
-_ON_FIRST_USE = ("activation", "convolution", "loss", "namespace", "normalization", "random", "softmaxes")
+_ON_FIRST_USE = ("classification", "convolution", "gates", "namespace", "normalization", "random")
 """Modules that register ops, and that `import gradmaker` need not wait for."""
 
 methods.bind(Tensor)

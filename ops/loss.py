@@ -1,124 +1,129 @@
-"""Losses."""
+"""Losses that compare numbers, and how losses are checked and reduced."""
 
 from __future__ import annotations
 
-import math
-from dataclasses import replace
 from typing import Any
 
-from gradmaker.autograd import Tensor, composite
-from gradmaker.devices import dtypes
-from gradmaker.ops.activation import LARGE
-from gradmaker.ops.arithmetic import square
-from gradmaker.ops.casting import astype
-from gradmaker.ops.creation import positions
+from gradmaker.autograd import Op, Tensor, composite
+from gradmaker.ops.activation import LARGE, hardtanh_op
+from gradmaker.ops.arithmetic import abs, square
 from gradmaker.ops.families import operand, real_layer
-from gradmaker.ops.gathering import check_index, gather
 from gradmaker.ops.logic import where
-from gradmaker.ops.movement import moveaxis
+from gradmaker.ops.movement import broadcast_to
 from gradmaker.ops.reduction import mean, sum
-from gradmaker.ops.softmaxes import log_softmax_op
 
 
-def _checked(reduction: str) -> str:
-    if reduction not in ("mean", "sum", "none"):
-        raise ValueError(f"reduction must be 'mean', 'sum' or 'none', got {reduction!r}")
+def checked(reduction: str, *others: str) -> str:
+    """`reduction`, if it is one of the usual three or of `others`."""
+    if reduction not in (choices := (*others, "mean", "sum", "none")):
+        listed = ", ".join(map(repr, choices[:-1]))
+        raise ValueError(f"reduction must be {listed} or 'none', got {reduction!r}")
     return reduction
 
 
-def _reduce(losses: Tensor, reduction: str) -> Tensor:
-    return mean(losses) if reduction == "mean" else sum(losses) if reduction == "sum" else losses
+def reduce(losses: Tensor, reduction: str, shares: Tensor | None = None) -> Tensor:
+    """The losses, their sum or their mean. With `shares`, the mean divides by the sum of those, or is 0."""
+    if reduction != "mean":
+        return sum(losses) if reduction == "sum" else losses
+    if shares is None:
+        return mean(losses)
+    count = sum(shares if shares.shape == losses.shape else broadcast_to(shares, losses.shape))
+    return sum(losses) / where(count == 0, 1, count)
 
 
-@composite(real_layer, name="mse_loss")
-def mse_loss_op(x: Tensor, target: Tensor, *, reduction: str) -> Tensor:
+def matched(op: Op, x: Any, target: Any, **weights: Any) -> list[Any]:
+    """The operands of a loss. Only weights are broadcast, and only to the shape of `x`."""
+    x, target, *given = op.family.prepare(op, (operand(x), target, *weights.values()))
+    if x.shape != target.shape:
+        raise ValueError(f"{op.name} got shapes {x.shape} and {target.shape}; reshape one to match the other")
+    for name, weight in zip(weights, given):
+        if weight is None:
+            continue
+        if weight.ndim > x.ndim or any(n not in (1, m) for n, m in zip(weight.shape[::-1], x.shape[::-1])):
+            raise ValueError(
+                f"{op.name} needs a {name} that broadcasts to shape {x.shape}, got {weight.shape}"
+            )
+    return [x, target, *given]
+
+
+def weighted(losses: Tensor, weight: Tensor | None) -> Tensor:
+    """The losses times their weights, if there are any."""
+    return losses if weight is None else losses * weight
+
+
+@composite(real_layer, LARGE, name="mse_loss")
+def mse_loss_op(x: Tensor, target: Tensor, weight: Tensor | None, *, reduction: str) -> Tensor:
     """The squared error."""
-    return _reduce(square(x - target), reduction)
+    return reduce(weighted(square(x - target), weight), reduction, weight)
 
 
-def mse_loss(x: Any, target: Any, reduction: str = "mean") -> Tensor:
-    """The mean of `(x - target) ** 2`. The shapes must be equal: nothing is broadcast.
+def mse_loss(x: Any, target: Any, reduction: str = "mean", *, weight: Any = None) -> Tensor:
+    """The mean of `(x - target) ** 2`, or their weighted mean. The shapes must be equal.
 
     >>> F.mse_loss(gm.tensor([1.0, 2.0]), gm.tensor([1.0, 5.0])).item()
     4.5
     """
-    x, target = operand(x), operand(target)
-    if x.shape != target.shape:
-        raise ValueError(f"mse_loss got shapes {x.shape} and {target.shape}; reshape one to match the other")
-    return mse_loss_op(x, target, reduction=_checked(reduction))
+    return mse_loss_op(*matched(mse_loss_op, x, target, weight=weight), reduction=checked(reduction))
 
 
-@composite(replace(real_layer, keeps=(1,)), LARGE // 4, name="cross_entropy")
-def cross_entropy_op(
-    logits: Tensor,
-    target: Tensor,
-    weight: Tensor | None,
-    *,
-    ignore_index: int,
-    reduction: str,
-    smoothing: float,
-) -> Tensor:
-    """Cross entropy of logits with the classes on the last axis, against labels or probabilities."""
-    classes = logits.shape[-1]
-    surprise = -log_softmax_op(logits, axis=(logits.ndim - 1,))
-    surprise = surprise if weight is None else surprise * weight
-    if target.dtype in dtypes.FLOATS:
-        target = astype(target, logits.dtype) * (1 - smoothing) + smoothing / classes
-        impossible = (target == 0) & (surprise == math.inf)  # here 0 times infinity counts as 0
-        return _reduce(sum(where(impossible, 0, surprise) * target, -1), reduction)
-    target = astype(target, dtypes.int64)
-    counted = target != ignore_index
-    labels = astype(check_index(where(counted, target, 0), length=classes, what="label"), dtypes.int32)
-    losses = sum(where(labels[..., None] == positions(classes, logits), surprise, 0), -1)
-    if smoothing:
-        losses = losses * (1 - smoothing) + mean(surprise, -1) * smoothing
-    losses = where(counted, losses, 0)
-    if reduction != "mean":
-        return _reduce(losses, reduction)
-    shares = astype(counted, losses.dtype) if weight is None else where(counted, gather(weight, labels), 0)
-    count = sum(shares)
-    return sum(losses) / where(count == 0, 1, count)
+@composite(real_layer, LARGE, name="l1_loss")
+def l1_loss_op(x: Tensor, target: Tensor, weight: Tensor | None, *, reduction: str) -> Tensor:
+    """The absolute error."""
+    return reduce(weighted(abs(x - target), weight), reduction, weight)
 
 
-def cross_entropy(
-    logits: Any,
-    target: Any,
-    weight: Any = None,
-    *,
-    ignore_index: int = -100,
-    reduction: str = "mean",
-    label_smoothing: float = 0.0,
-) -> Tensor:
-    """Cross entropy of logits `(batch, classes, ...)` against integer labels or probabilities.
+def l1_loss(x: Any, target: Any, reduction: str = "mean", *, weight: Any = None) -> Tensor:
+    """The mean of `abs(x - target)`, or their weighted mean. The shapes must be equal.
 
-    A label out of range is an error, unless it is `ignore_index`. If all are ignored, the mean is 0.
-
-    >>> print(f"{F.cross_entropy(gm.zeros((2, 10)), gm.tensor([3, 7])):.4f}")
-    2.3026
+    >>> F.l1_loss(gm.tensor([1.0, 2.0]), gm.tensor([1.0, 5.0])).item()
+    1.5
     """
-    logits, target = operand(logits), operand(target)
-    soft = target.dtype in dtypes.FLOATS
-    axis = 1 if logits.ndim > 1 else 0
-    without_classes = logits.shape[:axis] + logits.shape[axis + 1 :]
-    if logits.ndim == 0 or target.shape != (logits.shape if soft else without_classes):
-        raise ValueError(
-            f"cross_entropy got logits of shape {logits.shape} and a {target.dtype} target of shape "
-            f"{target.shape}. Logits are (batch, classes, ...). Labels are integers without the class axis "
-            "(use astype(gm.int64)); floats are read as probabilities, with the logits' shape"
-        )
-    classes = logits.shape[axis]
-    if weight is not None and (found := operand(weight).shape) != (classes,):
-        raise ValueError(f"cross_entropy needs a weight for each of {classes} classes, got shape {found}")
-    if logits.ndim > 2:
-        logits = moveaxis(logits, 1, -1)
-        target = moveaxis(target, 1, -1) if soft else target
-    if not 0 <= label_smoothing <= 1:
-        raise ValueError(f"label_smoothing must be from 0 to 1, got {label_smoothing}")
-    return cross_entropy_op(
-        logits,
-        target,
-        weight,
-        ignore_index=ignore_index,
-        reduction=_checked(reduction),
-        smoothing=float(label_smoothing),
-    )
+    return l1_loss_op(*matched(l1_loss_op, x, target, weight=weight), reduction=checked(reduction))
+
+
+def _parabola_then_line(error: Tensor, corner: float, curvature: float) -> Tensor:
+    """`curvature * error**2 / 2` up to the corner, and its tangent from there on."""
+    within = hardtanh_op(error, low=-corner, high=corner)
+    return (curvature * within) * (error - 0.5 * within)
+
+
+@composite(real_layer, LARGE, name="huber_loss")
+def huber_loss_op(
+    x: Tensor, target: Tensor, weight: Tensor | None, *, reduction: str, delta: float
+) -> Tensor:
+    """Half the squared error up to `delta`, and linear from there on."""
+    return reduce(weighted(_parabola_then_line(x - target, delta, 1.0), weight), reduction)
+
+
+def huber_loss(
+    x: Any, target: Any, reduction: str = "mean", delta: float = 1.0, weight: Any = None
+) -> Tensor:
+    """The mean of `r * r / 2` for errors `r` up to `delta`, and of `delta * (abs(r) - delta / 2)` beyond.
+
+    As in PyTorch, the mean of weighted losses divides by their number.
+
+    >>> F.huber_loss(gm.tensor([1.0, 5.0]), gm.zeros(2), "none", delta=2).tolist()
+    [0.5, 8.0]
+    """
+    if not delta > 0:
+        raise ValueError(f"huber_loss needs a delta above 0, got {delta}")
+    operands = matched(huber_loss_op, x, target, weight=weight)
+    return huber_loss_op(*operands, reduction=checked(reduction), delta=float(delta))
+
+
+@composite(real_layer, LARGE, name="smooth_l1_loss")
+def smooth_l1_loss_op(x: Tensor, target: Tensor, *, reduction: str, beta: float) -> Tensor:
+    """The absolute error, rounded off below `beta`."""
+    return reduce(_parabola_then_line(x - target, beta, 1 / beta) if beta else abs(x - target), reduction)
+
+
+def smooth_l1_loss(x: Any, target: Any, reduction: str = "mean", beta: float = 1.0) -> Tensor:
+    """`huber_loss` with `delta=beta`, divided by `beta`. At `beta=0` it is `l1_loss`.
+
+    >>> F.smooth_l1_loss(gm.tensor([1.0, 5.0]), gm.zeros(2), "none", beta=2).tolist()
+    [0.25, 4.0]
+    """
+    if not beta >= 0:
+        raise ValueError(f"smooth_l1_loss needs a beta of 0 or more, got {beta}")
+    operands = matched(smooth_l1_loss_op, x, target)
+    return smooth_l1_loss_op(*operands, reduction=checked(reduction), beta=float(beta))

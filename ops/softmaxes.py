@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 from typing import Any, Never
 
 from gradmaker.autograd import Tensor, composite
 from gradmaker.devices import dtypes
 from gradmaker.ops.activation import LARGE
 from gradmaker.ops.arithmetic import log
-from gradmaker.ops.casting import astype, detach
+from gradmaker.ops.casting import detach
 from gradmaker.ops.contraction import matmul
 from gradmaker.ops.creation import positions
 from gradmaker.ops.elementary import exp
 from gradmaker.ops.families import Shape, operand, real_layer
-from gradmaker.ops.logic import keep_zeros, where
+from gradmaker.ops.layering import keeping, times
+from gradmaker.ops.logic import where
 from gradmaker.ops.movement import Axes
 from gradmaker.ops.porting import refuse_keywords
 from gradmaker.ops.random import dropout
@@ -24,11 +24,6 @@ from gradmaker.ops.reduction import axes_of, max_op, peak, sum_op
 
 def _total(x: Tensor, axis: Shape) -> Tensor:
     return sum_op(x, axis=axis, keepdims=True)
-
-
-def times(grad: Tensor, factor: Tensor) -> Tensor:
-    """`grad * factor`, but 0 wherever `grad` is, so that a row of NaN that was dropped spreads nothing."""
-    return keep_zeros(grad * factor, grad)
 
 
 def _below_peak(x: Tensor, axis: Shape) -> Tensor:
@@ -82,6 +77,23 @@ def log_softmax(x: Any, axis: Axes = -1, **unknown: Never) -> Tensor:
     return log_softmax_op(x, axis=axes_of(x, axis))
 
 
+@composite(real_layer, LARGE // 4, name="softmin")
+def softmin_op(x: Tensor, *, axis: Shape) -> Tensor:
+    """The softmax of `-x`."""
+    return softmax_op(-x, axis=axis, masked=False)
+
+
+def softmin(x: Any, axis: Axes = -1, **unknown: Never) -> Tensor:
+    """The `softmax` of `-x`.
+
+    >>> F.softmin(gm.tensor([0, 0, gm.inf])).tolist()
+    [0.5, 0.5, 0.0]
+    """
+    refuse_keywords("softmin", unknown)
+    x = operand(x)
+    return softmin_op(x, axis=axes_of(x, axis))
+
+
 def _attention_weights(query: Tensor, key: Tensor, mask: Tensor | None, causal: bool, scale: float) -> Tensor:
     scores = matmul(query, key.mT) * scale
     if causal:
@@ -90,11 +102,11 @@ def _attention_weights(query: Tensor, key: Tensor, mask: Tensor | None, causal: 
     if mask is not None and mask.dtype == dtypes.bool_:
         scores = where(mask, scores, -math.inf)
     elif mask is not None:
-        scores = scores + astype(mask, scores.dtype)
+        scores = scores + mask
     return softmax_op(scores, axis=(scores.ndim - 1,), masked=True)
 
 
-@composite(replace(real_layer, keeps=(3,)), LARGE // 4)
+@composite(keeping(3), LARGE // 4)
 def attention(
     query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, *, causal: bool, scale: float
 ) -> Tensor:

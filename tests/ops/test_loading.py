@@ -1,6 +1,5 @@
 """Layers and losses are loaded on first use, however that comes about."""
 
-import pkgutil
 import subprocess
 import sys
 
@@ -25,5 +24,7 @@ def test_in_a_new_process(code):
     subprocess.run([sys.executable, "-c", PRELUDE + code], check=True)
 
 
-def test_no_module_hides_an_op():
-    assert not {module.name for module in pkgutil.iter_modules(gm.ops.__path__)} & set(dir(gm.ops))
+def test_layers_are_composites_of_their_own_names():
+    others = {"avg_pool2d", "max_pool2d", "scaled_dot_product_attention", "tanh", "one_hot"}
+    for name in set(gm.nn.functional.__all__) - others:
+        assert isinstance(getattr(gm.ops, name), gm.autograd.Composite), name

@@ -1,0 +1,48 @@
+"""What activations, norms and losses share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from gradmaker.autograd import Op, Tensor
+from gradmaker.devices import dtypes
+from gradmaker.ops.families import Promoting, in_dtype
+from gradmaker.ops.logic import keep_zeros
+
+
+class _Keeping(Promoting):
+    def prepare(self, op: Op, args: Sequence[Any]) -> Sequence[Any]:
+        operands = list(super().prepare(op, args))
+        dtype = operands[0].dtype
+        for i in self.keeps:
+            if (kept := operands[i]) is not None and kept.dtype != dtype and kept.dtype in dtypes.FLOATS:
+                operands[i] = in_dtype(kept, dtypes.compute_dtype(dtype))
+        return operands
+
+
+def keeping(*places: int) -> Promoting:
+    """The family of layers with operands, such as masks or targets, that have no say in the result's dtype.
+
+    If those are floats, the decomposition gets them in the dtype that it computes in.
+    """
+    return _Keeping(computes=True, floating=True, keeps=places, accepts=dtypes.FLOATS)
+
+
+def times(grad: Tensor, factor: Tensor) -> Tensor:
+    """`grad * factor`, but 0 wherever `grad` is, so that a row of NaN that was dropped spreads nothing."""
+    return keep_zeros(grad * factor, grad)
+
+
+def per_channel(values: Tensor, x: Tensor) -> Tensor:
+    """A value for each channel of `x`, which is `(batch, channels, ...)`, shaped to broadcast against it."""
+    return values.reshape((values.size, *(1,) * (x.ndim - 2)))
+
+
+def refuse_inplace(function: str, inplace: bool) -> None:
+    """Raise if PyTorch's `inplace=True` was asked for: the caller may count on the input changing."""
+    if inplace:
+        raise ValueError(
+            f"{function} cannot work in place; leave out inplace=True, and write x = F.{function}(x), "
+            f"or x[...] = F.{function}(x) to change the tensor itself"
+        )
