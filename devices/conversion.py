@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from gradmaker.devices.backends import Array, backend_of, device_of, is_array, transfer
 from gradmaker.devices.device import Device
@@ -26,6 +27,7 @@ def _copy(xp: Any, array: Array, *, dtype: DType) -> Array:
 
 def to_array(data: Any, dtype: DType | None, device: Device) -> Array:
     """A new array of numbers, lists or an array. Arrays keep their dtype; Python floats take the default."""
+    data = memoryview(data) if isinstance(data, bytes) else data  # NumPy would read it as text
     on_gpu = is_array(data) and not isinstance(data, np.ndarray)
     array = data if on_gpu else np.asarray(data)
     if isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data):
@@ -45,3 +47,19 @@ def to_array(data: Any, dtype: DType | None, device: Device) -> Array:
     elif dtype.kind in "iu" and not is_array(data):
         array = np.array(data, dtype)  # which refuses what does not fit, where astype would wrap round
     return transfer(backend_of(array).run(device_of(array), _copy, [array], {"dtype": dtype}), device)
+
+
+def borrowed(array: Array) -> Array:
+    """An array on the memory of someone else's, which nothing here writes to."""
+    if not isinstance(array, np.ndarray):
+        return array.view()
+    # Its base is no array, so its own views refer to it and not to the lender's array.
+    return as_strided(array, writeable=False).view(as_dtype(array.dtype))
+
+
+def can_borrow(array: Array) -> bool:
+    """Whether kernels can read this memory as it is."""
+    if not isinstance(array, np.ndarray):
+        return True
+    is_masked = type(array) is not np.ndarray and np.ma.is_masked(array)
+    return array.dtype.isnative and array.flags.aligned and not is_masked

@@ -78,7 +78,7 @@ def to_device_grad(grad: Tensor, *, source: Device, device: Device) -> Tensor:
     return to_device(grad, source=device, device=source.runner)
 
 
-def astype(x: Any, dtype: DTypeLike, copy: bool = False) -> Tensor:
+def astype(x: Any, dtype: DTypeLike, copy: bool = False, *, device: DeviceLike | None = None) -> Tensor:
     """`x` in another dtype. If it has that dtype already, this is `x` itself, unless `copy` is set.
 
     >>> x = gm.ones(2)
@@ -87,7 +87,7 @@ def astype(x: Any, dtype: DTypeLike, copy: bool = False) -> Tensor:
     """
     x, dtype = operand(x), as_dtype(dtype)
     converted: Tensor = cast(x, in_dtype=x.dtype, out_dtype=dtype) if copy else in_dtype(x, dtype)
-    return converted
+    return converted if device is None else to(converted, as_device(device))
 
 
 def clone(x: Any) -> Tensor:

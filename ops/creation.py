@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Sequence
-from typing import Any, SupportsIndex, TypeAlias
+from typing import Any, NoReturn, SupportsIndex, TypeAlias
 
 import numpy as np
 
@@ -26,9 +26,19 @@ from gradmaker.devices import (
     to_array,
     transfer,
 )
+from gradmaker.devices.conversion import borrowed, can_borrow
 from gradmaker.ops.casting import astype, detach, to
-from gradmaker.ops.families import Shape, holds_tensors, movement, operand, plain_number, stacked
-from gradmaker.ops.movement import broadcast_to
+from gradmaker.ops.families import (
+    Shape,
+    holds_tensors,
+    movement,
+    operand,
+    plain_number,
+    stacked,
+    with_precise_lists,
+)
+from gradmaker.ops.logic import where
+from gradmaker.ops.movement import broadcast_to, moveaxis
 
 ShapeLike: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 
@@ -87,14 +97,61 @@ def tensor(
     return _leaf(made, requires_grad)
 
 
-def asarray(data: Any, dtype: DTypeLike | None = None, device: DeviceLike | None = None) -> Tensor:
-    """`data` itself if it is a tensor of that dtype and device, and otherwise a converted copy.
+def asarray(
+    obj: Any, dtype: DTypeLike | None = None, device: DeviceLike | None = None, *, copy: bool | None = None
+) -> Tensor:
+    """`obj` itself if it is a tensor of that dtype and device, and otherwise a converted copy.
+
+    With `copy=False`, the result shares the memory of an array or a buffer until it is first written to,
+    and what cannot be shared is a ValueError. A tensor's gradient flows through a copy.
 
     >>> x = gm.asarray([1, 2])
     >>> gm.asarray(x) is x
     True
     """
-    return to(data, device, dtype) if isinstance(data, Tensor) else tensor(data, dtype, device)
+    if copy is False:
+        return _shared(obj, dtype, device)
+    if not isinstance(obj, Tensor):
+        return tensor(obj, dtype, device)
+    return astype(obj, obj.dtype if dtype is None else dtype, bool(copy), device=device)
+
+
+def _shared(obj: Any, dtype: DTypeLike | None, device: DeviceLike | None) -> Tensor:
+    def refuse(reason: str) -> NoReturn:
+        raise ValueError(f"asarray cannot share this data, since {reason}; pass copy=None")
+
+    if not isinstance(obj, Tensor):
+        if not is_array(obj):
+            try:
+                obj = np.asarray(memoryview(obj) if isinstance(obj, bytes) else obj, copy=False)
+            except ValueError:
+                refuse(f"a {type(obj).__name__} has no buffer")
+        if not can_borrow(obj):
+            refuse("it is masked, misaligned or in the other byte order")
+        obj = constant(borrowed(obj))
+    if dtype is not None and as_dtype(dtype) != obj.dtype:
+        refuse(f"it is {obj.dtype} and not {as_dtype(dtype)}")
+    if device is not None and as_device(device) != device_of(obj):
+        refuse(f"it is on {device_of(obj)} and not on {device}")
+    shared: Tensor = obj
+    return shared
+
+
+def array(
+    obj: Any,
+    dtype: DTypeLike | None = None,
+    *,
+    copy: bool | None = True,
+    ndmin: int = 0,
+    device: DeviceLike | None = None,
+) -> Tensor:
+    """A copy of `obj`, with at least `ndmin` axes. Unlike `tensor`, it passes the gradient on to a tensor.
+
+    >>> gm.grad(lambda x: gm.array(x) * 3)(1.0).item()
+    3.0
+    """
+    made = asarray(obj, dtype, device, copy=copy)
+    return made if made.ndim >= ndmin else made.reshape((1,) * (ndmin - made.ndim) + made.shape)
 
 
 def full(
@@ -224,7 +281,7 @@ def arange(
     device: DeviceLike | None = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    """Evenly spaced values from `start` up to, but not including, `stop`.
+    """Evenly spaced values from `start` up to, but not including, `stop`. They must fit the dtype.
 
     >>> gm.arange(1, 8, 3).tolist()
     [1, 4, 7]
@@ -234,33 +291,62 @@ def arange(
     if step == 0:
         raise ValueError("arange needs a step other than 0")
     whole = all(isinstance(n, int) for n in (start, stop, step))
-    if whole:
-        length = len(range(int(start), int(stop), int(step)))
+    dtype = dtypes.scalar_dtype(int if whole else float) if dtype is None else as_dtype(dtype)
+    length = max(int(-((start - stop) // step)) if whole else math.ceil((stop - start) / step), 0)
+    for end in (start, start + (length - 1) * step) if length else ():
+        dtypes.check_range(end, dtype)
+    if whole and max(abs(start), abs(stop), abs(step)) < 2**63:
+        working = dtypes.int64
+    elif whole and dtype in dtypes.INTEGERS:  # the arithmetic wraps round, and arrives at values that fit
+        working, start, step = dtypes.uint64, start % 2**64, step % 2**64
     else:
-        length = max(math.ceil((stop - start) / step), 0)
-    values = iota(length=length, dtype=dtypes.int64 if whole else dtypes.float64, device=as_device(device))
-    values = values if (start, step) == (0, 1) else values * step + start
-    dtype = dtypes.scalar_dtype(int if whole else float) if dtype is None else dtype
-    return _leaf(astype(values, dtype), requires_grad)
+        working, start, step = dtypes.float64, float(start), float(step)
+    values = iota(length=length, dtype=working, device=as_device(device))
+    return _leaf(astype(values if (start, step) == (0, 1) else values * step + start, dtype), requires_grad)
 
 
 def linspace(
-    start: float,
-    stop: float,
+    start: Any,
+    stop: Any,
     num: int = 50,
-    dtype: DTypeLike | None = None,
-    device: DeviceLike | None = None,
     endpoint: bool = True,
+    retstep: bool = False,
+    dtype: DTypeLike | None = None,
+    axis: int = 0,
+    *,
+    device: DeviceLike | None = None,
     requires_grad: bool = False,
-) -> Tensor:
-    """`num` evenly spaced values from `start` to `stop`.
+) -> Any:
+    """`num` evenly spaced values from `start` to `stop`, and with `retstep` the spacing too.
+
+    The ends may be tensors, which get their gradients. Their values then run along the new `axis`.
 
     >>> gm.linspace(0, 1, 3).tolist()
     [0.0, 0.5, 1.0]
     """
-    values = np.linspace(np.asarray(start), np.asarray(stop), num, endpoint=endpoint)
-    kind = complex if values.dtype.kind == "c" else float
-    return tensor(values, dtypes.scalar_dtype(kind) if dtype is None else dtype, device, requires_grad)
+    if not isinstance(endpoint, int | np.bool_):
+        raise TypeError(f"linspace's fourth argument is endpoint, and got {endpoint!r}; pass dtype= by name")
+    if operator.index(num) < 0:
+        raise ValueError(f"linspace cannot make {num} values")
+    ends = [plain_number(start), plain_number(stop)]
+    numbers = [end for end in ends if type(end) in dtypes.SCALAR_TYPES]
+    arrays = [operand(end) for end in with_precise_lists(ends) if type(end) not in dtypes.SCALAR_TYPES]
+    natural = dtypes.common_dtype([end.dtype for end in arrays], [*numbers, 0.0])
+    dtype = natural if dtype is None else as_dtype(dtype)
+    if natural in dtypes.COMPLEXES and dtype not in dtypes.COMPLEXES:
+        raise TypeError(f"linspace's ends are complex and {dtype} is not; pass a complex dtype")
+    device = arrays[0].device.runner if arrays and device is None else as_device(device)
+    wide = dtypes.promote(natural, dtypes.float64)
+    first, last = (asarray(end, wide, device) for end in ends)
+    span, intervals = last - first, num - 1 if endpoint else num
+    step = span / intervals if intervals > 0 else span * math.nan
+    counts = positions(operator.index(num), span, span.ndim)
+    values = first + counts * (step if intervals > 0 else span)
+    if endpoint and intervals > 0:
+        values = where(counts == intervals, last, values)
+    values = astype(values // 1 if dtype in dtypes.INTEGERS else values, dtype)
+    values = _leaf(moveaxis(values, 0, axis) if axis else values, requires_grad)
+    return (values, astype(step, dtype if dtype in dtypes.INEXACT else natural)) if retstep else values
 
 
 def eye(

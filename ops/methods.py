@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
+import importlib
 import math
 from collections.abc import Callable, Iterator
-from typing import Any, Never
+from typing import TYPE_CHECKING, Any, Never
 
 import numpy as np
 
 from gradmaker.autograd.mode import current_mode
 from gradmaker.autograd.op import Op
 from gradmaker.autograd.tensor import Tensor, assign
-from gradmaker.devices import PINNED, dtypes, is_array
+from gradmaker.devices import PINNED, DeviceLike, as_device, dtypes, is_array
 from gradmaker.ops import (
     arithmetic,
     casting,
     contraction,
-    dispatch,
+    creation,
     elementary,
     indexing,
     logic,
@@ -25,6 +26,26 @@ from gradmaker.ops import (
 )
 from gradmaker.ops.porting import Size, Unassignable, advice, explain_missing, refuse_keywords
 from gradmaker.ops.views import read_only
+
+if TYPE_CHECKING:
+    from gradmaker.ops import dispatch, interchange, more_methods, ufuncs
+
+    class _Later(dispatch.Methods, interchange.Methods, more_methods.Methods, ufuncs.Methods): ...
+else:
+    _Later = object
+
+LATER = {
+    "dispatch": "__array_function__",
+    "interchange": "__dlpack__ __dlpack_device__",
+    "ufuncs": "__array_ufunc__",
+    "more_methods": """
+        __divmod__ __rdivmod__ acos acosh argpartition argsort asin asinh atan atanh ceil compress conjugate
+        cosh count_nonzero cumprod cumsum diag diagonal dot expm1 fill flat flip floor isfinite isinf isnan
+        log10 log1p log2 matmul nonzero pow prod reciprocal repeat roll round searchsorted sign sinh sort
+        square take tan tile tobytes topk trace tril triu trunc
+    """,
+}
+"""The members of the class `Methods` in each of these modules, which load when one is first used."""
 
 Binary = Callable[[Any, Any], Tensor]
 _OPERANDS = (Tensor, int, float, complex, list, tuple, np.ndarray, np.generic)
@@ -64,7 +85,7 @@ def _kind(dtype: dtypes.DType) -> int:
     return (dtype != dtypes.bool_) + (dtype in dtypes.INEXACT) + (dtype in dtypes.COMPLEXES)
 
 
-def _unary(op: Op) -> Callable[[Any], Tensor]:
+def unary(op: Op) -> Callable[[Any], Tensor]:
     def method(x: Any) -> Tensor:
         return op(x)
 
@@ -76,12 +97,10 @@ def _one_sequence(args: tuple[Any, ...]) -> Any:
     return args[0] if len(args) == 1 else args
 
 
-class Methods:
+class Methods(_Later):
     """What `Tensor` gets from the ops. Type checkers see this class as its base."""
 
     __array_priority__ = 100
-    __array_ufunc__ = dispatch.array_ufunc
-    __array_function__ = dispatch.array_function
 
     __add__, __radd__, __iadd__ = _operators(arithmetic.add)
     __sub__, __rsub__, __isub__ = _operators(arithmetic.subtract)
@@ -103,28 +122,27 @@ class Methods:
     __gt__ = _operators(logic.greater)[0]
     __ge__ = _operators(logic.greater_equal)[0]
     __hash__ = object.__hash__
-    __neg__ = _unary(arithmetic.negative)
+    __neg__ = unary(arithmetic.negative)
     __pos__ = arithmetic.positive
-    __invert__ = _unary(logic.bitwise_invert)
-    __abs__ = _unary(arithmetic.abs)
+    __invert__ = unary(logic.bitwise_invert)
+    __abs__ = unary(arithmetic.abs)
     __getitem__ = indexing.getitem
     __setitem__ = indexing.setitem
 
     astype = casting.astype
     clone = casting.clone
     copy = casting.clone
-    detach = _unary(casting.detach)
+    detach = unary(casting.detach)
     to = casting.to
     abs = __abs__
     clip = arithmetic.clip
-    conj = _unary(arithmetic.conj)
-    exp = _unary(elementary.exp)
-    log = _unary(arithmetic.log)
-    sqrt = _unary(elementary.sqrt)
-    sin = _unary(elementary.sin)
-    cos = _unary(elementary.cos)
-    tanh = _unary(elementary.tanh)
-    flatten = movement.flatten
+    conj = unary(arithmetic.conj)
+    exp = unary(elementary.exp)
+    log = unary(arithmetic.log)
+    sqrt = unary(elementary.sqrt)
+    sin = unary(elementary.sin)
+    cos = unary(elementary.cos)
+    tanh = unary(elementary.tanh)
     squeeze = movement.squeeze
     swapaxes = movement.swapaxes
     sum = reduction.sum
@@ -142,6 +160,16 @@ class Methods:
         return Size(math.prod(self._data.shape))
 
     @property
+    def itemsize(self: Any) -> int:
+        """The number of bytes in an element."""
+        return int(self.dtype.itemsize)
+
+    @property
+    def nbytes(self) -> int:
+        """The number of bytes in all the elements."""
+        return self.size * self.itemsize
+
+    @property
     def T(self) -> Tensor:
         """The axes reversed."""
         return movement.transpose(self)
@@ -157,10 +185,26 @@ class Methods:
         part = arithmetic.real(self)
         return part if part is self else read_only(part, "the real part of a complex tensor")
 
+    @real.setter
+    def real(self: Any, value: Any) -> None:
+        self[...] = value + 1j * self.imag if self.dtype in dtypes.COMPLEXES else value
+
     @property
     def imag(self) -> Tensor:
         """The imaginary part."""
         return read_only(arithmetic.imag(self), "the imaginary part")
+
+    @imag.setter
+    def imag(self: Any, value: Any) -> None:
+        if self.dtype not in dtypes.COMPLEXES:
+            raise TypeError(f"a {self.dtype} tensor has no imaginary part to set; use astype first")
+        self[...] = self.real + 1j * creation.asarray(value, self.real.dtype, self.device.runner)
+
+    def __array_namespace__(self, *, api_version: str | None = None) -> Any:
+        """`gradmaker.array_api`, whose functions also serve the earlier versions of the standard."""
+        if api_version not in (None, "2021.12", "2022.12", "2023.12", "2024.12", "2025.12"):
+            raise ValueError(f"the Array API is implemented up to version 2025.12, not {api_version!r}")
+        return importlib.import_module("gradmaker.array_api")
 
     def __iter__(self: Any) -> Iterator[Tensor]:
         return (self[i] for i in range(len(self)))
@@ -172,17 +216,39 @@ class Methods:
         """A copy in pinned host memory, which a GPU reads faster. It needs CuPy and a GPU."""
         return casting.to(self, PINNED)
 
-    def reshape(self, *shape: Any) -> Tensor:
+    def to_device(self: Any, device: DeviceLike, /, *, stream: None = None) -> Tensor:
+        """The Array API's name for `to(device)`. Copies use the current stream."""
+        if stream is not None:
+            raise ValueError("to_device takes no stream; make it CuPy's current stream instead")
+        return casting.to(self, as_device(device))
+
+    def reshape(self, *shape: Any, order: str = "C", copy: bool | None = None) -> Tensor:
         """The same elements in another shape, given as lengths or as one sequence.
 
         >>> gm.arange(6).reshape(2, -1).shape
         (2, 3)
         """
-        return movement.reshape(self, _one_sequence(shape))
+        return movement.reshape(self, _one_sequence(shape), order, copy=copy)
 
-    def ravel(self) -> Tensor:
+    def ravel(self, order: str = "C") -> Tensor:
         """The elements as a vector."""
-        return movement.reshape(self, -1)
+        return movement.reshape(self, -1, order)
+
+    def flatten(
+        self, start_axis: int | str = 0, end_axis: int = -1, *, order: str = "C", **unknown: Never
+    ) -> Tensor:
+        """A run of axes, by default all, joined into one. It takes NumPy's order too, as in `x.flatten("F")`.
+
+        >>> gm.ones((2, 3, 4)).flatten(1).shape
+        (2, 12)
+        """
+        if isinstance(start_axis, str):
+            return self.ravel(start_axis)
+        if order == "C":
+            return movement.flatten(self, start_axis, end_axis, **unknown)
+        if (start_axis, end_axis) != (0, -1) or unknown:
+            raise TypeError("flatten takes either axes or an order")
+        return self.ravel(order)
 
     def transpose(self: Any, *axes: Any) -> Tensor:
         """The axes in the order given, or reversed. To exchange two, use `swapaxes`.
@@ -220,9 +286,24 @@ def _refuse_positional_axis(name: str, positional: tuple[Any, ...]) -> None:
         raise TypeError(advice(f"x.{name}(1)"))
 
 
+class _Unloaded:
+    """Stands for a member of `Tensor` until it is first used, to keep the import quick."""
+
+    def __init__(self, module: str, name: str) -> None:
+        self._module, self._name = module, name
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        member = vars(importlib.import_module(f"gradmaker.ops.{self._module}").Methods)[self._name]
+        setattr(Tensor, self._name, member)
+        return member.__get__(instance, owner)
+
+
 def bind(tensor_class: type) -> None:
     """Give `Tensor` everything in `Methods`, and the errors for PyTorch's methods."""
     for name, member in vars(Methods).items():
         if callable(member) or isinstance(member, property) or name == "__array_priority__":
             setattr(tensor_class, name, member)
+    for module, names in LATER.items():
+        for name in names.split():
+            setattr(tensor_class, name, _Unloaded(module, name))
     explain_missing(tensor_class, "x.", Unassignable)

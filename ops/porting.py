@@ -27,27 +27,44 @@ HABITS = (
     Habit("x.contiguous", "`x` itself: every op takes any layout"),
     Habit("x.permute gm.permute", "`gm.permute_dims(x, axes)`"),
     Habit("x.transpose(0,1)", "`x.swapaxes(0, 1)` to exchange two axes, or `gm.permute_dims(x, axes)`"),
+    Habit("x.movedim gm.movedim", "`gm.moveaxis(x, source, destination)`"),
+    Habit("gm.flatten", "`x.flatten(start_axis, end_axis)`"),
     Habit("x.t", "`x.T`"),
     Habit("x.unsqueeze gm.unsqueeze", "`gm.expand_dims(x, axis)` or `x[:, None]`"),
     Habit("x.expand x.expand_as", "`gm.broadcast_to(x, shape)`"),
+    Habit("gm.broadcast_tensors", "`gm.broadcast_arrays(x, y)`"),
     Habit("gm.cat", "`gm.concat(tensors, axis)`"),
     Habit(
         "x.split x.chunk gm.chunk", "`gm.split(x, n, axis)`, where `n` is the number of parts, not their size"
     ),
     Habit("x.unbind gm.unbind", "`gm.unstack(x, axis)`"),
-    Habit(
-        "x.repeat", "`gm.concat([x] * n, axis)` to tile, or `gm.take(x, indices, axis)` to repeat elements"
-    ),
-    Habit("x.sort", "`gm.take_along_axis(x, np.argsort(x.numpy()))`, outside `gm.jit`"),
+    Habit("x.repeat(2,1)", "`gm.tile(x, (2, 1))` to tile, or `x.repeat(2, axis=1)` to repeat each element"),
+    Habit("x.repeat_interleave gm.repeat_interleave", "`gm.repeat(x, repeats, axis)`"),
+    Habit("x.sort()", "`gm.sort(x, axis)` for the values and `x.argsort(axis)` for the indices"),
+    Habit("x.median", "`gm.median(x, axis)`, which gives only values, and averages the middle two"),
     Habit("x.max(1)", "`x.max(axis=1)` for the values and `x.argmax(axis=1)` for the indices"),
     Habit("x.min(1)", "`x.min(axis=1)` for the values and `x.argmin(axis=1)` for the indices"),
-    Habit("x.gather gm.gather", "`gm.take_along_axis(x, indices, axis)`"),
+    Habit("x.gather gm.gather gm.take_along_dim", "`gm.take_along_axis(x, indices, axis)`"),
     Habit("x.index_select gm.index_select", "`gm.take(x, indices, axis)`"),
+    Habit(
+        "x.narrow gm.narrow x.select x.masked_select gm.masked_select",
+        "indexing, as in `x[:, 2:5]` or `x[mask]`",
+    ),
     Habit("x.masked_fill", "`gm.where(mask, value, x)`"),
     Habit("x.clamp gm.clamp", "`x.clip(low, high)`"),
-    Habit("x.pow", "`x ** y`"),
-    Habit("x.eq gm.eq", "`x == y`"),
-    Habit("x.matmul x.mm x.bmm gm.mm gm.bmm", "`x @ y`"),
+    Habit("x.eq x.ne x.lt x.le x.gt x.ge gm.eq", "`x == y`, `x < y` and the like"),
+    Habit("x.add x.sub x.mul x.div x.neg gm.sub gm.mul gm.div gm.neg", "`x + y`, `x * y` and the like"),
+    Habit("x.rsqrt gm.rsqrt", "`1 / gm.sqrt(x)`"),
+    Habit("gm.complex", "`real + 1j * imag`"),
+    Habit("x.erf gm.erf gm.erfc gm.erfinv gm.digamma gm.logit gm.xlogy", "`gm.special.erf(x)` and the like"),
+    Habit("x.lgamma gm.lgamma", "`gm.special.gammaln(x)`"),
+    Habit("x.norm gm.norm", "`gm.linalg.vector_norm(x, axis=axis, ord=p)`"),
+    Habit("x.inverse gm.inverse x.det gm.det gm.svd", "`gm.linalg.inv(x)`, `gm.linalg.det(x)` and the like"),
+    Habit("gm.matrix_exp", "`gm.linalg.expm(x)`"),
+    Habit("gm.cholesky_solve", "`gm.linalg.cho_solve((factor, True), b)` for a lower factor"),
+    Habit("x.cummax gm.cummax", "`np.maximum.accumulate(x, axis)`"),
+    Habit("gm.bucketize", "`gm.searchsorted(boundaries, x)`"),
+    Habit("x.mm x.bmm gm.mm gm.bmm", "`x @ y`"),
     Habit("x.relu gm.relu", "`F.relu(x)`"),
     Habit("x.sigmoid gm.sigmoid", "`F.sigmoid(x)`"),
     Habit("x.softmax gm.softmax", "`F.softmax(x, axis)`"),
@@ -69,19 +86,32 @@ HABITS = (
     Habit(
         "x.clamp_ x.clip_ x.abs_ x.exp_ x.log_ x.sqrt_ x.relu_", "`x[...] = x.clip(low, high)` and the like"
     ),
-    Habit("x.masked_fill_ x.scatter_ x.index_put_", "`x[key] = value`"),
+    Habit("x.masked_fill_ x.scatter x.scatter_ x.index_put_", "`x[key] = value`"),
     Habit("x.normal_ x.uniform_", "`x[...] = gm.random.normal(size=x.shape)` and the like"),
     Habit("x.detach_ x.squeeze_ x.unsqueeze_", "`x = x.detach()` and the like"),
+    Habit(
+        "x.index_add x.index_add_ x.scatter_add x.scatter_add_",
+        "`np.add.at(x, key, values)`, which writes to `x`",
+    ),
     Habit("x.new_zeros x.new_ones x.new_full", "`gm.full(shape, value, x.dtype, x.device)`"),
     Habit("gm.from_numpy gm.as_tensor gm.FloatTensor gm.LongTensor", "`gm.tensor(data)`, which copies"),
     Habit("gm.randn gm.randn_like", "`gm.random.standard_normal(shape)`"),
     Habit("gm.rand gm.rand_like", "`gm.random.random(shape)`"),
     Habit("gm.randint", "`gm.random.integers(low, high, shape)`"),
+    Habit("gm.multinomial", "`gm.random.categorical(logits)`"),
     Habit("gm.randperm", "`gm.random.permutation(n)`"),
     Habit("gm.manual_seed", "`gm.random.seed(n)`"),
     Habit("gm.inference_mode gm.set_grad_enabled", "`gm.no_grad()` or `gm.enable_grad()`"),
     Habit("gm.is_tensor", "`isinstance(x, gm.Tensor)`"),
     Habit("gm.compile", "`gm.jit(f)`"),
+    Habit("gm.func", "`gm.grad`, `gm.vmap`, `gm.jvp`, `gm.vjp`, `gm.jacobian` and `gm.hessian`"),
+    Habit("gm.jacrev gm.jacfwd", "`gm.jacobian(f)(x)`"),
+    Habit("gm.utils", "`gm.checkpoint(f)(x)` for `utils.checkpoint.checkpoint(f, x)`"),
+    Habit("gm.autograd.functional", "`gm.jacobian(f)(x)`, `gm.hessian(f)(x)` and the like"),
+    Habit(
+        "gm.autograd.Function",
+        "`gm.autograd.composite` on the function, and its `grad_maker` for the backward",
+    ),
 )
 CURES = {theirs: habit.ours for habit in HABITS for theirs in habit.theirs.split()}
 
@@ -131,6 +161,14 @@ class Unassignable(Missing):
 
     def __set__(self, instance: object, value: object) -> NoReturn:
         raise AttributeError(advice(self._theirs))
+
+
+def missing_from(module: str, name: str) -> NoReturn:
+    """Raise for an attribute that a module lacks, with the cure if it is one of PyTorch's."""
+    theirs = f"{module.replace('gradmaker', 'gm')}.{name}"
+    raise AttributeError(
+        advice(theirs) if theirs in CURES else f"module {module!r} has no attribute {name!r}"
+    )
 
 
 def explain_missing(owner: type, prefix: str, kind: type[Missing] = Missing) -> None:

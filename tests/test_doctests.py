@@ -11,7 +11,6 @@ import pytest
 import gradmaker as gm
 import gradmaker.nn.functional as F
 from gradmaker.autograd import Op
-from gradmaker.ops import namespace
 
 
 def doctests():
@@ -28,7 +27,7 @@ def doctests():
 DOCTESTS = {test.name: test for test in doctests() if test.examples}
 PUBLIC = {
     f"{namespace.__name__}.{name}": member
-    for namespace in (gm, namespace, gm.nn, F, gm.fft, gm.linalg, gm.random, gm.special)
+    for namespace in (gm, gm.nn, F, gm.fft, gm.linalg, gm.random, gm.special)
     for name in namespace.__all__
     if isinstance(member := getattr(namespace, name), Op | type) or inspect.isfunction(member)
     if member.__module__.startswith(("gradmaker.ops.", "gradmaker.nn."))

@@ -1,5 +1,6 @@
 """NumPy's functions and operators, given tensors."""
 
+import inspect
 import math
 import operator
 
@@ -8,6 +9,7 @@ import pytest
 import scipy.special
 
 import gradmaker as gm
+from gradmaker.ops import dispatch, ufuncs
 
 ARRAY = np.array([[0.5, 2.0, 1.5], [3.0, 0.25, 1.0]])
 CALLS = {
@@ -44,6 +46,44 @@ CALLS = {
     "take": lambda x: np.take(x, [2, 0], axis=1),
     "astype": lambda x: np.astype(x, np.float64),
     "broadcast_to": lambda x: np.broadcast_to(x, (2, 2, 3)),
+    "arctan": np.arctan,
+    "arctan2": lambda x: np.arctan2(x, 2),
+    "around": lambda x: np.around(x, 1),
+    "divmod": lambda x: np.divmod(x, 0.7)[1],
+    "median": np.median,
+    "trace": lambda x: np.trace(x, 1),
+    "einsum": lambda x: np.einsum("ij,kj", x, ARRAY, optimize=True),
+    "vecdot": lambda x: np.vecdot(x, x, axis=0),
+    "linspace": lambda x: np.linspace(x[0], 2.5, 3, False, False, None, -1),
+    "windows": lambda x: np.lib.stride_tricks.sliding_window_view(x, 2, axis=1),
+    "norm": np.linalg.norm,
+    "solve": lambda x: np.linalg.solve(a=x[:, :2], b=x[:, 2]),
+    "linalg's trace": lambda x: np.linalg.trace(x[None]),
+    "fft": lambda x: np.fft.rfft(x, 4, 0, "ortho"),
+    "gammaln": scipy.special.gammaln,
+    "digamma": scipy.special.digamma,
+    "SciPy's expm1": scipy.special.expm1,
+    "data by keyword": lambda x: np.sum(a=x, axis=0, out=None),
+    "bounds by keyword": lambda x: np.clip(x, a_max=1.75, a_min=None),
+    "keepdims by position": lambda x: np.max(x, 1, None, True),
+    "ddof by position": lambda x: np.var(x, 1, np.float64, None, 1),
+    "order": lambda x: np.reshape(x, (3, 2), "F"),
+    "sum where": lambda x: np.sum(x, 1, where=ARRAY > 1, initial=2),
+    "max where": lambda x: np.max(x, 0, where=ARRAY > 1.75, initial=-1),
+    "mean where": lambda x: np.mean(x, where=ARRAY > 1),
+    "std where": lambda x: np.std(x, 1, where=ARRAY > 0.75, ddof=1),
+    "add.reduce": np.add.reduce,
+    "multiply.reduce": lambda x: np.multiply.reduce(x, None, keepdims=True),
+    "maximum.reduce": lambda x: np.maximum.reduce(x, axis=1, initial=2.5),
+    "logaddexp.reduce": np.logaddexp.reduce,
+    "add.accumulate": np.add.accumulate,
+    "maximum.accumulate": lambda x: np.maximum.accumulate(x, 1),
+    "subtract.outer": lambda x: np.subtract.outer(x, ARRAY[0]),
+    "dtype": lambda x: np.multiply(x, 2, dtype=np.complex128),
+    "out": lambda x: np.exp(x, out=np.empty_like(x)),
+    "out of a function": lambda x: np.sum(x, 0, None, np.zeros_like(x, shape=3)),
+    "out and where": lambda x: np.divide(x, x - 1.75, out=np.ones_like(x), where=x != 2),
+    "like": lambda x: np.array([x[0, 0], 2 * x[1, 1]], like=x) + np.arange(2.0, like=x) / 3,
 }
 
 
@@ -64,14 +104,15 @@ def test_numpy_functions_without_gradients():
 
 
 LACKING = {
-    "median": np.median,
-    "arctan": np.arctan,
-    "norm": np.linalg.norm,
-    "reduce": np.add.reduce,
-    "keyword": lambda x: np.sum(x, where=ARRAY > 1),
-    "order": lambda x: np.reshape(x, (3, 2), "F"),
+    "sort_complex": np.sort_complex,
+    "spacing": np.spacing,
+    "subtract.reduce": np.subtract.reduce,
+    "reduceat": lambda x: np.add.reduceat(x, [0, 1]),
+    "keyword": lambda x: np.concatenate([x, x], casting="no"),
+    "a ufunc's keyword": lambda x: np.add(x, 1, signature="dd->d"),
+    "another module's sqrt": np.emath.sqrt,
     "out": lambda x: np.add(x, 1, out=np.empty((2, 3))),
-    "linspace": lambda x: np.linspace(x[0, 0], 2.5, 3),
+    "out of a function": lambda x: np.sum(x, 0, out=np.empty(3)),
     "asarray": np.asarray,
     "array of a list": lambda x: np.array([x, x]),
 }
@@ -94,13 +135,106 @@ def test_math_refuses_a_recorded_tensor():
     assert math.sin(x.detach()) == math.sin(0.5)
 
 
-def test_numpy_cannot_write_to_a_tensor():
+def test_numpy_cannot_write_behind_a_tensors_back():
     x = gm.zeros(2)
-    for write in (lambda: np.copyto(x, 1), lambda: np.add(1, 1, out=x), lambda: np.add.at(x, [0], 1)):
-        with pytest.raises((ValueError, TypeError)):
-            write()
+    with pytest.raises(ValueError, match="read-only"):
+        np.place(x, [True, True], 1)
     np.asarray(x)[0] = 1
     assert x.tolist() == [0, 0]
+
+
+WRITES = {
+    "out": (lambda x, v: np.multiply(v, 3, out=x), [3, 3]),
+    "out by position": (lambda x, v: np.negative(v, x), [-1, -1]),
+    "out into a slice": (lambda x, v: np.add(v[:1], v[:1], out=x[1:]), [2, 0]),
+    "copyto": (lambda x, v: np.copyto(x, v, where=np.array([False, True])), [0, 1]),
+    "add.at": (lambda x, v: np.add.at(x, [1, 1], v), [1, 1]),
+    "subtract.at": (lambda x, v: np.subtract.at(x, np.array([True, False]), v[1]), [0, -1]),
+}
+
+
+@pytest.mark.parametrize(("write", "slopes"), WRITES.values(), ids=WRITES)
+def test_numpy_writes_to_a_tensor_as_assignment_does(write, slopes):
+    expected, x, v = np.ones(2), gm.ones(2, float), gm.tensor([2, 5], float, requires_grad=True)
+    earlier = x.detach()
+    write(expected, v.numpy())
+    write(x, v)
+    x.sum().backward()
+    assert (x.tolist(), earlier.tolist(), v.grad.tolist()) == (expected.tolist(), [1, 1], slopes)
+
+
+def test_what_we_lack_can_be_written_to_a_tensor_too():
+    x = gm.tensor([1.0, 5.0])
+    np.maximum.at(x, [0, 0], [3, 2])
+    assert x.tolist() == [3, 5] and np.spacing(x, out=x) is x and x.tolist() == [2**-22, 2**-21]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_mask_hides_a_division_by_zero():
+    x = gm.tensor([0.0, 2.0], requires_grad=True)
+    quotient = np.divide(1, x, out=np.zeros_like(x), where=x != 0)
+    with np.errstate(all="ignore"):
+        quotient.sum().backward()
+    assert (quotient.tolist(), x.grad.tolist()) == ([0, 0.5], [0, -0.25])
+
+
+def test_out_must_fit():
+    with pytest.raises(TypeError, match="float32 cannot be written to int64"):
+        np.sin(gm.ones(2), out=gm.arange(2))
+    with pytest.raises(ValueError, match="does not broadcast"):
+        np.sin(gm.ones(3), out=gm.ones(2))
+
+
+def test_an_array_is_updated_in_place_only_from_a_tensor_that_is_not_recorded():
+    total, x = np.ones(2), gm.ones(2, requires_grad=True)
+    alias = total
+    total += x.detach()
+    assert total is alias and total.tolist() == [2, 2]
+    for write in (operator.iadd, np.copyto, lambda a, x: np.add.at(a, [0, 1], x)):
+        with pytest.raises(TypeError, match=r"a = a \+ x"):
+            write(total, x)
+    assert total.tolist() == [2, 2]
+
+
+def test_numpys_defaults_hold():
+    x = gm.ones(2)
+    assert np.astype(x, x.dtype) is not x and np.astype(x, x.dtype, copy=False) is x
+    assert type(np.zeros(2, like=x)) is gm.Tensor and np.zeros(2, like=x).dtype == gm.float64
+    assert np.max(x[:0], initial=-1).item() == -1
+    assert [i.tolist() for i in np.where(gm.eye(2))] == [[0, 1], [0, 1]]
+
+
+def overridable():
+    for module in (np, np.linalg, np.fft):
+        yield from (f for name in module.__all__ if type(f := getattr(module, name)) is type(np.sum))
+
+
+def test_every_function_of_ours_is_reached_under_each_of_numpys_names():
+    for name in set(gm.__all__) & set(np.__all__):
+        theirs = getattr(np, name)
+        if isinstance(theirs, np.ufunc):
+            assert ufuncs.counterpart(theirs) is getattr(gm, name), name
+        elif type(theirs) is type(np.sum):
+            assert dispatch.counterparts(theirs) and dispatch.parameters_of(theirs), name
+    for name in np.__all__:
+        if isinstance(theirs := getattr(np, name), np.ufunc) and ufuncs.counterpart(theirs):
+            assert hasattr(gm, name), name
+    for name in gm.special.__all__:
+        if isinstance(theirs := getattr(scipy.special, name), np.ufunc):
+            assert ufuncs.counterpart(theirs) is getattr(gm.special, name), name
+
+
+def test_an_option_left_out_means_what_it_does_in_numpy():
+    differ = []
+    for function in overridable():
+        theirs = dispatch.parameters_of(function)
+        for ours in dispatch.counterparts(function):
+            for name, parameter in dispatch.parameters_of(ours).items():
+                defaults = [parameter.default, theirs.get(name, parameter).default]
+                if not any(x is np._NoValue or x is inspect.Parameter.empty for x in defaults):
+                    differ += [(function.__name__, name)] * (defaults[0] != defaults[1])
+    # Our sorts are always stable, which NumPy's may be, and there is one way to partition.
+    assert {name for _, name in differ} <= {"stable", "kind"}, differ
 
 
 BINARY = "add sub mul truediv floordiv mod pow matmul and_ or_ xor lshift rshift".split()  # noqa: SIM905

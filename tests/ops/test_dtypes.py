@@ -23,7 +23,7 @@ TAKERS = {
     "full": lambda dtype: gm.full(2, 1, dtype),
     "zeros_like": lambda dtype: gm.zeros_like(gm.ones(2), dtype),
     "arange": lambda dtype: gm.arange(2, dtype=dtype),
-    "linspace": lambda dtype: gm.linspace(0, 1, 2, dtype),
+    "linspace": lambda dtype: gm.linspace(0, 1, 2, dtype=dtype),
     "eye": lambda dtype: gm.eye(2, dtype=dtype),
     "astype": lambda dtype: gm.ones(2).astype(dtype),
     "to": lambda dtype: gm.ones(2).to(dtype=dtype),

@@ -3,7 +3,7 @@
 import numpy as np
 
 import gradmaker as gm
-from tests.ops.record import ALL, DTYPE, Data, Record, Sample, always, positive, unary
+from tests.ops.record import ALL, DTYPE, Data, Record, Sample, always, floating, positive, unary
 
 CPU = gm.device("cpu")
 
@@ -47,4 +47,12 @@ RECORDS = [
         lambda *args, dtype: np.linspace(*args).astype(dtype),
         [Sample(1, 9, 5, dtype=DTYPE), Sample(1, 9, 0, dtype=DTYPE)],
     ),
+    Record(
+        "linspace/tensors",
+        gm.linspace,
+        np.linspace,
+        [Sample(Data(2, 1), Data(3), 4, axis=-1), Sample(Data(), 2, 3, endpoint=False)],
+        result=floating,
+    ),
+    Record("array", gm.array, np.array, [Sample(Data(3), ndmin=2), Sample(Data())]),
 ]
