@@ -22,7 +22,7 @@ from gradmaker.ops.reduction import sum_op
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
 SPARE_LABELS = "".join(map(chr, range(0x100, 0x140)))
-"""A label for each axis that an array can have. Subscripts cannot use them, so they stand for `...`."""
+"""A label for each axis that an array can have, for when the letters run out."""
 
 _SEARCHED = 5
 """With this many operands left, every order is tried. With more, the most promising pair goes first."""
@@ -59,6 +59,7 @@ def _parsed(subscripts: str, shapes: Sequence[Shape]) -> tuple[list[str], str]:
             raise ValueError(f"{term!r} must be made of letters and at most one '...'")
     if len(given) != len(shapes):
         raise ValueError(f"the subscripts are for {len(given)} operand(s)")
+    spare = "".join(label for label in _LETTERS if label not in subscripts) + SPARE_LABELS
     terms, most = [], 0
     for term, shape in zip(given, shapes):
         unnamed = len(shape) - len(term.replace("...", ""))
@@ -66,26 +67,26 @@ def _parsed(subscripts: str, shapes: Sequence[Shape]) -> tuple[list[str], str]:
             raise ValueError(
                 f"{term!r} does not label the axes of shape {shape}; '...' stands for any number"
             )
-        terms.append(term.replace("...", SPARE_LABELS[:unnamed][::-1]))
+        terms.append(term.replace("...", spare[:unnamed][::-1]))
         most = max(most, unnamed)
     if not arrow:
         right = "..." + "".join(label for label in _LETTERS if left.count(label) == 1)
     if most and "..." not in right:
         raise ValueError("the result needs '...' too, for the axes that have no label")
-    out = right.replace("...", SPARE_LABELS[:most][::-1])
+    out = right.replace("...", spare[:most][::-1])
     if len(set(out)) < len(out) or not set(out) <= set("".join(terms)):
         raise ValueError("each label of the result must appear there once, and in an operand")
     return terms, out
 
 
-def _lengths(terms: Sequence[str], shapes: Sequence[Shape]) -> dict[str, int]:
+def _lengths(subscripts: str, terms: Sequence[str], shapes: Sequence[Shape]) -> dict[str, int]:
     """The length of each label. An operand may have 1 instead, but not on one side of a diagonal."""
     lengths: dict[str, int] = {}
     for term, shape in zip(terms, shapes):
         for label, n in zip(term, shape):
             known = lengths.get(label, 1)
             if n != shape[term.index(label)] or (n != known and 1 not in (n, known)):
-                axes = f"labelled {label!r}" if label in _LETTERS else "under '...'"
+                axes = f"labelled {label!r}" if label in subscripts else "under '...'"
                 raise ValueError(f"the axes {axes} differ in length")
             lengths[label] = known if n == 1 else n
     return lengths
@@ -125,7 +126,7 @@ def _cheapest(terms: list[str], out: str, lengths: Mapping[str, int]) -> tuple[i
 def _plan(subscripts: str, shapes: tuple[Shape, ...]) -> _Plan:
     try:
         terms, out = _parsed(subscripts, shapes)
-        lengths = _lengths(terms, shapes)
+        lengths = _lengths(subscripts, terms, shapes)
     except ValueError as error:
         raise ValueError(
             f"einsum({subscripts!r}) got shapes {', '.join(map(str, shapes))}: {error}"
