@@ -6,14 +6,17 @@ from collections.abc import Sequence
 from typing import Any
 
 from gradmaker.autograd import Tensor, composite
-from gradmaker.devices import DeviceLike, DTypeLike
+from gradmaker.devices import DeviceLike, DType, DTypeLike, as_dtype, dtypes
+from gradmaker.ops.arithmetic import abs
 from gradmaker.ops.arranging import broadcast_arrays, side_by_side
-from gradmaker.ops.casting import clone
-from gradmaker.ops.creation import arange, as_shape, zeros
-from gradmaker.ops.families import Shape, movement
-from gradmaker.ops.movement import broadcast, reshape, reshape_op, stack
+from gradmaker.ops.casting import astype, clone, detach
+from gradmaker.ops.creation import arange, as_shape, asarray, linspace, positions, zeros
+from gradmaker.ops.families import Shape, movement, plain_number
+from gradmaker.ops.logarithms import log10
+from gradmaker.ops.logic import where
+from gradmaker.ops.movement import broadcast, moveaxis, operands, reshape, reshape_op, stack
 
-__all__ = ["indices", "meshgrid"]
+__all__ = ["geomspace", "indices", "logspace", "meshgrid"]
 
 
 def _standing(axis: int, length: int, rank: int) -> Shape:
@@ -59,3 +62,65 @@ def indices(
     lines = [arange(length, dtype=dtype, device=device) for length in as_shape(dimensions)]
     grids = meshgrid(*lines, copy=False, sparse=sparse, indexing="ij")
     return grids if sparse else stack(grids) if grids else zeros(0, dtype, device)
+
+
+def _in_64_bits(
+    args: Sequence[Any], dtype: DTypeLike | None, device: DeviceLike | None
+) -> tuple[tuple[Tensor, ...], DType]:
+    """The arguments broadcast and widened, since a power magnifies rounding; and the result's dtype."""
+    given = list(map(plain_number, args))
+    numbers = [x for x in given if type(x) in dtypes.SCALAR_TYPES]
+    arrays = operands(*[x for x in given if type(x) not in dtypes.SCALAR_TYPES])
+    natural = dtypes.common_dtype({x.dtype for x in arrays}, [*numbers, 0.0])
+    dtype = natural if dtype is None else as_dtype(dtype)
+    if natural in dtypes.COMPLEXES and dtype not in dtypes.COMPLEXES:
+        raise TypeError(f"the ends are complex and {dtype} is not; pass a complex dtype")
+    wide = dtypes.complex128 if dtype in dtypes.COMPLEXES else dtypes.float64
+    device = arrays[0].device.runner if arrays and device is None else device
+    return broadcast_arrays(*[asarray(x, wide, device) for x in given]), dtype
+
+
+def logspace(
+    start: Any,
+    stop: Any,
+    num: int = 50,
+    endpoint: bool = True,
+    base: Any = 10.0,
+    dtype: DTypeLike | None = None,
+    axis: int = 0,
+    *,
+    device: DeviceLike | None = None,
+) -> Tensor:
+    """`base` to the powers `linspace(start, stop, num)`.
+
+    >>> gm.logspace(0, 3, 4).tolist()
+    [1.0, 10.0, 100.0, 1000.0]
+    """
+    (first, last, radix), dtype = _in_64_bits((start, stop, base), dtype, device)
+    return moveaxis(astype(radix ** linspace(first, last, num, endpoint), dtype), 0, axis)
+
+
+def geomspace(
+    start: Any,
+    stop: Any,
+    num: int = 50,
+    endpoint: bool = True,
+    dtype: DTypeLike | None = None,
+    axis: int = 0,
+    *,
+    device: DeviceLike | None = None,
+) -> Tensor:
+    """`num` values from `start` to `stop`, each the same multiple of the one before. The ends are exact.
+
+    >>> gm.geomspace(-1, -8, 4).tolist()
+    [-1.0, -2.0, -4.0, -8.0]
+    """
+    if any(type(end) in dtypes.SCALAR_TYPES and end == 0 for end in map(plain_number, (start, stop))):
+        raise ValueError("geomspace cannot start or stop at 0")
+    (first, last), dtype = _in_64_bits((start, stop), dtype, device)
+    # The result does not depend on this turn, which only keeps the logarithms off their branch cut.
+    direction = detach(first) / abs(detach(first))
+    values = direction * logspace(log10(first / direction), log10(last / direction), num, endpoint)
+    counts = positions(values.shape[0], first, first.ndim)
+    values = where(counts == 0, first, where(counts == num - 1, last, values) if endpoint else values)
+    return moveaxis(astype(values, dtype), 0, axis)

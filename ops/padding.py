@@ -19,6 +19,7 @@ from gradmaker.ops.creation import full, positions
 from gradmaker.ops.families import holds_tensors, operand, stacked
 from gradmaker.ops.movement import along, broadcast, concat_op, flip, get_slice
 from gradmaker.ops.porting import refuse_keywords
+from gradmaker.ops.quantiles import median
 from gradmaker.ops.rounding import round
 
 __all__ = ["pad"]
@@ -106,6 +107,7 @@ _MODES: dict[str, tuple[Callable[..., Tensor], str | None, Any]] = {
     "maximum": (partial(_extreme, of=reduction.max), "stat_length", None),
     "minimum": (partial(_extreme, of=reduction.min), "stat_length", None),
     "mean": (partial(_average, of=reduction.mean), "stat_length", None),
+    "median": (partial(_average, of=median), "stat_length", None),
 }
 """For each mode: its margin, the keyword that it takes, and the default of that."""
 

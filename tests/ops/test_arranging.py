@@ -8,13 +8,14 @@ import pytest
 import gradmaker as gm
 
 MODES = [
-    *((mode, {}) for mode in ("edge", "wrap", "reflect", "symmetric", "linear_ramp", "mean")),
+    *((mode, {}) for mode in ("edge", "wrap", "reflect", "symmetric", "linear_ramp", "mean", "median")),
     ("constant", {"constant_values": ((1, 2), (3, 4))}),
     ("reflect", {"reflect_type": "odd"}),
     ("symmetric", {"reflect_type": "odd"}),
     ("linear_ramp", {"end_values": (5, -4)}),
     ("maximum", {"stat_length": ((1, 2), (9, 3))}),
     ("minimum", {}),
+    ("median", {"stat_length": 2}),
 ]
 
 
@@ -157,6 +158,15 @@ def test_grids_have_numpys_shapes():
     assert [x.tolist() for x in gm.indices((2, 1), sparse=True)] == [[[0], [1]], [[0]]]
 
 
+def test_geomspace_has_exact_ends_over_the_whole_range():
+    found = gm.geomspace(-3e-300, -7e300, 3, dtype=gm.float64).tolist()
+    assert found == [-3e-300, pytest.approx(-(21**0.5)), -7e300]
+    assert gm.geomspace(1, 1000, 4, dtype=int).tolist() == [1, 10, 100, 1000]
+    np.testing.assert_allclose(
+        gm.geomspace(-1, 1, 3, dtype=complex).numpy(), np.geomspace(-1, 1, 3, dtype=complex)
+    )
+
+
 ERRORS = {
     "transpose": (lambda x: gm.transpose(x, 0, 1), TypeError, "swapaxes"),
     "matrix_transpose": (lambda x: x[0].mT, ValueError, r"two axes, got shape \(3,\)"),
@@ -186,6 +196,7 @@ ERRORS = {
     "pad's reflection": (lambda x: gm.pad(x, 1, "reflect", reflect_type=1), ValueError, "'even' or 'odd'"),
     "pad's statistic": (lambda x: gm.pad(x, 1, "mean", stat_length=0), ValueError, "at least 1"),
     "meshgrid": (lambda x: gm.meshgrid(x, indexing="yx"), ValueError, "'xy' or 'ij'"),
+    "geomspace": (lambda x: gm.geomspace(0, x), ValueError, "at 0"),
 }
 
 

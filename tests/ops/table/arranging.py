@@ -3,7 +3,7 @@
 import numpy as np
 
 import gradmaker as gm
-from tests.ops.record import DTYPE, REALS, Data, Record, Sample
+from tests.ops.record import DTYPE, REALS, Data, Record, Sample, floating, positive
 from tests.ops.table.movement import in_place, joining, like_numpy, one_of, through
 
 
@@ -101,4 +101,16 @@ RECORDS = [
         Sample(Data(2), Data(3), copy=False),
     ),
     like_numpy("indices", Sample((2, 1, 2), dtype=DTYPE), Sample((), dtype=DTYPE), differentiable=False),
+    like_numpy(
+        "logspace",
+        Sample(Data(2, low=-1, high=1), Data(3, 1, low=-1, high=1), 4, axis=-1),
+        Sample(Data(), Data(), 3, False, positive()),
+        result=floating,
+    ),
+    like_numpy(
+        "geomspace",
+        Sample(Data(2, low=1), Data(low=1), 4, axis=1),
+        Sample(Data(low=1), Data(low=1), 3, False),
+        result=floating,
+    ),
 ]
