@@ -14,7 +14,7 @@ from gradmaker.ops.casting import astype
 from gradmaker.ops.creation import ShapeLike, as_shape, asarray, positions
 from gradmaker.ops.families import Shape, filled, operand
 from gradmaker.ops.gathering import check_index
-from gradmaker.ops.indexing import take, take_along_axis
+from gradmaker.ops.indexing import take
 from gradmaker.ops.joining import with_rank
 from gradmaker.ops.logic import where
 from gradmaker.ops.movement import along, broadcast, concat_op, get_slice, moveaxis, reshape_op
@@ -188,5 +188,10 @@ def put_along_axis(arr: Tensor, indices: Any, values: Any, axis: int | None, **u
     refuse_keywords("put_along_axis", unknown)
     if not isinstance(arr, Tensor):
         raise TypeError(f"put_along_axis writes to a tensor, not a {type(arr).__name__}; use gm.tensor")
-    places, axis = _with_axis(positions(arr.size, arr).reshape(arr.shape), axis)
-    arr.reshape(-1)[take_along_axis(places, indices, axis)] = values
+    x, axis = (arr.reshape(-1), 0) if axis is None else (arr, normalize_axis_index(axis, arr.ndim))
+    index = operand(indices)
+    if index.ndim != x.ndim or index.dtype not in dtypes.INTEGERS:
+        raise IndexError(
+            f"put_along_axis needs integers with as many axes as {x.shape}, got {index.dtype} {index.shape}"
+        )
+    x[tuple(index if i == axis else positions(n, x, x.ndim - 1 - i) for i, n in enumerate(x.shape))] = values

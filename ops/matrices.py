@@ -170,13 +170,15 @@ def fill_diagonal(a: Tensor, val: Any, wrap: bool = False) -> None:
         )
     if a.ndim < 2 or (a.ndim > 2 and len(set(a.shape)) > 1):
         raise ValueError(f"fill_diagonal needs a matrix, or more axes of one length; got shape {a.shape}")
-    step = sum(a.shape[1] ** power for power in range(a.ndim))
-    places = range(0, a.size, step)[: None if wrap else min(a.shape)]
     values = reshape_op(
         val if isinstance(val, Tensor) else asarray(val, a.dtype, a.device.runner), shape=(-1,)
     )
-    if values.size and places:
-        a.reshape(-1)[: places.stop : step] = gather(values, positions(len(places), a) % values.size)
+    if not (values.size and a.size):
+        return
+    columns, wraps = a.shape[1], wrap and a.ndim == 2
+    places = positions(len(range(0, a.size, columns + 1)) if wraps else min(a.shape), a)
+    key = (places + places // columns, places % columns) if wraps else (places,) * a.ndim
+    a[key] = gather(values, places % values.size)
 
 
 def vander(x: Any, N: int | None = None, increasing: bool = False) -> Tensor:

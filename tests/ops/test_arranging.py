@@ -189,6 +189,7 @@ ERRORS = {
     "insert": (lambda x: gm.insert(x, -3, 0, 0), IndexError, "insert's index -3"),
     "insert at a float": (lambda x: gm.insert(x, 0.5, 0), IndexError, "integers"),
     "put_along_axis": (lambda x: gm.put_along_axis([1], [0], x, 0), TypeError, "writes to a tensor"),
+    "put_along_axis with a mask": (lambda x: gm.put_along_axis(x, x > 0, 1, 0), IndexError, "needs integers"),
     "pad's mode": (lambda x: gm.pad(x, 1, "replicate"), ValueError, "modes constant.*edge"),
     "pad's keyword": (lambda x: gm.pad(x, 1, "edge", constant_values=1), TypeError, "constant_values"),
     "pad's widths": (lambda x: gm.pad(x, (1, 1, 2, 2)), ValueError, "a pair for each axis"),
