@@ -69,7 +69,7 @@ def _with_length(shape: Shape, axis: int, n: int) -> Shape:
     return (*shape[:axis], n, *shape[axis + 1 :])
 
 
-@primitive(_transform, lambda x, **_: (x.shape, _complex(x.dtype)), name="fft")
+@primitive(_transform, lambda x, **_: (x.shape, _complex(x.dtype)), name="complex_fft")
 def fft_op(xp: Any, x: Array, *, axis: Shape, inverse: bool, norm: str) -> Array:
     """The transform over some axes, or its inverse."""
     return (_library(xp).ifftn if inverse else _library(xp).fftn)(x, axes=axis, norm=norm)

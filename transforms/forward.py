@@ -60,7 +60,8 @@ def _by_symmetry(
         for i, tangent in given.items():
             term = op.pullback(tangent, saved, attrs, [j == i for j in range(len(inputs))])[i]
             total = term if total is None else total if term is None else total + term
-        if total is None or type(total._data) is not np.ndarray or not math.isfinite(total._data.sum()):
+        is_usable = total is not None and type(total._data) is np.ndarray and total.dtype == out.dtype
+        if total is None or not (is_usable and math.isfinite(total._data.sum())):
             return None
     return total if total.shape == out.shape else broadcast(total, shape=out.shape)
 

@@ -1,5 +1,7 @@
 """Fourier transforms. `tests/ops/test_fft.py` tries more of their arguments."""
 
+from dataclasses import replace
+
 import numpy as np
 
 import gradmaker as gm
@@ -38,7 +40,8 @@ LINES = [
 VOLUMES = [Sample(Data(2, 3, 4)), Sample(Data(4, 2, 3), (5, 3), (2, 0), "ortho")]
 
 RECORDS = [
-    *(transform(name, *LINES) for name in ("fft", "rfft", "irfft")),
+    replace(transform("fft", *LINES), name="complex_fft"),
+    *(transform(name, *LINES) for name in ("rfft", "irfft")),
     *(transform(name, *LINES[:2]) for name in ("ifft", "hfft", "ihfft")),
     *(transform(name, *VOLUMES) for name in ("fftn", "ifftn", "rfftn", "irfftn")),
     *(transform(name, VOLUMES[0]) for name in ("fft2", "ifft2", "rfft2", "irfft2")),
