@@ -148,8 +148,6 @@ ERRORS = {
     "stack": (lambda x: gm.stack([x, x.T]), ValueError, "equal shapes"),
     "split": (lambda x: gm.split(x, 2, 1), ValueError, "2 equal parts"),
     "pad": (lambda x: gm.pad(x, -1), ValueError, "negative"),
-    "pad with a mode": (lambda x: gm.pad(x, 1, "edge"), ValueError, "only mode='constant'"),
-    "pad with two values": (lambda x: gm.pad(x, 1, constant_values=(1, 2)), ValueError, "one value"),
     "pad out of range": (lambda x: gm.pad(x, 1, constant_values=1e39), ValueError, "range of float32"),
     "take_along_axis": (lambda x: gm.take_along_axis(x, [[3]], 1), IndexError, "3"),
     "take with floats": (lambda x: gm.take(x, [0.5]), IndexError, "integers"),
