@@ -152,7 +152,7 @@ ERRORS = {
     "take_along_axis": (lambda x: gm.take_along_axis(x, [[3]], 1), IndexError, "3"),
     "take with floats": (lambda x: gm.take(x, [0.5]), IndexError, "integers"),
     "an unknown attribute": (lambda x: gm.exp(x, axis=0), TypeError, "axis"),
-    "where alone": (gm.where, TypeError, "3 input"),
+    "too few inputs": (gm.ops.where, TypeError, "3 input"),
 }
 
 
