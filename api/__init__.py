@@ -25,11 +25,12 @@ from gradmaker.transforms import *
 
 device = _devices.as_device
 
-_SUBMODULES = ("array_api", "fft", "linalg", "nn", "optim", "random", "special")
+_SUBMODULES = ("array_api", "distributed", "fft", "linalg", "nn", "optim", "random", "special")
 _LOADED = {*dir()} - {"compiler", "devices", "transforms"}
 
 if _typing.TYPE_CHECKING:
     from gradmaker import array_api as array_api
+    from gradmaker import distributed as distributed
     from gradmaker import fft as fft
     from gradmaker import linalg as linalg
     from gradmaker import nn as nn
