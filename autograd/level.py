@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from gradmaker.autograd.mode import current_mode, using
@@ -65,6 +65,13 @@ class Level:
         """Hear that `backward` is about to fill `.grad`."""
         if self.outer is not None:
             self.outer.before_backward()
+
+    def after_call(self, effect: Callable[[], object]) -> None:
+        """Call `effect` once the work so far has really been done."""
+        if self.outer is None:
+            effect()
+        else:
+            self.outer.after_call(effect)
 
     def copies(self) -> tuple[int, Any]:
         """How many calls the running code stands for, and which of them this is."""

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gradmaker.autograd.level import Level
 from gradmaker.autograd.mode import current_mode, using
 from gradmaker.autograd.op import Attrs, Op, registry
 from gradmaker.autograd.source import python_source
@@ -52,7 +53,8 @@ class Place(NamedTuple):
     def get(self, arguments: Sequence[Any]) -> Any:
         """The tensor that is there, or None."""
         if self.field == "live":
-            return self.holder()
+            level, numbers = current_mode().level, self.holder()
+            return numbers if level is None else level.read(self, numbers._data)
         return self.tensor(arguments).grad if self.field == "grad" else self.tensor(arguments)
 
     def set(self, arguments: Sequence[Any], value: Tensor | None) -> None:
@@ -83,6 +85,7 @@ class Boundary(NamedTuple):
     cleared: tuple[Place, ...]  # gradients that were left as None
     structure: Structure
     results: tuple[Any, ...]  # the leaves of the result, with TRACED for each of the first outputs
+    effects: tuple[Callable[[], object], ...] = ()  # to call at the end
 
     def check_unshared(self, arguments: Sequence[Any]) -> None:
         """Refuse a tensor that is written in one role and read in another: the trace saw two tensors."""
@@ -99,6 +102,8 @@ class Boundary(NamedTuple):
             place.set(arguments, value)
         for place in self.cleared:
             place.set(arguments, None)
+        for effect in self.effects:
+            (current_mode().level or Level(None)).after_call(effect)
         return self.result(outputs)
 
     def result(self, outputs: Sequence[Tensor]) -> Any:
@@ -183,6 +188,10 @@ class Program:
             if boundary.writes or type(place.holder) is not int
         }
         outputs = [registry["identity"](y) if id(y) in borrowed else y for y in self.evaluate(inputs)]
+        return self.finish(boundary, arguments, outputs)
+
+    def finish(self, boundary: Boundary, arguments: Sequence[Any], outputs: Sequence[Tensor]) -> Any:
+        """`boundary.finish`, for outputs that may have been computed on the tape."""
         # A recorded write moves its target on the tape, even if nothing needed a gradient in the trace.
         recorded = {var for step in self.ops if step.recorded for var in step.outputs}
         writes = list(boundary.writes)

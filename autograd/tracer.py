@@ -43,6 +43,7 @@ class Tracer(Level):
         self._keeps_composites = keeps_composites
         self.instructions: list[Instruction] = []
         self.reads: list[tuple[Place, Var | None]] = []
+        self.effects: list[Callable[[], object]] = []
         self.outsiders: dict[int, Outsider] = {}  # by the identity of the stand-in
         self._stand_ins: dict[int, Tensor] = {}
 
@@ -63,6 +64,9 @@ class Tracer(Level):
             f"{user_line()}: {action} needs a tensor's elements, and gm.jit and gm.trace do not know them "
             "yet. Return the tensor and look at it outside, or choose between values with gm.where"
         )
+
+    def after_call(self, effect: Callable[[], object]) -> None:
+        self.effects.append(effect)
 
     def read(self, place: Place, like: Array) -> Tensor:
         """A new input of the program, which comes from `place`."""
@@ -118,6 +122,11 @@ def constant(array: Array) -> Any:
     if mode.level is not None:
         return mode.level.read(Place(wrap(array), "data"), array)
     return array if mode.raw else wrap(array)
+
+
+def after_call(effect: Callable[[], object]) -> None:
+    """Call `effect` now or, while tracing, in plain Python after each call of the program."""
+    (current_mode().level or Level(None)).after_call(effect)
 
 
 @runtime_checkable

@@ -163,7 +163,7 @@ class InPlace(Replay):
         self._fresh = [(program.outputs[i].shape, program.outputs[i].dtype) for i in fresh]
         self._rest = self.boundary._replace(writes=tuple(writes[i - returned] for i in fresh[returned:]))
         self._returns_one = self._rest.results == (TRACED,) and not (
-            self._rest.structure or self._rest.writes or self._rest.cleared
+            self._rest.structure or self._rest.writes or self._rest.cleared or self._rest.effects
         )
         # The gradients, then the tensors that are overwritten, then those that are only read.
         self._owners = list(grads.values())

@@ -71,6 +71,7 @@ def capture(
         tuple(cleared),
         result_structure,
         tuple(TRACED if isinstance(leaf, Tensor) else leaf for leaf in leaves),
+        tuple(tracer.effects),
     )
     inputs = tuple(var for _, var in reads)
     program = Program(inputs, tuple(tracer.instructions), tuple(x._data for x in outputs), boundary)
