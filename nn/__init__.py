@@ -1,17 +1,18 @@
 """Modules and layers."""
 
-from gradmaker.nn import functional
+from gradmaker.nn import convolutions, functional, pooling, resampling
 from gradmaker.nn.containers import ModuleList, Sequential
-from gradmaker.nn.layers import Conv2d, Embedding, LayerNorm, Linear
+from gradmaker.nn.convolutions import *  # noqa: F403
+from gradmaker.nn.layers import Embedding, LayerNorm, Linear
 from gradmaker.nn.module import Module, Parameter
+from gradmaker.nn.pooling import *  # noqa: F403
+from gradmaker.nn.resampling import *  # noqa: F403
 from gradmaker.nn.stateless import (
     GELU,
-    AvgPool2d,
     CrossEntropyLoss,
     Dropout,
     Flatten,
     Identity,
-    MaxPool2d,
     MSELoss,
     ReLU,
     Sigmoid,
@@ -21,8 +22,6 @@ from gradmaker.nn.stateless import (
 
 __all__ = [
     "GELU",
-    "AvgPool2d",
-    "Conv2d",
     "CrossEntropyLoss",
     "Dropout",
     "Embedding",
@@ -31,7 +30,6 @@ __all__ = [
     "LayerNorm",
     "Linear",
     "MSELoss",
-    "MaxPool2d",
     "Module",
     "ModuleList",
     "Parameter",
@@ -42,3 +40,6 @@ __all__ = [
     "Tanh",
     "functional",
 ]
+__all__ += convolutions.__all__
+__all__ += pooling.__all__
+__all__ += resampling.__all__

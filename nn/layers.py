@@ -10,11 +10,9 @@ from gradmaker.autograd import Tensor
 from gradmaker.devices import DeviceLike, DTypeLike
 from gradmaker.nn import functional as F
 from gradmaker.nn.module import Module, Parameter
-from gradmaker.ops.convolution import per_axis
 from gradmaker.ops.creation import as_shape, ones, zeros
 from gradmaker.ops.distributions.continuous import standard_normal, uniform
 from gradmaker.ops.indexing import padding_row
-from gradmaker.ops.movement import Axes
 
 
 class _Affine(Module):
@@ -54,42 +52,6 @@ class Linear(_Affine):
         return (
             f"in_features={self.in_features}, out_features={self.out_features}, bias={self.bias is not None}"
         )
-
-
-class Conv2d(_Affine):
-    """A convolution over images `(batch, channels, height, width)`.
-
-    >>> gm.nn.Conv2d(3, 5, 3, padding="same")(gm.ones((8, 3, 6, 6))).shape
-    (8, 5, 6, 6)
-    """
-
-    def __init__(
-        self,
-        in_channels: int,
-        out_channels: int,
-        kernel_size: Axes,
-        stride: Axes = 1,
-        padding: Axes | str = 0,
-        dilation: Axes = 1,
-        groups: int = 1,
-        bias: bool = True,
-        *,
-        device: DeviceLike | None = None,
-        dtype: DTypeLike | None = None,
-    ) -> None:
-        if groups < 1 or in_channels % groups or out_channels % groups:
-            raise ValueError(f"groups={groups} must divide both {in_channels} and {out_channels} channels")
-        self.in_channels, self.out_channels = in_channels, out_channels
-        self.kernel_size = per_axis(kernel_size, 2, "kernel_size")
-        self.stride, self.padding, self.dilation, self.groups = stride, padding, dilation, groups
-        super().__init__((out_channels, in_channels // groups, *self.kernel_size), bias, device, dtype)
-
-    def forward(self, x: Any) -> Tensor:
-        return F.conv2d(x, self.weight, self.bias, self.stride, self.padding, self.dilation, self.groups)
-
-    def extra_repr(self) -> str:
-        sizes = f"{self.in_channels}, {self.out_channels}, kernel_size={self.kernel_size}"
-        return f"{sizes}, stride={self.stride}, padding={self.padding!r}"
 
 
 class LayerNorm(Module):

@@ -1,0 +1,3 @@
+"""Layers that pad, resize or rearrange images."""
+
+__all__: list[str] = []
