@@ -39,6 +39,7 @@ __all__ = [
     "Softmax",
     "Tanh",
     "functional",
+    "init",
 ]
 __all__ += convolutions.__all__
 __all__ += pooling.__all__
