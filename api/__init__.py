@@ -2,6 +2,7 @@
 
 # ruff: noqa: F403
 import importlib as _importlib
+import importlib.util as _importlib_util
 import typing as _typing
 
 from gradmaker import autograd as autograd
@@ -18,15 +19,14 @@ from gradmaker.compiler import jit as jit
 from gradmaker.devices.device import set_default_device as set_default_device
 from gradmaker.devices.dtypes import get_default_dtype as get_default_dtype
 from gradmaker.devices.dtypes import set_default_dtype as set_default_dtype
-from gradmaker.ops import core as _core
 from gradmaker.ops import porting as _porting
 from gradmaker.ops.core import *
-from gradmaker.transforms import *
 
 device = _devices.as_device
 
 _SUBMODULES = ("array_api", "distributed", "fft", "linalg", "nn", "optim", "random", "special")
-_LOADED = {*dir()} - {"compiler", "devices", "transforms"}
+_ON_FIRST_USE = ("gradmaker.transforms", "gradmaker.ops.namespace")
+_LOADED = {*dir()} - {"compiler", "devices"}
 
 if _typing.TYPE_CHECKING:
     from gradmaker import array_api as array_api
@@ -38,6 +38,7 @@ if _typing.TYPE_CHECKING:
     from gradmaker import random as random
     from gradmaker import special as special
     from gradmaker.ops.namespace import *
+    from gradmaker.transforms import *
 
     bfloat16: _devices.DType
 else:
@@ -52,13 +53,16 @@ else:
             return _devices.as_dtype(name)
         if name in _SUBMODULES:
             return _importlib.import_module(f"gradmaker.{name}")
-        if not name.startswith("_") and (function := _core.public(name)):
-            return globals().setdefault(name, function)
+        # `from gradmaker import transforms` asks here first, perhaps while that is being imported.
+        is_folder = name.startswith("_") or _importlib_util.find_spec(f"gradmaker.{name}")
+        for module in () if is_folder else map(_importlib.import_module, _ON_FIRST_USE):
+            if name in module.__all__:
+                return globals().setdefault(name, getattr(module, name))
         _porting.missing_from(__name__, name)
 
     autograd.__getattr__ = lambda name: _porting.missing_from(autograd.__name__, name)
 
 
 def __dir__() -> list[str]:
-    rest = _importlib.import_module("gradmaker.ops.namespace").__all__
+    rest = [name for module in _ON_FIRST_USE for name in _importlib.import_module(module).__all__]
     return sorted(name for name in {*_LOADED, *_SUBMODULES, "bfloat16", *rest} if not name.startswith("_"))

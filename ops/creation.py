@@ -363,5 +363,6 @@ def eye(
     [[0.0, 1.0, 0.0], [0.0, 0.0, 1.0]]
     """
     n_rows, n_cols = as_shape((n_rows, n_rows if n_cols is None else n_cols))
+    k = max(-n_rows, min(operator.index(k), n_cols))  # so that the sum cannot overflow
     on_diagonal = arange(n_rows, device=device)[:, None] + k == arange(n_cols, device=device)
     return _leaf(astype(on_diagonal, dtypes.get_default_dtype() if dtype is None else dtype), requires_grad)

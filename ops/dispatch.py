@@ -32,6 +32,7 @@ _WITHOUT_SIGNATURE: dict[str, Function] = {  # NumPy gives none for its C functi
     "empty_like": lambda prototype, dtype=None, order="K", subok=True, shape=None, *, device=None: None,
     "inner": lambda a, b: None,
     "lexsort": lambda keys, axis=-1: None,
+    "putmask": lambda a, mask, values: None,
     "result_type": lambda *arrays_and_dtypes: None,
     "vdot": lambda a, b: None,
     "where": lambda condition, x=None, y=None: None,
@@ -59,6 +60,7 @@ def counterparts(function: Function) -> tuple[Function, ...]:
     return tuple(ours for ours in found if ours is not None)
 
 
+@cache
 def parameters_of(function: Function) -> Mapping[str, Parameter]:
     """The parameters of one of NumPy's functions or ours. Empty if they are not known."""
     if isinstance(function, Op):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,72 +12,6 @@ from gradmaker.devices import DTypeLike, dtypes
 from gradmaker.ops import core, dispatch
 from gradmaker.ops.families import operand
 from gradmaker.ops.matrices import matrix_trace
-from gradmaker.ops.reduction import axes_of
-
-REDUCTIONS: dict[str, tuple[str, Any]] = {  # for each ufunc, our reduction and what changes no result
-    "add": ("sum", 0),
-    "multiply": ("prod", 1),
-    "maximum": ("max", None),
-    "minimum": ("min", None),
-    "logical_and": ("all", True),
-    "logical_or": ("any", False),
-}
-
-
-def reduce(
-    ufunc: str,
-    x: Any,
-    axis: Any = None,
-    dtype: DTypeLike | None = None,
-    keepdims: bool = False,
-    initial: Any = None,
-    where: Any = True,
-) -> Tensor:
-    """A reduction that starts from `initial`, and leaves out the elements for which `where` is false."""
-    name, neutral = REDUCTIONS[ufunc]
-    x = operand(x) if dtype is None else core.astype(x, dtype)
-    reduction = partial(core.public(name), axis=axis, keepdims=keepdims)
-    if neutral is None and initial is not None:
-        neutral = initial
-        if x.size == 0:
-            return core.full_like(core.sum(x, axis, keepdims=keepdims), initial, x.dtype)
-    if where is not True:
-        if neutral is None:
-            raise ValueError(f"{name} with where= needs initial=, for the lines of which nothing is left")
-        x = core.where(core.broadcast_to(where, x.shape), x, core.asarray(neutral, x.dtype, x.device.runner))
-    result: Tensor = reduction(x) if dtype is None else core.astype(reduction(x), dtype)
-    if initial is not None:
-        result = core.public(ufunc)(result, core.asarray(initial, result.dtype, result.device))
-    return result
-
-
-def _count(x: Tensor, axis: Any, keepdims: bool, where: Any) -> Tensor:
-    return core.sum(
-        core.broadcast_to(core.asarray(where, dtypes.bool_, x.device.runner), x.shape),
-        axis,
-        keepdims=keepdims,
-    )
-
-
-def _mean(x: Any, axis: Any = None, dtype: Any = None, keepdims: bool = False, where: Any = True) -> Tensor:
-    return reduce("add", x, axis, dtype, keepdims, where=where) / _count(operand(x), axis, keepdims, where)
-
-
-def _spread(
-    name: str,
-    x: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    ddof: float = 0,
-    keepdims: bool = False,
-    where: Any = True,
-) -> Tensor:
-    x = operand(x) if dtype is None else core.astype(x, dtype)
-    squares = core.square(abs(core.where(where, x - _mean(x, axes_of(x, axis), None, True, where), 0)))
-    variance = core.sum(squares, axis, keepdims=keepdims) / core.maximum(
-        _count(x, axis, keepdims, where) - ddof, 0
-    )
-    return variance if name == "var" else core.where(variance == 0, 0, core.sqrt(variance))
 
 
 def _astype(x: Any, dtype: DTypeLike, copy: bool = True, device: Any = None) -> Tensor:
@@ -126,19 +59,47 @@ def _filled_like(value: int) -> Callable[..., Tensor]:
     return made
 
 
+def _for_writing(a: Any, values: Any) -> Any:
+    """Values in a form that can be assigned to `a`, which is a tensor or an array."""
+    if isinstance(a, Tensor):
+        return core.asarray(values, a.dtype, a.device.runner)
+    dispatch.refuse_array_as_target(values)
+    return np.asarray(values)
+
+
+def _put(a: Any, ind: Any, v: Any) -> None:
+    places = np.ravel(ind if isinstance(a, Tensor) else np.asarray(ind))
+    a.flat[places] = np.resize(_for_writing(a, v), np.size(ind))
+
+
+def _putmask(a: Any, mask: Any, values: Any) -> None:
+    a[...] = np.where(np.reshape(mask, a.shape), np.resize(_for_writing(a, values), a.shape), a)
+
+
+def _piecewise(x: Any, condlist: Any, funclist: Any) -> Tensor:
+    x = operand(x)
+    is_one = not isinstance(condlist, list | tuple) and core.public("ndim")(condlist) <= x.ndim
+    masks = [core.astype(condition, dtypes.bool_) for condition in ([condlist] if is_one else condlist)]
+    if len(funclist) == len(masks) + 1:
+        masks.append(~core.any(core.stack(masks), 0))
+    if len(funclist) != len(masks):
+        raise ValueError(f"piecewise needs a function for each of its {len(masks)} conditions, or one more")
+    out = core.zeros_like(x)
+    for mask, piece in zip(masks, funclist):
+        out[mask] = piece(x[mask]) if callable(piece) else piece
+    return out
+
+
 FORMS: dict[str, Callable[..., Any]] = {
-    **{name: partial(reduce, ufunc) for ufunc, (name, _) in REDUCTIONS.items()},
-    "amax": partial(reduce, "maximum"),
-    "amin": partial(reduce, "minimum"),
     "astype": _astype,
     "copy": _copy,
     "copyto": _copyto,
     "empty_like": _filled_like(0),
     "full_like": _full_like,
-    "mean": _mean,
     "ones_like": _filled_like(1),
-    "std": partial(_spread, "std"),
+    "piecewise": _piecewise,
+    "put": _put,
+    "putmask": _putmask,
     "trace": matrix_trace,
-    "var": partial(_spread, "var"),
     "zeros_like": _filled_like(0),
 }

@@ -1,5 +1,6 @@
-"""NumPy's other names for our functions, so that `import gradmaker as np` and `np.arctan(x)` find them."""
+"""NumPy's other names for what we have, so that `import gradmaker as np` and `np.arctan(x)` find them."""
 
+from gradmaker.autograd import Tensor
 from gradmaker.ops import arithmetic, casting, creation, logic, movement, reduction, rounding, trigonometry
 
 absolute = arithmetic.abs
@@ -22,6 +23,7 @@ copy = casting.clone
 invert = logic.bitwise_invert
 left_shift = logic.bitwise_left_shift
 mod = arithmetic.remainder
+ndarray = Tensor
 power = arithmetic.pow
 right_shift = logic.bitwise_right_shift
 true_divide = arithmetic.divide

@@ -12,10 +12,19 @@ from gradmaker.autograd import Tensor
 from gradmaker.devices.dtypes import SCALAR_TYPES
 from gradmaker.ops import core
 from gradmaker.ops.creation import positions
-from gradmaker.ops.dispatch import Function, in_numpy, public_in, refuse_array_as_target, store
+from gradmaker.ops.dispatch import Function, in_numpy, parameters_of, public_in, refuse_array_as_target, store
 from gradmaker.ops.families import operand
 from gradmaker.ops.gathering import scatter_add
 from gradmaker.ops.reduction import logsumexp
+
+_REDUCTIONS = {
+    "add": "sum",
+    "multiply": "prod",
+    "maximum": "max",
+    "minimum": "min",
+    "logical_and": "all",
+    "logical_or": "any",
+}
 
 
 @cache
@@ -43,10 +52,10 @@ def _call(ufunc: np.ufunc, ours: Function, *args: Any, **options: Any) -> Any:
 
 
 def _reduce(ufunc: np.ufunc, ours: Function, x: Any, axis: Any = 0, **options: Any) -> Any:
-    from gradmaker.ops import numpy_forms
-
-    if ufunc.__name__ in numpy_forms.REDUCTIONS:
-        return numpy_forms.reduce(ufunc.__name__, x, axis, **options)
+    name = _REDUCTIONS.get(ufunc.__name__)
+    options = {key: value for key, value in options.items() if not (key == "dtype" and value is None)}
+    if name is not None and options.keys() <= parameters_of(core.public(name)).keys():
+        return core.public(name)(x, axis, **options)
     if ufunc is np.logaddexp and options.keys() <= {"keepdims"}:
         return logsumexp(x, axis, **options)
     return NotImplemented

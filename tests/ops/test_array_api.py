@@ -95,6 +95,10 @@ def test_linspace_passes_gradients_to_its_ends():
         gm.linspace(0, 1, 3, gm.float64)
 
 
+def test_a_far_diagonal_is_empty():
+    assert not gm.eye(2, k=2**63).any() and not gm.eye(2, k=-(2**70)).any()
+
+
 def test_where_takes_one_argument_or_three():
     assert gm.where([0, 2, 3])[0].tolist() == [1, 2]
     with pytest.raises(ValueError, match="both"):

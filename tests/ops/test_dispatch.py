@@ -148,6 +148,8 @@ WRITES = {
     "out by position": (lambda x, v: np.negative(v, x), [-1, -1]),
     "out into a slice": (lambda x, v: np.add(v[:1], v[:1], out=x[1:]), [2, 0]),
     "copyto": (lambda x, v: np.copyto(x, v, where=np.array([False, True])), [0, 1]),
+    "put": (lambda x, v: np.put(x, [1], v), [1, 0]),
+    "putmask": (lambda x, v: np.putmask(x, [False, True], v), [0, 1]),
     "add.at": (lambda x, v: np.add.at(x, [1, 1], v), [1, 1]),
     "subtract.at": (lambda x, v: np.subtract.at(x, np.array([True, False]), v[1]), [0, -1]),
 }
@@ -176,6 +178,15 @@ def test_a_mask_hides_a_division_by_zero():
     with np.errstate(all="ignore"):
         quotient.sum().backward()
     assert (quotient.tolist(), x.grad.tolist()) == ([0, 0.5], [0, -0.25])
+
+
+def test_piecewise_calls_each_function_on_its_own_elements():
+    def pieces(x):
+        return np.piecewise(x, [x > 1, x < 0], [np.log, 7, np.square])
+
+    x = np.array([-1.0, 0.25, 2.0])
+    assert pieces(gm.tensor(x)).tolist() == pieces(x).tolist()
+    assert gm.grad(lambda x: pieces(x).sum())(x).tolist() == [0, 0.5, 0.5]
 
 
 def test_out_must_fit():
