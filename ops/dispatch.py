@@ -26,6 +26,7 @@ _NOT_GIVEN = np._NoValue
 _RENAMED = {"a_min": "min", "a_max": "max", "newshape": "shape"}
 _WITHOUT_SIGNATURE: dict[str, Function] = {  # NumPy gives none for its C functions before version 2.4
     "bincount": lambda x, weights=None, minlength=0: None,
+    "can_cast": lambda from_, to, casting="safe": None,
     "concatenate": lambda arrays, axis=0, out=None, *, dtype=None: None,
     "copyto": lambda dst, src, casting="same_kind", where=True: None,
     "dot": lambda a, b, out=None: None,
@@ -33,7 +34,9 @@ _WITHOUT_SIGNATURE: dict[str, Function] = {  # NumPy gives none for its C functi
     "inner": lambda a, b: None,
     "lexsort": lambda keys, axis=-1: None,
     "putmask": lambda a, mask, values: None,
+    "ravel_multi_index": lambda multi_index, dims, mode="raise", order="C": None,
     "result_type": lambda *arrays_and_dtypes: None,
+    "unravel_index": lambda indices, shape, order="C": None,
     "vdot": lambda a, b: None,
     "where": lambda condition, x=None, y=None: None,
 }
