@@ -82,6 +82,7 @@ class Op:
         self.kernel: Callable[..., Array] = function
         self.maker: Maker | None = None
         self.batch = family.batch
+        self.forward: Callable[..., Any] | None = None
         self.checks = False  # whether it may raise for some values, and so runs even if its result is unused
         self.constant = False  # whether it has the zero maker
         self.guarded = False  # whether its maker could turn a zero gradient into NaN
@@ -116,6 +117,14 @@ class Op:
     def batch_rule(self, rule: F) -> F:
         """Decorate the `BatchRule` of an op for which its family's does not hold."""
         self.batch = rule
+        return rule
+
+    def forward_rule(self, rule: F) -> F:
+        """For an op that holds a program, whose forward mode is that of the program.
+
+        The rule goes from `(inputs, tangents, **attributes)` to the results and their tangents.
+        """
+        self.forward = rule
         return rule
 
     def __call__(self, *args: Any, **attrs: Any) -> Tensor:

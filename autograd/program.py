@@ -86,6 +86,12 @@ class Boundary(NamedTuple):
     structure: Structure
     results: tuple[Any, ...]  # the leaves of the result, with TRACED for each of the first outputs
     effects: tuple[Callable[[], object], ...] = ()  # to call at the end
+    recorded: tuple[bool, ...] = ()  # for each write, whether it was made outside `no_grad`
+
+    def live_writes(self) -> tuple[Place, ...]:
+        """The writes, for values that may be on the tape although those of the trace were not."""
+        moves = [is_recorded and current_mode().recording for is_recorded in self.recorded]
+        return tuple(x._replace(field="value") if move else x for x, move in zip(self.writes, moves))
 
     def check_unshared(self, arguments: Sequence[Any]) -> None:
         """Refuse a tensor that is written in one role and read in another: the trace saw two tensors."""
@@ -188,17 +194,7 @@ class Program:
             if boundary.writes or type(place.holder) is not int
         }
         outputs = [registry["identity"](y) if id(y) in borrowed else y for y in self.evaluate(inputs)]
-        return self.finish(boundary, arguments, outputs)
-
-    def finish(self, boundary: Boundary, arguments: Sequence[Any], outputs: Sequence[Tensor]) -> Any:
-        """`boundary.finish`, for outputs that may have been computed on the tape."""
-        # A recorded write moves its target on the tape, even if nothing needed a gradient in the trace.
-        recorded = {var for step in self.ops if step.recorded for var in step.outputs}
-        writes = list(boundary.writes)
-        for i in range(-len(writes), 0):
-            if writes[i].field == "data" and self.outputs[i] in recorded and outputs[i].requires_grad:
-                writes[i] = writes[i]._replace(field="value")
-        return boundary._replace(writes=tuple(writes)).finish(arguments, outputs)
+        return boundary._replace(writes=boundary.live_writes()).finish(arguments, outputs)
 
     def decompose(self) -> Program:
         """The same program in primitives alone.

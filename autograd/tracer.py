@@ -22,6 +22,10 @@ UNREAD: Any = object()
 """The `_grad` of a stand-in until the traced function reads or sets it."""
 
 
+Audit = Callable[[Any], Callable[[], str | None]]
+"""Given a function that is about to run: a way to ask afterwards what it did besides calling ops."""
+
+
 @dataclass
 class Outsider:
     """A tensor from outside the trace, and how its stand-in began."""
@@ -32,15 +36,16 @@ class Outsider:
     var: Var
     node: Node | None
     grad: Tensor | None = UNREAD
+    has_recorded_write: bool = False
 
 
 class Tracer(Level):
     """The record of one run of a function on tensors that have no elements. No call gets past it."""
 
-    def __init__(self, keeps_composites: bool = False) -> None:
+    def __init__(self, keeps_composites: bool = False, audit: Audit | None = None) -> None:
         super().__init__(None)
         self.differentiates = True  # a program can be differentiated later
-        self._keeps_composites = keeps_composites
+        self._keeps_composites, self.audit = keeps_composites, audit
         self.instructions: list[Instruction] = []
         self.reads: list[tuple[Place, Var | None]] = []
         self.effects: list[Callable[[], object]] = []
@@ -64,6 +69,10 @@ class Tracer(Level):
             f"{user_line()}: {action} needs a tensor's elements, and gm.jit and gm.trace do not know them "
             "yet. Return the tensor and look at it outside, or choose between values with gm.where"
         )
+
+    def before_write(self, target: Tensor, value: Tensor) -> None:
+        if current_mode().recording and id(target) in self.outsiders:
+            self.outsiders[id(target)].has_recorded_write = True
 
     def after_call(self, effect: Callable[[], object]) -> None:
         self.effects.append(effect)
@@ -108,12 +117,17 @@ class Tracer(Level):
         return tensor._grad
 
 
-def is_tracing() -> bool:
-    """Whether op calls end up written down, whatever other levels they pass through."""
+def outermost_level() -> Level | None:
+    """The level at which op calls end."""
     level = current_mode().level
     while level is not None and level.outer is not None:
         level = level.outer
-    return isinstance(level, Tracer)
+    return level
+
+
+def is_tracing() -> bool:
+    """Whether op calls end up written down, whatever other levels they pass through."""
+    return isinstance(outermost_level(), Tracer)
 
 
 def constant(array: Array) -> Any:

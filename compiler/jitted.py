@@ -64,6 +64,10 @@ def _is_numeric_array(x: Any) -> bool:
     return is_numeric and not hasattr(x, "mask")
 
 
+def _audit(function: Any) -> Callable[[], str | None]:
+    return Guards(Reach([function])).side_effect
+
+
 def _why_single_use(program: Program, kept: Sequence[Tensor]) -> str | None:
     assert program.boundary is not None
     known = {id(random.counter), *map(id, kept)}
@@ -163,7 +167,7 @@ class Jitted:
             objects = [x for x in flatten(result)[0] if not isinstance(x, Tensor)]
             return reach.tensors + Reach(objects, whole=True).tensors
 
-        traced = capture(self.__wrapped__, args, kwargs, Tracer(), pinned, stored)
+        traced = capture(self.__wrapped__, args, kwargs, Tracer(audit=_audit), pinned, stored)
         single_use = before.side_effect() or _why_single_use(traced.program, reach.tensors)
         guards = Guards(reach)
         captured = [one.tensor for one in traced.tracer.outsiders.values() if one.holder is one.tensor]

@@ -17,7 +17,7 @@ from gradmaker.compiler.passes.numbers import lift, numbers, structure
 from gradmaker.compiler.passes.simplify import simplify
 from gradmaker.compiler.passes.widen import widen
 from gradmaker.devices import Array
-from gradmaker.transforms.tracing import without_dead_ops
+from gradmaker.transforms.tracing import programs_in, without_dead_ops
 
 T = TypeVar("T")
 
@@ -79,7 +79,12 @@ def compile_program(program: Program, state: Mapping[int, int | None], any_layou
     varying = {site: number for (site, number), text in zip(found.items(), written) if text is None}
     if known is None or written != known.written:
         lifted = lift(primitives, varying) if varying else primitives
-        executable = Executable(simplify(widen(lifted)), state, any_layout)
+        ready = simplify(widen(lifted))
+        if any(map(programs_in, ready.ops)):
+            from gradmaker.compiler.control import with_compiled_bodies
+
+            ready = with_compiled_bodies(ready)
+        executable = Executable(ready, state, any_layout)
         users = [step for step in primitives.ops if not step.op.is_builtin]
         known = _compiled.put(key, _Compiled(executable, written, users))
     reads = primitives.boundary.reads[len(program.inputs) :] if primitives.boundary else ()

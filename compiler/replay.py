@@ -167,6 +167,7 @@ class InPlace(Replay):
         )
         # The gradients, then the tensors that are overwritten, then those that are only read.
         self._owners = list(grads.values())
+        self._grad_dtypes = [program.outputs[i].dtype for i in grads]
         self._tensors = [wrap(()) for _ in grads] + [reads[i].holder for i in held]
         self._written = len(state)
         self._homes: list[Callable[[], Any]] = [lambda: None] * len(self._tensors)
@@ -185,7 +186,7 @@ class InPlace(Replay):
         """Bring every tensor home, and return the arrays."""
         for i, tensor in enumerate(self._tensors):
             if i < len(self._owners):
-                self._tensors[i] = tensor = wrap(aligned_empty(self._owners[i].shape, self._owners[i].dtype))
+                self._tensors[i] = tensor = wrap(aligned_empty(self._owners[i].shape, self._grad_dtypes[i]))
             elif i >= self._written:
                 tensor._data = dense(tensor._data)
             elif sum(map(getrefcount, [tensor._data])) > _ALONE + 1 or not is_aligned_array(tensor._data):

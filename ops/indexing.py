@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Sequence
@@ -237,6 +238,32 @@ def _under_mask(x: Tensor, key: Key, value: Any) -> bool:
     return True
 
 
+def _at_points(x: Tensor, key: Key, value: Any) -> bool:
+    """Write at indices that are single integers, such as a loop's counter, by comparing positions."""
+    arrays = [item for item in key if hasattr(item, "dtype")]
+    if any(item.ndim or _is_mask(item) for item in arrays) or sum(map(_span, key)) > x.ndim:
+        return False
+    spelled = [
+        y
+        for item in key
+        for y in ([slice(None)] * (x.ndim - sum(map(_span, key))) if item is ... else [item])
+    ]
+    basic = tuple(slice(None) if hasattr(item, "dtype") else item for item in spelled)
+    part, hits, widened = get_slice(x, key=basic), [], []
+    for axis, item in enumerate(item for item in spelled if type(item) is not int):
+        widened.append(None if hasattr(item, "dtype") else slice(None))
+        if hasattr(item, "dtype"):
+            length, index = part.shape[axis], asarray(item, dtypes.int64, x.device.runner)
+            index = check_index(
+                where((index < 0) & (index >= -length), index + length, index), length=length, what="index"
+            )
+            hits.append(positions(length, x, part.ndim - 1 - axis) == index)
+    shape = _shape_at(part.shape, tuple(0 if item is None else item for item in widened))
+    values = get_slice(_fitted(value, x, shape), key=tuple(widened))
+    assign_slice(x, where(functools.reduce(operator.and_, hits), values, part), basic)
+    return True
+
+
 def _shape_at(shape: Shape, key: Key) -> Shape:
     return np.shape(np.broadcast_to(False, shape)[key])
 
@@ -257,7 +284,7 @@ def setitem(x: Tensor, key: Any, value: Any) -> None:
         values = _fitted(value, x, shape)
         # NumPy may write in the order of memory, and the last write must be the last in the key's order.
         assign_slice(x, wrap(np.asarray(values._data, order="C"), values._node), on_host, set_items)
-    elif not _under_mask(x, items, value):
+    elif not (_under_mask(x, items, value) or _at_points(x, items, value)):
         assign(x, _written(x, items, value))
 
 

@@ -120,6 +120,8 @@ class _Forward(Lifting):
 
     def lifted(self, op: Op, owned: tuple[bool, ...], operands: Sequence[Any], attrs: Attrs) -> Any:
         inputs = list(map(self.value_of, operands))
+        if op.forward is not None:
+            return tuple(map(self.dual, *op.forward(inputs, list(map(self.tangent_of, operands)), **attrs)))
         out = op.apply(inputs, attrs, current_mode())
         if type(out) is not tuple and out.dtype not in dtypes.INEXACT:
             return out._data

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
@@ -14,12 +14,16 @@ from gradmaker.autograd.level import Level
 from gradmaker.autograd.mode import current_mode, using
 from gradmaker.autograd.node import Node
 from gradmaker.autograd.op import Attrs, made_up
+from gradmaker.autograd.program import Instruction
 from gradmaker.autograd.tensor import local, wrap
-from gradmaker.autograd.tree import flatten
+from gradmaker.autograd.tree import flatten, map_tree
 from gradmaker.autograd.var import Var
 from gradmaker.devices import Array, dtypes, is_array
+from gradmaker.ops.creation import zeros_like
 from gradmaker.ops.families import elementwise
 from gradmaker.ops.logic import keep_zeros
+from gradmaker.transforms.tracing import programs_in
+from gradmaker.transforms.vectorising import mapped_kernel
 
 _LINEAR = {"add", "subtract", "negative", "multiply", "divide", "where", "conj", "imag", "zeroed"}
 """Our elementwise ops that can be linear. Others, such as `floor`, only have a constant slope."""
@@ -73,7 +77,7 @@ class _Symbolic(Level):
         super().__init__(current_mode().level)
         self._zeros: dict[int, Any] = {}
 
-    def symbol(self, like: Tensor) -> Tensor:
+    def symbol(self, like: Tensor | Var) -> Tensor:
         var = Var.like(like, self.token)
         var.value = Node(None, None, (), (), like.shape, like.dtype)
         return wrap(var)
@@ -113,22 +117,48 @@ class _Symbolic(Level):
             lambda arrays, _: self._linear(op, owned, operands, arrays, attrs), operands, attrs, recording
         )
 
+    def _has_linear_body(self, step: Instruction, owned: tuple[bool, ...]) -> bool:
+        """Try the programs of a loop or a branch on symbols. What is carried starts as one, or as zero."""
+        carries, operands = getattr(step.attrs["of"], "carries", 0), step.inputs
+        if not all(is_owned or self.is_zero(x) for x, is_owned in zip(operands[:carries], owned)):
+            return False
+        for body in programs_in(step):
+            trial = []
+            for i, var in enumerate(body.inputs, len(operands) - len(body.inputs)):
+                is_row = var.shape != operands[i].shape
+                trial.append(
+                    self.symbol(var)
+                    if owned[i] or i < carries
+                    else operands[i].sum(0, var.dtype)
+                    if is_row
+                    else operands[i]
+                )
+            if not all(self.owns(y) or self.is_zero(y) for y in body.evaluate(trial)):
+                return False
+        return True
+
     def _linear(
         self, op: Op, owned: tuple[bool, ...], operands: Sequence[Any], arrays: Sequence[Any], attrs: Attrs
     ) -> Any:
-        if op.name == "opaque_maker":
+        inner, inner_attrs = op, attrs
+        while inner is mapped_kernel:
+            inner, inner_attrs = inner_attrs["op"], inner_attrs["attrs"]
+        if inner.name == "opaque_maker":
             raise OpaqueMaker("it calls NumPy")
         out = op.variables(arrays, attrs, self.token)
         results = out if type(out) is tuple else (out,)
         if op.name == "detach":  # as the engine does to a gradient that a maker takes by `autograd.grad`
             out.value = arrays[0].value
             return out
-        if not (
-            all(y.dtype in dtypes.INEXACT for y in results)
-            and self._is_linear(op, owned, operands)
-            and (op.is_builtin or _passes_trial(op, owned, operands, attrs))
-        ):
-            _refuse(op)
+        if op.forward is not None:
+            is_linear = self._has_linear_body(Instruction(op, tuple(operands), attrs, results), owned)
+            attrs = {"of": attrs["of"]._replace(has_history=False)} if op.name == "loop" else attrs
+        else:
+            is_linear = self._is_linear(inner, owned, operands) and (
+                op.is_builtin or _passes_trial(op, owned, operands, attrs)
+            )
+        if not (is_linear and all(y.dtype in dtypes.INEXACT for y in results)):
+            raise OpaqueMaker(f"its call of {inner.name} is not linear in the gradient")
         nodes = tuple(x.value if is_owned else None for x, is_owned in zip(arrays, owned))
         kept = [wrap(x._data, x._node) if isinstance(x, Tensor) else x for x in operands]
         if op.name == "multiply" and all(isinstance(x, Tensor) for x in kept):
@@ -137,11 +167,13 @@ class _Symbolic(Level):
         recorded = op.record(kept, attrs, nodes, out)
         for var, tensor in zip(results, recorded if type(out) is tuple else (recorded,)):
             var.value = tensor._node
+        if not op.is_builtin:  # its maker may ask for everything, but a linear op has the same slopes at zero
+            call = results[0].value.call
+            with using(False, self.outer):
+                call.saved = map_tree(
+                    lambda x: zeros_like(x) if type(x) is Var or self.owns(x) else x, call.saved
+                )
         return out
-
-
-def _refuse(op: Op) -> NoReturn:
-    raise OpaqueMaker(f"its call of {op.name} is not linear in the gradient")
 
 
 def transposed(

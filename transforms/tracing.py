@@ -11,7 +11,7 @@ import numpy as np
 
 from gradmaker.autograd import Program, Tensor, TraceError
 from gradmaker.autograd.mode import current_mode, using
-from gradmaker.autograd.program import TRACED, Boundary, Place
+from gradmaker.autograd.program import TRACED, Boundary, Instruction, Place
 from gradmaker.autograd.tensor import wrap
 from gradmaker.autograd.tracer import UNREAD, Tracer
 from gradmaker.autograd.tree import Structure, flatten, unflatten
@@ -72,6 +72,7 @@ def capture(
         result_structure,
         tuple(TRACED if isinstance(leaf, Tensor) else leaf for leaf in leaves),
         tuple(tracer.effects),
+        tuple(place.field == "data" and tracer.outsiders[id(x)].has_recorded_write for place, x in writes),
     )
     inputs = tuple(var for _, var in reads)
     program = Program(inputs, tuple(tracer.instructions), tuple(x._data for x in outputs), boundary)
@@ -132,11 +133,20 @@ def _writes(tracer: Tracer) -> tuple[list[tuple[Place, Tensor]], list[Place]]:
     return writes, cleared
 
 
+def programs_in(step: Instruction) -> list[Program]:
+    """The bodies of a loop or a branch."""
+    return [x for x in step.attrs["of"] if type(x) is Program] if step.op.forward else []
+
+
+def _may_raise(step: Instruction) -> bool:
+    return step.op.checks or any(_may_raise(inner) for body in programs_in(step) for inner in body.ops)
+
+
 def without_dead_ops(program: Program) -> Program:
     """`program` without the ops on which no output depends. Checks stay, because they may raise."""
     needed, kept = set(program.outputs), []
     for step in reversed(program.ops):
-        if not needed.isdisjoint(step.outputs) or step.op.checks:
+        if not needed.isdisjoint(step.outputs) or _may_raise(step):
             kept.append(step)
             needed.update(x for x in step.inputs if type(x) is Var)
     return replace(program, ops=tuple(reversed(kept)))

@@ -6,7 +6,7 @@ import functools
 import gc
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from gradmaker.autograd import Composite, Op, Tensor, TraceError, registry
 from gradmaker.autograd.foreign import own_tensor
@@ -25,6 +25,12 @@ from gradmaker.ops.movement import along, broadcast, concat, moveaxis, stack
 from gradmaker.ops.reduction import sum_op
 from gradmaker.transforms.arguments import Nest
 from gradmaker.transforms.lifting import Lifting
+
+
+class Shared(NamedTuple):
+    """What a `BatchRule` gives for one of several results that is the same in every call."""
+
+    tensor: Tensor
 
 
 class _Batcher(Lifting):
@@ -53,7 +59,14 @@ class _Batcher(Lifting):
         except (ValueError, TypeError, IndexError):
             op.infer(operands, attrs)  # whose error has the shapes that the user's code sees
             raise
-        return tuple(map(self.example, map(local, out))) if type(out) is tuple else self.example(local(out))
+        return tuple(map(self._result, out)) if type(out) is tuple else self._result(out)
+
+    def _result(self, made: Tensor | Shared) -> Any:
+        if not isinstance(made, Shared):
+            return self.example(local(made))
+        # A float is on the inner tape, where only this level's own tensors may depend on its values.
+        is_float = made.tensor.dtype in dtypes.INEXACT
+        return self.example(_repeated(made.tensor, self.size)) if is_float else local(made.tensor)._data
 
     def values(self, tensor: Tensor, action: str) -> Array:
         if self.owns(tensor):

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
+import sys
 import weakref
 from collections.abc import Mapping
 from typing import Any
+
+import numpy as np
 
 from gradmaker.autograd import Program
 from gradmaker.compiler.arrays import aligned_empty
@@ -47,6 +51,7 @@ class Executable:
         header = -(-8 * (runtime.HEADER_WORDS + arrays) // ALIGNMENT) * ALIGNMENT
         plan = Plan(stages_of(kernels, vector_bytes), vector_bytes, header)
         self._bytes, self._thread_bytes = plan.shared_bytes, plan.thread_bytes
+        self._stretch = 1 + 50_000_000 // (plan.cycles + 100)
         self._calls = _calls_of(plan, module, arrays)
         code = MachineCode(module)
         for call in self._calls:
@@ -54,22 +59,51 @@ class Executable:
                 call.link(code)
         weakref.finalize(self, _workspaces.clear)
 
-    def __call__(self, arrays: list[Any]) -> bool:
-        """Run, and return whether every index was in range. If not, no state has been changed."""
-        pool = runtime.pool()
-        size = self._bytes + pool.threads * self._thread_bytes
+    def _workspace(self, threads: int) -> Array:
+        size = self._bytes + threads * self._thread_bytes
         try:
             workspace = _workspaces.pop()
         except IndexError:
             workspace = b""
-        if len(workspace) < size:
-            workspace = aligned_empty((size,), uint8)
-        arrays[0] = workspace
+        return workspace if len(workspace) >= size else aligned_empty((size,), uint8)
+
+    def __call__(self, arrays: list[Any]) -> bool:
+        """Run, and return whether every index was in range. If not, no state has been changed."""
+        pool = runtime.pool()
+        arrays[0] = workspace = self._workspace(pool.threads)
         try:
             for call in self._calls:
                 if isinstance(call, LibraryCall):
                     call(arrays)
                 elif pool.run(call.address, arrays, pool.address):
+                    return False
+            return True
+        finally:
+            _workspaces.append(workspace)
+
+    def repeat(self, arrays: list[Array], moves: list[bool], length: int | None, reverse: bool) -> bool:
+        """Run `length` times, or while the first array is true. One that `moves` gives a row each time."""
+        turns = range(sys.maxsize if length is None else length)[:: -1 if reverse else 1]
+        if not (len(self._calls) == 1 and isinstance(call := self._calls[0], NativeCall)):
+            for t in itertools.takewhile(lambda _: length is not None or arrays[0], turns):
+                if not self([None, *[x[t, ...] if moving else x for x, moving in zip(arrays, moves)]]):
+                    return False
+            return True
+        pool = runtime.pool()
+        workspace = self._workspace(pool.threads)
+        rows = np.array(
+            [0, *[x.nbytes // max(len(x), 1) if moving else 0 for x, moving in zip(arrays, moves)]], np.int64
+        )
+        everything, address = [workspace, *arrays], rows.ctypes.data
+        try:
+            # A stretch at a time, so that Ctrl-C is heard.
+            for start in range(0, len(turns), self._stretch):
+                part = turns[start : start + self._stretch]
+                if length is None and not arrays[0]:
+                    break
+                if pool.repeat(
+                    call.address, everything, pool.address, address, part.start, part.stop, length is None
+                ):
                     return False
             return True
         finally:

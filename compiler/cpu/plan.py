@@ -68,8 +68,8 @@ class Plan:
 
     def __init__(self, stages: Sequence[Sequence[Job]], vector_bytes: int, start: int) -> None:
         self.stages: list[list[Chunked]] = []
-        cycles = sum(job.cycles for jobs in stages for job in jobs)
-        self.is_shared = cycles >= schedule.WORTH_WAKING * schedule.WORTH_SHARING
+        self.cycles = sum(job.cycles for jobs in stages for job in jobs)
+        self.is_shared = self.cycles >= schedule.WORTH_WAKING * schedule.WORTH_SHARING
         for jobs in stages:
             chunked = [Chunked(job, self.is_shared) for job in jobs]
             self.stages += filter(

@@ -17,12 +17,13 @@ import ctypes
 import os
 import sys
 import threading
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 import numpy as np
 
-from gradmaker.compiler.cpu.ir import BIT, I32, I64, POINTER, VOID, Builder, Module, Value, Values
+from gradmaker.compiler.cpu.ir import BIT, I32, I64, POINTER, VOID, Builder, Module, Type, Value, Values
 from gradmaker.compiler.cpu.machine import MachineCode, host
 
 MOST_ARGUMENTS = 2048
@@ -167,19 +168,62 @@ def _share(builder: Builder, pool: Value, items: Value, count: Value, workspace:
     builder.repeat(wait, count.like(0))
 
 
-def _run(builder: Builder, plan: Value, arrays: Value, pool: Value) -> Value:
-    """Run a plan on a Python list of arrays, with the workspace first. Return whether it failed."""
+def _workspace_of(
+    builder: Builder, plan: Value, arrays: Value, moved: Callable[[Value], Value | int]
+) -> Value:
+    """The first of a Python list of arrays, with the address of each, `moved` on, in its header."""
     objects = _follow(arrays, _LIST_ITEMS)
     workspace = _follow(_follow(objects, 0), _ARRAY_DATA)
     zero = builder.constant(I64, 0)
     builder.store(zero, workspace)
     builder.store(zero, _word(workspace, HEADER_WORDS - 1))
-    builder.loop(
-        _get(plan, 1),
-        lambda i: builder.store(
-            _follow(_follow(_word(objects, i), 0), _ARRAY_DATA), _word(workspace, i + HEADER_WORDS)
-        ),
-    )
+
+    def note(i: Value) -> None:
+        address = _follow(_follow(_word(objects, i), 0), _ARRAY_DATA)
+        builder.store(address.offset(moved(i)), _word(workspace, i + HEADER_WORDS))
+
+    builder.loop(_get(plan, 1), note)
+    return workspace
+
+
+def _call_stages(builder: Builder, plan: Value, workspace: Value, pool: Value) -> Value:
+    name = builder.module.function("stages", [POINTER] * 3, _stages, "stages")
+    return builder.call(name, I64, plan, workspace, pool)
+
+
+def _run(builder: Builder, plan: Value, arrays: Value, pool: Value) -> Value:
+    """Run a plan on a Python list of arrays, with the workspace first. Return whether it failed."""
+    return _call_stages(builder, plan, _workspace_of(builder, plan, arrays, lambda _: 0), pool)
+
+
+def _repeat(
+    builder: Builder,
+    plan: Value,
+    arrays: Value,
+    pool: Value,
+    rows: Value,
+    start: Value,
+    stop: Value,
+    is_while: Value,
+) -> Value:
+    """`_run` for each turn from `start` towards `stop`, on that row of each array, whose bytes are `rows`."""
+
+    def turn(t: Value, _: Value) -> tuple[Value, Values]:
+        workspace = _workspace_of(builder, plan, arrays, lambda i: t * _get(rows, i))
+        failed = _call_stages(builder, plan, workspace, pool)
+
+        def flag() -> Values:
+            return [builder.load(Type("u", 8), _follow(workspace, 8 * (HEADER_WORDS + 1))).ne(0)]
+
+        (goes_on,) = builder.when(is_while.ne(0), flag, builder.constant(BIT, 1))
+        following = (start < stop).select(t + 1, t - 1)
+        return goes_on & following.ne(stop) & failed.eq(0), [following, failed]
+
+    return builder.repeat(turn, start, start)[1]
+
+
+def _stages(builder: Builder, plan: Value, workspace: Value, pool: Value) -> Value:
+    zero = builder.constant(I64, 0)
 
     def run_stage(i: Value) -> tuple[Value, Values]:
         stage = _word(plan, i * 3 + 2)
@@ -229,18 +273,23 @@ def _keep_for_ever(thing: object) -> None:
 
 
 @cache
-def _entry_points() -> tuple[Any, Any]:
-    module = Module(host())
-    names = (
-        module.function("run", [POINTER] * 3, _run, "run"),
-        module.function("work", [POINTER, I64], _work, "work"),
-    )
+def _entry_points() -> list[Any]:
+    module, word, pointer = Module(host()), ctypes.c_int64, ctypes.c_void_p
+    plain = word, pointer, ctypes.py_object, pointer
+    entries: dict[str, Any] = {
+        module.function("run", [POINTER] * 3, _run, "run"): plain,
+        module.function("repeat", [POINTER] * 4 + [I64] * 3, _repeat, "repeat"): (
+            *plain,
+            pointer,
+            word,
+            word,
+            word,
+        ),
+        module.function("work", [POINTER, I64], _work, "work"): (None, pointer, word),
+    }
     code = MachineCode(module)
     _keep_for_ever(code)
-    run = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
-    return run(code.address(names[0])), ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(
-        code.address(names[1])
-    )
+    return [ctypes.CFUNCTYPE(*types)(code.address(name)) for name, types in entries.items()]
 
 
 def thread_count() -> int:
@@ -255,7 +304,7 @@ class Pool:
 
     def __init__(self) -> None:
         self.threads = thread_count()
-        self.run, work = _entry_points()
+        self.run, self.repeat, work = _entry_points()
         words = np.zeros(_FIRST_THREAD + _THREAD_WORDS * self.threads + 16, np.int64)
         _keep_for_ever(words)
         words = words[-words.ctypes.data % 128 // 8 :]

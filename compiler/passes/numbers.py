@@ -13,6 +13,7 @@ from gradmaker.autograd.var import Var
 from gradmaker.compiler.passes.rewriting import Rewriter, fingerprint, rewrite
 from gradmaker.devices import DType
 from gradmaker.devices.dtypes import FLOATS
+from gradmaker.transforms.tracing import programs_in
 
 Site = tuple[Var, int]
 """Where a number is: the result of its instruction, and its position among the operands."""
@@ -31,6 +32,12 @@ def numbers(program: Program) -> dict[Site, tuple[Any, DType]]:
     return {(step.outputs[0], i): (x, dtype) for step in program.ops for i, x, dtype in _numbers_of(step)}
 
 
+def _attributes(step: Instruction) -> Any:
+    if programs_in(step):
+        return [structure(x, ()) if type(x) is Program else x for x in step.attrs["of"]]
+    return fingerprint(step.attrs)
+
+
 def structure(program: Program, sites: Collection[Site]) -> bytes:
     """A digest that two programs share if they differ only in the numbers at these sites."""
     names = {var: i for i, var in enumerate(program.inputs)}
@@ -43,7 +50,7 @@ def structure(program: Program, sites: Collection[Site]) -> bytes:
         parts += (
             id(step.op),
             inputs,
-            out if step.name == "full" and (out, 0) in sites else fingerprint(step.attrs),
+            out if step.name == "full" and (out, 0) in sites else _attributes(step),
         )
         names.update((var, len(names)) for var in step.outputs)
     parts.append([names[var] for var in program.outputs])
