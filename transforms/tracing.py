@@ -55,9 +55,9 @@ def capture(
         _refuse_changed_containers((args, kwargs), structure, traced)
         leaves, result_structure = flatten(result)
         outputs = [tracer.stand_in(leaf) for leaf in leaves if isinstance(leaf, Tensor)]
-    writes, cleared = _writes(tracer)
-    for tensor in stored(result):
-        if tracer.owns(tensor):
+    with using(False):  # so that an enclosing trace does not take these tensors for inputs
+        writes, cleared = _writes(tracer)
+        for tensor in filter(tracer.owns, stored(result)):
             _refuse_used_leaf(tensor, tracer)
             writes.append((Place(tensor, "birth"), tensor))
     outputs += [tensor for _, tensor in writes]
