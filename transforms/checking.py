@@ -11,6 +11,7 @@ import numpy as np
 
 from gradmaker.autograd import Tensor, enable_grad, no_grad
 from gradmaker.autograd.foreign import OpaqueMaker, own_tensor
+from gradmaker.autograd.gradients import watch
 from gradmaker.autograd.mode import using
 from gradmaker.autograd.program import Instruction
 from gradmaker.autograd.tensor import wrap
@@ -19,13 +20,17 @@ from gradmaker.autograd.var import Var
 from gradmaker.devices import DType, dtypes, is_array
 from gradmaker.ops import random
 from gradmaker.ops.creation import tensor
+from gradmaker.ops.logic import where
 from gradmaker.transforms.arguments import as_result, is_module, substituting
-from gradmaker.transforms.differences import Differences, Space, Vector, weighted
+from gradmaker.transforms.differences import Differences, Space, Vector, Weights, signed, weighted
 from gradmaker.transforms.differentiation import vjp
 from gradmaker.transforms.forward import jvp
 from gradmaker.transforms.recomputing import Recorder
 
 Function = Callable[[Sequence[Tensor]], list[Tensor]]
+
+WHOLE = 256
+"""With up to this many numbers in the inputs, and in the results, each pair of them is tried alone."""
 
 
 class _Options(NamedTuple):
@@ -34,6 +39,24 @@ class _Options(NamedTuple):
     fast: bool | None
     rtol: float
     atol: float
+
+
+class _Fault(NamedTuple):
+    message: str
+    at_kink: bool = False
+
+
+class _Keeper(Recorder):
+    """A recorder that keeps every tensor, so that any call can be tried alone."""
+
+    def __init__(self) -> None:
+        super().__init__(None)
+        self.tensors: dict[Var, Tensor] = {}
+
+    def variable(self, tensor: Tensor, is_new: bool) -> Var:
+        var = super().variable(tensor, is_new)
+        self.tensors[var] = wrap(tensor._data, tensor._node)
+        return var
 
 
 def _wide(dtype: DType) -> DType:
@@ -74,8 +97,10 @@ def _in_double_precision(state: Sequence[Tensor]) -> Iterator[Callable[[], None]
 
 def _first_order(
     function: Function, inputs: Space, point: Vector, results: Space, precision: float, options: _Options
-) -> Iterator[tuple[str, bool]]:
-    """What is wrong in reverse mode, then in forward mode, and whether it is at a kink."""
+) -> _Fault | None:
+    """What is wrong in reverse mode, or else in forward mode."""
+    if not (inputs.size and results.size):
+        return None
     rng, xs = np.random.default_rng(0), inputs.tensors(point)
 
     def values(vector: Vector) -> Vector:
@@ -83,55 +108,60 @@ def _first_order(
             return Space.vector(function(inputs.tensors(vector)))
 
     pull = vjp(function, xs)[1]
-    rows = functools.cache(lambda u: Space.vector(pull(results.tensors(np.frombuffer(u)))[0]))
-    weights = np.array(list(results.directions(options.fast, rng))).reshape(-1, max(results.size, 1))
-    whole = np.array([rows(u.tobytes()) for u in weights]).reshape(len(weights), inputs.size)
+    fast = max(inputs.size, results.size) > WHOLE if options.fast is None else options.fast
+    weights = np.array(list(results.directions(fast, rng)))
 
-    def reverse(us: Vector, v: Vector) -> Vector:
-        return weighted(whole if us is weights else rows(us[0].tobytes())[None], v)
+    @functools.lru_cache(1)
+    def row(u: bytes) -> Vector:
+        return Space.vector(pull(results.tensors(np.frombuffer(u)))[0])
 
-    def forward(us: Vector, v: Vector) -> Vector:
-        return weighted(us, Space.vector(jvp(function, [xs], [inputs.tensors(v)])[1]))
+    whole = np.array([row(u.tobytes()) for u in weights])
+
+    def reverse(us: Weights, v: Vector) -> Vector:
+        assert us is not None
+        return weighted(whole if us is weights else row(us.tobytes())[None], v)
+
+    def forward(us: Weights, v: Vector) -> Vector:
+        length = min(abs(v).max(), 1) or 1  # so that a tangent is not lost to underflow in a narrow dtype
+        return weighted(us, Space.vector(jvp(function, [xs], [inputs.tensors(v / length)])[1])) * length
 
     differences = Differences(values, point, precision, options.rtol, options.atol)
-    for mode, computed, fast in (("reverse", reverse, options.fast), ("forward", forward, True)):
-        if results.size == 0 or (mode == "forward" and options.forward is False):
-            return
+    mode, found = "reverse", differences.mismatch(weights, inputs.directions(fast, rng), reverse)
+    if not found and options.forward is not False:
         try:
-            found = differences.mismatch(weights, inputs.directions(fast, rng), computed)
+            mode, found = "forward", differences.mismatch(None, inputs.directions(True, rng), forward)
         except OpaqueMaker as error:
-            if mode == "reverse":
-                raise
-            if options.forward:
-                yield str(error), False
-            return
-        if found:
-            yield (
-                (
-                    f"for the derivative of {results.describe(found.result)} with respect to "
-                    f"{inputs.describe(found.input)} (= {point[found.input]:.9g}), {mode} mode gives "
-                    f"{found.computed:.9g}, and finite differences give {found.expected:.9g}"
-                ),
-                found.at_kink,
-            )
+            return _Fault(str(error)) if options.forward else None
+    return found and _Fault(
+        f"for the derivative of {results.describe(found.result)} with respect to "
+        f"{inputs.describe(found.input)} (= {point[found.input]:.9g}), {mode} mode gives "
+        f"{found.computed:.9g}, and finite differences give {found.expected:.9g}",
+        found.at_kink,
+    )
 
 
-def _faults(
-    function: Function,
+def _fault(
+    given: Function,
     xs: Sequence[Tensor],
     names: Sequence[str],
     result_names: Sequence[str],
     precision: float,
     options: _Options,
-) -> Iterator[tuple[str, bool]]:
-    """What is wrong with the first derivatives, then with the second."""
+) -> _Fault | None:
+    """What is wrong with the first derivatives, or else with the second."""
     with enable_grad():
-        results = Space(function([wrap(x._data) for x in xs]), result_names)
-    yield from _first_order(function, Space(xs, names), Space.vector(xs), results, precision, options)
-    if options.second_order is False:
-        return
+        ys = given([wrap(x._data) for x in xs])
+    results, finite = Space(ys, result_names), [np.isfinite(y.numpy()) for y in ys]
+    masks = [None if mask.all() else tensor(mask, device=y.device) for y, mask in zip(ys, finite)]
+
+    def function(values: Sequence[Tensor]) -> list[Tensor]:  # what is not finite has no slope
+        return [y if mask is None else where(mask, y, 0) for y, mask in zip(given(values), masks)]
+
+    found = _first_order(function, Space(xs, names), Space.vector(xs), results, precision, options)
+    if found or options.second_order is False:
+        return found
     count = len(xs)
-    both = [*xs, *results.tensors(np.random.default_rng(1).uniform(0.5, 1.5, results.size))]
+    both = [*xs, *results.tensors(signed(np.random.default_rng(1), results.size))]
     inputs = Space(both, [*names, *(f"the gradient that reaches {name}" for name in result_names)])
 
     def gradient(values: Sequence[Tensor]) -> list[Tensor]:
@@ -140,18 +170,15 @@ def _faults(
     gradients = Space(xs, [f"the gradient of {name}" for name in names])
     second = options._replace(forward=False, fast=options.fast is not False)
     try:
-        for fault, at_kink in _first_order(
-            gradient, inputs, Space.vector(both), gradients, precision, second
-        ):
-            yield f"at second order, {fault}", at_kink
+        found = _first_order(gradient, inputs, Space.vector(both), gradients, precision, second)
     except OpaqueMaker as error:
-        if options.second_order:
-            yield str(error), False
+        return _Fault(str(error)) if options.second_order else None
+    return found and found._replace(message=f"at second order, {found.message}")
 
 
 def _fault_of_call(
-    step: Instruction, recorder: Recorder, precision: float, options: _Options
-) -> tuple[str, bool] | None:
+    step: Instruction, recorder: _Keeper, precision: float, options: _Options
+) -> _Fault | None:
     """What is wrong with one op, at the values that it was given."""
     operands = [recorder.tensors[x] if type(x) is Var else x for x in step.inputs]
     places = [i for i, x in enumerate(operands) if isinstance(x, Tensor) and x._node]
@@ -165,27 +192,26 @@ def _fault_of_call(
 
     names = [f"its input {step.op.inputs[min(i, len(step.op.inputs) - 1)]}" for i in places]
     quick = options._replace(fast=True if step.op.is_builtin else options.fast)
-    return next(
-        _faults(call, [operands[i] for i in places], names, ["its result"] * len(kept), precision, quick),
-        None,
-    )
+    return _fault(call, [operands[i] for i in places], names, ["its result"] * len(kept), precision, quick)
 
 
-def _cause(recorder: Recorder, precision: float, options: _Options) -> str:
+def _cause(recorder: _Keeper, precision: float, options: _Options) -> str:
     """Which call is at fault. Users' ops are tried first."""
     steps = [x for x in recorder.instructions if any(recorder.tensors[y]._node for y in x.outputs)]
     for step in sorted(steps, key=lambda step: step.op.is_builtin)[:500]:
         if found := _fault_of_call(step, recorder, precision, options):
             assert step.op.maker is not None
-            if found[1]:
-                return f"{step.name} has a kink or a jump at its inputs; check at a point away from it"
+            if found.at_kink:
+                return (
+                    f"{step.name} has a kink, a jump or a pole at its inputs; check at a point away from it"
+                )
             maker = step.op.maker.function
             code = getattr(maker, "__code__", None)
             place = f" ({maker.__name__}, {code.co_filename}:{code.co_firstlineno})" if code else ""
-            return f"The grad maker of {step.name}{place} is wrong: {found[0]}"
+            return f"The grad maker of {step.name}{place} is wrong: {found.message}"
     return (
-        "No op's maker is wrong at these values. Look for a kink, a hook, or a path that leaves the tape: "
-        "detach(), .item(), .numpy(), no_grad, gm.tensor(x)"
+        "No op's maker is wrong at these values. Look for a kink, a hook, random numbers that are not "
+        "gm.random's, or a path that leaves the tape: detach(), .item(), .numpy(), no_grad, gm.tensor(x)"
     )
 
 
@@ -206,6 +232,7 @@ def gradcheck(
     and changes nothing. Forward mode and the second order are checked if the makers offer them; pass True
     to insist, or False to skip. `fast`, the default for large tensors, tries random directions instead of
     each element. A difference passes within `rtol`, plus the noise that it measures, up to `atol`.
+    Results that are not finite are left out.
 
     >>> gm.gradcheck(lambda x, y: gm.sin(x) * y, (gm.tensor([1.0, 2.0]), gm.tensor(3.0)))
     True
@@ -214,7 +241,7 @@ def gradcheck(
     AssertionError: gradcheck failed: for the derivative of the result, element [0] with respect to
     inputs[0], element [0] (= 3), reverse mode gives 3, and finite differences give 6. ...
     """
-    leaves, structure = flatten(tuple(inputs) if isinstance(inputs, list | tuple) else (inputs,))
+    leaves, structure = flatten(tuple(inputs) if isinstance(inputs, list | tuple | Iterator) else (inputs,))
     paths = _paths(structure, "inputs")
     owners = [(x, f"{path}.") for x, path in zip(leaves, paths) if is_module(x)]
     owners += [(owner, "parameter ")] if is_module(owner := getattr(function, "__self__", function)) else []
@@ -236,7 +263,8 @@ def gradcheck(
 
     def call(values: Sequence[Tensor]) -> list[Tensor]:
         reset()
-        values = list(map(own_tensor, values))
+        # Each is on the tape if the caller's is, since the function may ask `autograd.grad` about it.
+        values = [own_tensor(watch(value) if x._node else value) for (x, _), value in zip(checked, values)]
         given = {i: wrap(leaves[i]._data) for i in floats if type(leaves[i]) is Tensor} | dict(
             zip(places, values)
         )
@@ -260,12 +288,16 @@ def gradcheck(
         np.errstate(all="ignore"),
         no_grad(),
     ):
-        xs, recorder = [wrap(x._data) for x, _ in checked], Recorder()
+        xs, recorder = [wrap(x._data) for x, _ in checked], _Keeper()
         with using(True, recorder):
-            call([wrap(x._data).requires_grad_() for x in xs])
+            ys = call([wrap(x._data).requires_grad_() for x in xs])
+        if (numbers := Space.vector(ys)).size and not np.isfinite(numbers).any():
+            raise AssertionError("gradcheck failed: no result is finite at these inputs, so none has a slope")
         on_tape = {x.dtype for x in recorder.tensors.values() if x._node}
         precision = max(float(dtypes.float_info(dtype).eps) for dtype in {dtypes.float64, *on_tape})
-        found = next(_faults(call, xs, [name for _, name in checked], result_names, precision, options), None)
+        found = _fault(call, xs, [name for _, name in checked], result_names, precision, options)
         if found:
-            raise AssertionError(f"gradcheck failed: {found[0]}.\n{_cause(recorder, precision, options)}.")
+            raise AssertionError(
+                f"gradcheck failed: {found.message}.\n{_cause(recorder, precision, options)}."
+            )
     return True

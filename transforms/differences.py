@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -14,8 +15,8 @@ from gradmaker.ops.creation import tensor
 
 Vector = np.ndarray[Any, Any]
 
-WHOLE = 256
-"""Up to this many numbers in the inputs, or in the results, each is tried alone."""
+Weights = Vector | None
+"""A row for each weighted sum of the results that is looked at, or None to look at each result."""
 
 
 class Space:
@@ -30,12 +31,12 @@ class Space:
     @staticmethod
     def vector(tensors: Sequence[Tensor]) -> Vector:
         """The numbers of `tensors`."""
-        wide = [x.numpy().astype(complex if x.dtype in dtypes.COMPLEXES else float) for x in tensors]
+        wide = [np.asarray(x.numpy(), complex if x.dtype in dtypes.COMPLEXES else float) for x in tensors]
         return np.concatenate([np.zeros(0), *(x.ravel().view(float) for x in wide)])
 
     def tensors(self, vector: Vector) -> list[Tensor]:
         """The tensors with these numbers."""
-        parts = [vector[a:b].copy() for a, b in self.spans]
+        parts = [vector[a:b] for a, b in self.spans]
         return [
             tensor(
                 (part.view(complex) if x.dtype in dtypes.COMPLEXES else part).reshape(x.shape),
@@ -54,16 +55,27 @@ class Space:
         index = ", ".join(map(str, np.unravel_index(offset, x.shape)))
         return f"{part}{self._names[i]}" + (f", element [{index}]" if x.ndim else "")
 
-    def directions(self, fast: bool | None, rng: np.random.Generator) -> Iterator[Vector]:
-        """Each unit vector, or one random direction for each tensor."""
-        each = self.size <= WHOLE if fast is None else not fast
-        for start, end in itertools.pairwise(range(self.size + 1)) if each else self.spans:
+    def directions(self, fast: bool, rng: np.random.Generator) -> Iterator[Vector]:
+        """One random direction for each tensor, or else each axis, one way or the other."""
+        for start, end in self.spans if fast else itertools.pairwise(range(self.size + 1)):
             direction = np.zeros(self.size)
-            direction[start:end] = (
-                1.0 if each else rng.choice([-1, 1], end - start) * rng.uniform(0.5, 1.5, end - start)
-            )
+            direction[start:end] = signed(rng, end - start) if fast else (-1) ** end
             if end > start:
                 yield direction
+
+
+def signed(rng: np.random.Generator, size: int) -> Vector:
+    """Random numbers of either sign, none of them small."""
+    draws = rng.uniform(-1, 1, size)
+    return draws + np.copysign(0.5, draws)  # type: ignore[no-any-return]
+
+
+def weighted(rows: Weights, vector: Vector) -> Vector:
+    """`rows @ vector`, where a zero on either side drops a NaN on the other."""
+    if rows is None:
+        return vector
+    sums: Vector = rows @ vector
+    return np.where((rows == 0) | (vector == 0), 0, rows * vector).sum(-1) if np.isnan(sums).any() else sums
 
 
 class Mismatch(NamedTuple):
@@ -77,80 +89,105 @@ class Mismatch(NamedTuple):
 
 
 class Differences:
-    """The slopes of a function from vectors to vectors around one point."""
+    """The slopes of a function from vectors to vectors around one point.
+
+    No one step suits every function, so several are tried. A slope is right if one of them confirms it, or
+    if it is within the noise of one and none that is free of noise refutes it.
+    """
 
     def __init__(
         self, function: Callable[[Vector], Vector], point: Vector, precision: float, rtol: float, atol: float
     ) -> None:
         self._function, self._point, self._value = function, point, function(point)
-        self._precision, self._rtol, self._atol = precision, rtol, atol
-        # Steps in proportion to large elements, and then to small ones, as `log` near 0 needs.
-        step, size = precision ** (3 / 8), np.where(np.isfinite(point) & (point != 0), abs(point), 1)
-        self._steps = [(step * factor, np.maximum(size, 1)) for factor in (1, 0.01, 30)] + [(step, size)]
-        self._steps += [(step, np.ones_like(size))]
+        self._precision, self._step = precision, precision ** (3 / 8)
+        self._rtol, self._atol = max(rtol, precision**0.5), max(atol, precision**0.5)
 
-    def _sides(self, direction: Vector, step: float) -> tuple[Vector, Vector]:
-        """The change in the results up to the point, and from it. One that stays infinite does not change."""
-        before, after = (self._function(self._point + sign * step * direction) for sign in (-1, 1))
-        pairs = (self._value, before), (after, self._value)
-        left, right = (np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, a - b) for a, b in pairs)
-        return left, right
+    def _moves(self, direction: Vector) -> Iterator[Vector]:
+        """Steps in proportion to large elements, to small ones as `log` near 0 needs, and to neither."""
+        point = self._point
+        size = np.where(point == 0, 1, abs(point))
+        large = np.maximum(size, 1)
+        for scale, factor in (large, 1), (large, 1e-2), (large, 30), (size, 1), (1, 1), (large, 1e-4):
+            move = (point + self._step * factor * scale * direction) - point  # exact, once added to the point
+            yield np.where(np.isfinite(move), move, 0)
+
+    def _sides(self, move: Vector) -> tuple[Vector, Vector]:
+        """The change in the results up to the point, and from it."""
+        try:
+            before, after = self._function(self._point - move), self._function(self._point + move)
+        except (ValueError, ArithmeticError):  # the step left the function's domain, as `cholesky` has one
+            before = after = self._value * np.nan
+        return self._value - before, after - self._value
+
+    def _spread(self, weights: Weights, move: Vector, left: Vector, right: Vector) -> Vector:
+        """How far from a parabola the results are along a move: this measures noise, and kinks."""
+        near_left, near_right = self._sides(move / np.pi)  # a ratio that roundings do not happen to have
+        odd = (right + left) - (near_right + near_left) * np.pi
+        even = (right - left) - (near_right - near_left) * np.pi**2
+        return (abs(weighted(weights, odd)) + abs(weighted(weights, even))) / 2  # type: ignore[no-any-return]
 
     def _disagreement(
-        self, weights: Vector, direction: Vector, computed: Callable[[Vector, Vector], Vector]
-    ) -> Vector:
-        """For each row of weights, whether no step confirms the slope of that sum of results."""
-        wrong = np.ones(len(weights), bool)
-        magnitude = abs(weights) @ np.where(np.isfinite(self._value), abs(self._value), 0)
-        for step, scale in self._steps:
-            scaled = direction * scale
-            found = computed(weights, scaled)
-            first = weighted(weights, sum(self._sides(scaled, step))) / (2 * step)
-            error, slack = (
-                abs(found - first),
-                self._rtol * abs(first) + self._precision * (16 * magnitude / step + 1e3),
-            )
-            if (wrong & ~(error <= slack)).any():  # a second estimate shows how noisy the function is
-                second = weighted(weights, sum(self._sides(scaled, step / 3))) / (2 * step / 3)
-                slack += np.minimum(8 * abs(first - second), self._atol)
-            wrong &= ~((error <= slack) & np.isfinite(first))
+        self, weights: Weights, direction: Vector, computed: Callable[[Weights, Vector], Vector]
+    ) -> tuple[int, Vector] | None:
+        """A row of weights whose slope is wrong, and the move that shows it best."""
+        sizes = abs(self._value) if weights is None else np.hypot.reduce(weights * self._value, axis=1)
+        rounding = 8 * self._precision * sizes
+        confirmed, plausible, refuted_by = (np.zeros(len(sizes), kind) for kind in (bool, bool, int))
+        for i, move in enumerate(self._moves(direction), 1):
+            left, right = self._sides(move)
+            change = weighted(weights, (left + right) / 2)
+            excess = abs(computed(weights, move) - change) - self._rtol * abs(change)
+            # A step that is too small to change anything confirms nothing.
+            confirmed |= (excess <= 0) & ((change != 0) | (refuted_by == 0))
+            if confirmed.all():
+                return None
+            noise, length = 8 * self._spread(weights, move, left, right), abs(move).max()
+            slack = rounding + np.minimum(noise, self._atol * length) + 1e3 * self._precision * length
+            plausible |= excess <= slack
+            is_clear = noise + rounding < 0.01 * abs(change)
+            refuted_by[is_clear & ~(excess <= noise + rounding) & (refuted_by == 0)] = i
+            wrong = ~confirmed & (~plausible | (refuted_by > 0))
             if not wrong.any():
-                break
-        return wrong
+                return None
+        row = int(np.argmax(wrong))
+        return row, next(itertools.islice(self._moves(direction), max(refuted_by[row] - 1, 0), None))
 
     def mismatch(
-        self, weights: Vector, directions: Iterator[Vector], computed: Callable[[Vector, Vector], Vector]
+        self, weights: Weights, directions: Iterator[Vector], computed: Callable[[Weights, Vector], Vector]
     ) -> Mismatch | None:
-        """The first place where `computed(weights, direction)`, a slope for each row of weights, is wrong."""
-        for direction in directions:
-            wrong = self._disagreement(weights, direction, computed)
-            if not wrong.any():
-                continue
-            row = weights[wrong][0]
-            column = _narrowed(direction, lambda v, row=row: self._disagreement(row[None], v, computed)[0])
-            row = _narrowed(row, lambda u, column=column: self._disagreement(u[None], column, computed)[0])
-            i, j = int(np.argmax(row != 0)), int(np.argmax(column != 0))
-            step = self._steps[0][0] * self._steps[0][1][j]
-            left, right = (float(side[i]) / step for side in self._sides(column, step))
-            at_kink = abs(left - right) > 0.1 * (abs(left) + abs(right)) + self._precision**0.25
-            return Mismatch(i, j, float(computed(row[None], column)[0]), (left + right) / 2, at_kink)
-        return None
+        """The first place where `computed(weights, move)`, the change that derivatives predict, is wrong."""
+        wrong = next(filter(None, (self._disagreement(weights, v, computed) for v in directions)), None)
+        if wrong is None:
+            return None
+        position, move = wrong
+        row = np.eye(1, len(self._value), position)[0] if weights is None else weights[position]
+
+        def error(row: Vector, move: Vector, change: Vector | None = None) -> Any:
+            change = np.add(*self._sides(move)) / 2 if change is None else change
+            return (computed(row[None], move) - weighted(row[None], change))[0]
+
+        row = _narrowed(row, functools.partial(error, move=move, change=np.add(*self._sides(move)) / 2))
+        move = _narrowed(move, functools.partial(error, row))
+        i, j = int(np.argmax(row != 0)), int(np.argmax(move != 0))
+        left, right = self._sides(move)
+        found, expected = computed(row[None], move)[0] / row[i], (left[i] + right[i]) / 2
+        spread = self._spread(None, move, left, right)[i]
+        at_kink = not np.isfinite(spread) or spread > 0.05 * abs(found - expected)
+        return Mismatch(i, j, found / move[j] + 0.0, expected / move[j] + 0.0, at_kink)
 
 
-def weighted(rows: Vector, vector: Any) -> Vector:
-    """`rows @ vector`, where a zero on either side drops a NaN on the other."""
-    sums: Vector = np.where((rows == 0) | (vector == 0), 0, rows * vector).sum(-1)
-    return sums
+def _narrowed(vector: Vector, error: Callable[[Vector], float]) -> Vector:
+    """`vector` with one element left, which has a large share of a linear `error`. It is found by halving."""
 
+    def part(places: Vector) -> Vector:
+        kept = np.zeros_like(vector)
+        kept[places] = vector[places]
+        return kept
 
-def _narrowed(vector: Vector, is_wrong: Callable[..., Any]) -> Vector:
-    """The unit vector of an element on which a test fails, found by halving."""
-    places = np.flatnonzero(vector)
+    places, total = np.flatnonzero(vector), error(vector)
     while len(places) > 1:
-        half = np.zeros_like(vector)
         first, second = np.array_split(places, 2)
-        half[first] = vector[first]
-        places = first if is_wrong(half) else second
-    unit = np.zeros_like(vector)
-    unit[places] = 1
-    return unit
+        share = error(part(first))
+        in_first = not np.isfinite(share) or abs(share) >= abs(total - share)
+        places, total = (first, share) if in_first else (second, total - share)
+    return part(places)
