@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from itertools import takewhile
 from typing import Any
 
 from gradmaker.autograd import Composite, Op, Program, Tensor, primitive
@@ -17,36 +19,46 @@ from gradmaker.autograd.tree import flatten, map_tree
 from gradmaker.autograd.var import Var
 from gradmaker.devices import Array
 from gradmaker.ops.families import Elementwise
+from gradmaker.transforms.lifting import Lifting
 from gradmaker.transforms.tracing import without_dead_ops
 
 
 class Recorder(Level):
-    """Lets every call through, and writes it down."""
+    """Lets every call through, and writes it down. It keeps only the inputs alive."""
 
-    def __init__(self) -> None:
-        super().__init__(current_mode().level)
+    def __init__(self, outer: Level | None) -> None:
+        super().__init__(outer)
         self.instructions: list[Instruction] = []
-        self.inputs: list[Var] = []
-        self.tensors: dict[Var, Tensor] = {}  # as each was at the time
+        self.inputs: dict[Var, Tensor] = {}  # as each was at the time
         self.savers: list[Any] = []  # the nodes, and the inner segments, that have `saved` something
-        self._variables: dict[tuple[int, Node | None], Var] = {}
+        # By the identity of an array, which another may take over once the reference to it is dead.
+        self._variables: dict[tuple[int, Node | None], tuple[Var, Callable[[], Any]]] = {}
 
-    def _variable(self, tensor: Tensor, is_new: bool) -> Var:
-        key = id(tensor._data), tensor._node
-        if is_new or key not in self._variables:
-            var = self._variables[key] = Var.like(tensor)
-            self.tensors[var] = wrap(tensor._data, tensor._node)
-            self.inputs += [] if is_new else [var]
-        return self._variables[key]
+    def variable(self, tensor: Tensor, is_new: bool) -> Var:
+        """What stands for `tensor` in the instructions."""
+        data = tensor._data
+        key = id(data), tensor._node
+        if is_new or key not in self._variables or self._variables[key][1]() is not data:
+            var = Var.like(tensor)
+            self._variables[key] = var, weakref.ref(data) if type(data) is not Var else lambda: data
+            if not is_new:
+                self.inputs[var] = wrap(data, tensor._node)
+        return self._variables[key][0]
+
+    def made(self) -> dict[int, Var]:
+        """The variable of each array that the calls made and something still holds, by its identity."""
+        given = {id(x._data) for x in self.inputs.values()}
+        found = self._variables.items()
+        return {key: var for (key, _), (var, array) in found if array() is not None and key not in given}
 
     def keeps_whole(self, op: Composite, operands: Sequence[Any]) -> bool:
         return op.is_builtin and super().keeps_whole(op, operands)
 
     def apply(self, op: Op, operands: Sequence[Any], attrs: Attrs, recording: bool) -> Any:
-        inputs = tuple(self._variable(x, False) if isinstance(x, Tensor) else x for x in operands)
+        inputs = tuple(self.variable(x, False) if isinstance(x, Tensor) else x for x in operands)
         out = super().apply(op, operands, attrs, recording)
         results = out if type(out) is tuple else (out,)
-        outputs = tuple(self._variable(y, True) for y in results)
+        outputs = tuple(self.variable(y, True) for y in results)
         self.instructions.append(Instruction(op, inputs, attrs, outputs, recording))
         self.savers += {y._node.call for y in results if y._node}
         return out
@@ -65,8 +77,7 @@ class _Segment:
     """The calls that a function made, and their inputs, which are all that is `saved`."""
 
     def __init__(self, recorder: Recorder) -> None:
-        given = {id(recorder.tensors[var]._data) for var in recorder.inputs}
-        made = {id(x._data): var for var, x in recorder.tensors.items() if id(x._data) not in given}
+        made = recorder.made()
         self._plans: list[tuple[Any, ...]] = []
         needed: dict[Var, None] = {}
         for saver in recorder.savers:
@@ -78,8 +89,8 @@ class _Segment:
         used = {x for step in program.ops for x in step.inputs if type(x) is Var}
         inputs = [var for var in recorder.inputs if var in used]
         self._program = Program(tuple(inputs), program.ops, program.outputs)
-        self._nodes = [recorder.tensors[var]._node for var in inputs]
-        self.saved: Any = tuple(recorder.tensors[var]._data for var in inputs)
+        self._nodes = [recorder.inputs[var]._node for var in inputs]
+        self.saved: Any = tuple(recorder.inputs[var]._data for var in inputs)
 
     def _take(self, position: int, recomputed: dict[Any, Any]) -> Any:
         """What one node saved. A backward pass computes all of them at once, and frees each as it goes."""
@@ -92,6 +103,12 @@ class _Segment:
             arrays = dict(zip(map(id, self._program.outputs), outputs))
             recomputed[self] = dict(enumerate(map_tree(lambda x: arrays.get(id(x), x), self._plans)))
         return recomputed[self].pop(position)
+
+
+def _outwards(level: Level | None) -> Iterator[Level]:
+    while level is not None:
+        yield level
+        level = level.outer
 
 
 def checkpoint(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -108,14 +125,23 @@ def checkpoint(function: Callable[..., Any]) -> Callable[..., Any]:
     def checkpointed(*args: Any, **kwargs: Any) -> Any:
         if not current_mode().recording:
             return function(*args, **kwargs)
-        recorder = Recorder()
-        with using(True, recorder):
-            result = function(*args, **kwargs)
-        segment, level = _Segment(recorder), recorder.outer
-        while level is not None:
-            if isinstance(level, Recorder):
-                level.savers.append(segment)
-            level = level.outer
+        inner = Recorder(current_mode().level)
+        # `vmap` and `jvp` keep a second tape, of the calls that they make, so those are recorded too.
+        recorders = {x: Recorder(x.outer) for x in _outwards(inner) if isinstance(x, Lifting)}
+        try:
+            for lifting, recorder in recorders.items():
+                lifting.outer = recorder
+            with using(True, inner):
+                result = function(*args, **kwargs)
+        finally:
+            for lifting, recorder in recorders.items():
+                lifting.outer = recorder.outer
+        # Outermost first: a node that is on both tapes must not depend on what ends with the inner one.
+        for recorder in reversed([inner, *recorders.values()]):
+            segment = _Segment(recorder)
+            for level in takewhile(lambda x: not isinstance(x, Lifting), _outwards(recorder.outer)):
+                if isinstance(level, Recorder):
+                    level.savers.append(segment)
         return result
 
     return checkpointed
