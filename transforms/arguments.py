@@ -29,8 +29,13 @@ class Nest:
         given = iter(leaves)
         return unflatten(self._structure, [None if leaf is None else next(given) for leaf in self._all])
 
-    def matching(self, tree: Any, role: str, spread: Callable[[Any], bool] | None = None) -> list[Any]:
-        """What another tree, which the caller knows as `role`, has in the places of the leaves."""
+    def matching(
+        self, tree: Any, role: str, spread: Callable[[Any], bool] = lambda x: x is None
+    ) -> list[Any]:
+        """What another tree, which the caller knows as `role`, has in the places of the leaves.
+
+        A value for which `spread` holds stands for a whole branch.
+        """
         try:
             found = leaves_along(self._structure, tree, spread)
         except ValueError as error:
@@ -44,8 +49,8 @@ def is_module(value: Any) -> bool:
 
 
 def trainable(module: Any) -> dict[str, Tensor]:
-    """The parameters of a module that are not frozen."""
-    return {name: x for name, x in module.named_parameters() if x.requires_grad or local(x) is not x}
+    """The parameters of a module that are not frozen, even where what stands in for one is off the tape."""
+    return {name: x for name, x in module.named_parameters() if x.requires_grad or x._node}
 
 
 class _Substitution(Level):
