@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gradmaker.autograd.mode import current_mode, using
-from gradmaker.autograd.node import Node
+from gradmaker.autograd.node import Finisher, Node, finishers
 from gradmaker.autograd.op import Attrs, Op, registry
 from gradmaker.autograd.tape import Backward, between, conjugate
 from gradmaker.autograd.tensor import Tensor, local, wrap
@@ -42,13 +42,19 @@ def backward(output: Tensor, grad: Any, retain_graph: bool | None, create_graph:
     seeds = [(output._tracked_node("backward"), _seed(output, grad))]
     retain = create_graph if retain_graph is None else retain_graph
     found = Backward(None, retain, create_graph).run(seeds, None)
-    # Only now, so that a pass that fails changes no `.grad`.
+    grads = {}
     with using(create_graph, level):
         for node, made in found.items():
             owner = None if node.owner is None else node.owner()
             if owner is not None and owner._node is node:
                 earlier = owner.grad
-                owner._grad = made if earlier is None else earlier + made
+                grads[owner] = made if earlier is None else earlier + made
+        if finishers:
+            reached = {hook for node in found for hook in node.hooks if isinstance(hook, Finisher)}
+            for finisher in sorted(reached, key=lambda hook: hook.order):
+                finisher.finish(grads)
+    for owner, total in grads.items():  # only now, so that a pass that fails changes no `.grad`
+        owner._grad = total
 
 
 def _tensors(value: Tensor | Sequence[Tensor], role: str) -> list[Tensor]:

@@ -72,10 +72,30 @@ class Node:
         return f"<{self.name}({inputs}), maker {self.maker.__name__}>"
 
 
+class Finisher:
+    """A hook for many leaves, which acts once in each `backward()` that reaches any of them."""
+
+    def __init__(self) -> None:
+        self.order = _countdown()
+
+    def __call__(self, grad: Tensor) -> None:
+        pass
+
+    def finish(self, grads: dict[Tensor, Tensor]) -> None:
+        """Change or add to `grads`, which says what each tensor's `.grad` is about to be."""
+        raise NotImplementedError
+
+
+finishers: dict[int, Finisher] = {}
+"""By a tensor's identity, so that it keeps this hook when it is frozen and thawed."""
+
+
 def leaf_node(owner: Tensor) -> Node:
     """A node that collects the gradient of `owner`."""
     node = Node(None, None, (), (), owner.shape, owner.dtype)
     node.owner = weakref.ref(owner)
+    if id(owner) in finishers:
+        node.hooks = (finishers[id(owner)],)
     return node
 
 
