@@ -1,11 +1,12 @@
 """Modules and layers."""
 
-from gradmaker.nn import convolutions, functional, pooling, resampling
+from gradmaker.nn import convolutions, functional, pooling, recurrent, resampling, transformer
 from gradmaker.nn.containers import ModuleList, Sequential
 from gradmaker.nn.convolutions import *  # noqa: F403
 from gradmaker.nn.layers import Embedding, LayerNorm, Linear
 from gradmaker.nn.module import Module, Parameter
 from gradmaker.nn.pooling import *  # noqa: F403
+from gradmaker.nn.recurrent import *  # noqa: F403
 from gradmaker.nn.resampling import *  # noqa: F403
 from gradmaker.nn.stateless import (
     GELU,
@@ -19,6 +20,7 @@ from gradmaker.nn.stateless import (
     Softmax,
     Tanh,
 )
+from gradmaker.nn.transformer import *  # noqa: F403
 
 __all__ = [
     "GELU",
@@ -44,3 +46,5 @@ __all__ = [
 __all__ += convolutions.__all__
 __all__ += pooling.__all__
 __all__ += resampling.__all__
+__all__ += recurrent.__all__
+__all__ += transformer.__all__
