@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -244,14 +245,15 @@ def gradcheck(
     leaves, structure = flatten(tuple(inputs) if isinstance(inputs, list | tuple | Iterator) else (inputs,))
     paths = _paths(structure, "inputs")
     owners = [(x, f"{path}.") for x, path in zip(leaves, paths) if is_module(x)]
-    owners += [(owner, "parameter ")] if is_module(owner := getattr(function, "__self__", function)) else []
+    inner = inspect.unwrap(function)  # a module may come through a transform, or as one of its methods
+    owners += [(owner, "parameter ")] if is_module(owner := getattr(inner, "__self__", inner)) else []
     if not (owners or any(isinstance(x, Tensor) or is_array(x) for x in leaves)):
         leaves = [np.array(x + 0.0) if type(x) in (int, float, complex) else x for x in leaves]
     leaves = [tensor(x) if is_array(x) else x for x in leaves]
     floats = [i for i, x in enumerate(leaves) if isinstance(x, Tensor) and x.dtype in dtypes.INEXACT]
     places = [i for i in floats if leaves[i].requires_grad] or floats
-    # A parameter is replaced wherever the function finds it, as an argument or through a module.
-    parameters = {id(leaves[i]): (leaves[i], paths[i]) for i in places if type(leaves[i]) is not Tensor}
+    # What requires a gradient is replaced wherever the function finds it: as an argument, or by a closure.
+    parameters = {id(leaves[i]): (leaves[i], paths[i]) for i in places if leaves[i].requires_grad}
     for module, prefix in owners:
         parameters |= {id(x): (x, prefix + name) for name, x in module.named_parameters() if x.requires_grad}
     places = [i for i in places if id(leaves[i]) not in parameters]
@@ -265,9 +267,8 @@ def gradcheck(
         reset()
         # Each is on the tape if the caller's is, since the function may ask `autograd.grad` about it.
         values = [own_tensor(watch(value) if x._node else value) for (x, _), value in zip(checked, values)]
-        given = {i: wrap(leaves[i]._data) for i in floats if type(leaves[i]) is Tensor} | dict(
-            zip(places, values)
-        )
+        given = {i: wrap(leaves[i]._data) for i in floats if not leaves[i].requires_grad}
+        given.update(zip(places, values))
         with substituting([(x, value) for (x, _), value in zip(checked, values)][len(places) :]):
             results, nesting = flatten(
                 function(*unflatten(structure, [given.get(i, x) for i, x in enumerate(leaves)]))

@@ -67,7 +67,7 @@ class Space:
 def signed(rng: np.random.Generator, size: int) -> Vector:
     """Random numbers of either sign, none of them small."""
     draws = rng.uniform(-1, 1, size)
-    return draws + np.copysign(0.5, draws)  # type: ignore[no-any-return]
+    return draws + np.copysign(0.5, draws)
 
 
 def weighted(rows: Weights, vector: Vector) -> Vector:
@@ -124,7 +124,7 @@ class Differences:
         near_left, near_right = self._sides(move / np.pi)  # a ratio that roundings do not happen to have
         odd = (right + left) - (near_right + near_left) * np.pi
         even = (right - left) - (near_right - near_left) * np.pi**2
-        return (abs(weighted(weights, odd)) + abs(weighted(weights, even))) / 2  # type: ignore[no-any-return]
+        return (abs(weighted(weights, odd)) + abs(weighted(weights, even))) / 2
 
     def _disagreement(
         self, weights: Weights, direction: Vector, computed: Callable[[Weights, Vector], Vector]

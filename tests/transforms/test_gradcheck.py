@@ -139,6 +139,8 @@ def test_each_way_to_reach_a_parameter():
     model, x = Faulty(5, 2), gm.tensor(X)
     for function, inputs, name in [
         (model, x, "parameter bias"),
+        (gm.checkpoint(model), x, "parameter bias"),
+        (gm.jit(model), x, "parameter bias"),
         (model.forward, x, "parameter bias"),
         (lambda model: model(x), model, r"inputs\[0\].bias"),
         (lambda *_: model(x), model.parameters(), r"inputs\[1\]"),
@@ -155,6 +157,15 @@ def test_a_gradient_penalty_on_parameters():
         return gm.autograd.grad(loss, model.weight, create_graph=True)[0] ** 2
 
     assert gm.gradcheck(penalty, gm.nn.Linear(5, 1), forward=True)
+
+
+def test_an_input_is_checked_even_if_the_function_closes_over_it():
+    w = gm.tensor(X, requires_grad=True)
+    assert gm.gradcheck(lambda x: writes(x) * w, w)
+    op = sine(slightly_off)
+    with pytest.raises(AssertionError, match="sine"):
+        gm.gradcheck(lambda _: op(w), w)
+    assert (w.tolist(), w.grad) == (X.tolist(), None)
 
 
 def test_only_inputs_that_require_a_gradient_are_checked():
