@@ -24,12 +24,13 @@ from gradmaker.ops.core import *
 
 device = _devices.as_device
 
-_SUBMODULES = ("array_api", "distributed", "fft", "linalg", "nn", "optim", "random", "special")
-_ON_FIRST_USE = ("gradmaker.transforms", "gradmaker.ops.namespace")
+_SUBMODULES = ("array_api", "data", "distributed", "fft", "linalg", "nn", "optim", "random", "special")
+_ON_FIRST_USE = ("gradmaker.transforms", "gradmaker.ops.namespace", "gradmaker.training.checkpoints")
 _LOADED = {*dir()} - {"compiler", "devices"}
 
 if _typing.TYPE_CHECKING:
     from gradmaker import array_api as array_api
+    from gradmaker import data as data
     from gradmaker import distributed as distributed
     from gradmaker import fft as fft
     from gradmaker import linalg as linalg
@@ -38,6 +39,7 @@ if _typing.TYPE_CHECKING:
     from gradmaker import random as random
     from gradmaker import special as special
     from gradmaker.ops.namespace import *
+    from gradmaker.training.checkpoints import *
     from gradmaker.transforms import *
 
     bfloat16: _devices.DType
