@@ -1,5 +1,16 @@
 """Training in several processes: `mpiexec -n 2 python train.py`."""
 
-from gradmaker.training.distributed.world import rank, world_size
+from gradmaker.training.distributed.collectives import all_gather, all_reduce, barrier, broadcast
+from gradmaker.training.distributed.parallel import DataParallel
+from gradmaker.training.distributed.world import local_rank, rank, world_size
 
-__all__ = ["rank", "world_size"]
+__all__ = [
+    "DataParallel",
+    "all_gather",
+    "all_reduce",
+    "barrier",
+    "broadcast",
+    "local_rank",
+    "rank",
+    "world_size",
+]
