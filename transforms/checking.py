@@ -23,7 +23,7 @@ from gradmaker.ops import random
 from gradmaker.ops.creation import tensor
 from gradmaker.ops.logic import where
 from gradmaker.transforms.arguments import as_result, is_module, substituting
-from gradmaker.transforms.differences import Differences, Space, Vector, Weights, signed, weighted
+from gradmaker.transforms.differences import Differences, Space, Tolerance, Vector, Weights, signed, weighted
 from gradmaker.transforms.differentiation import vjp
 from gradmaker.transforms.forward import jvp
 from gradmaker.transforms.recomputing import Recorder
@@ -38,8 +38,7 @@ class _Options(NamedTuple):
     forward: bool | None
     second_order: bool | None
     fast: bool | None
-    rtol: float
-    atol: float
+    tolerance: Tolerance
 
 
 class _Fault(NamedTuple):
@@ -97,7 +96,7 @@ def _in_double_precision(state: Sequence[Tensor]) -> Iterator[Callable[[], None]
 
 
 def _first_order(
-    function: Function, inputs: Space, point: Vector, results: Space, precision: float, options: _Options
+    function: Function, inputs: Space, point: Vector, results: Space, options: _Options
 ) -> _Fault | None:
     """What is wrong in reverse mode, or else in forward mode."""
     if not (inputs.size and results.size):
@@ -126,7 +125,7 @@ def _first_order(
         length = min(abs(v).max(), 1) or 1  # so that a tangent is not lost to underflow in a narrow dtype
         return weighted(us, Space.vector(jvp(function, [xs], [inputs.tensors(v / length)])[1])) * length
 
-    differences = Differences(values, point, precision, options.rtol, options.atol)
+    differences = Differences(values, point, options.tolerance)
     mode, found = "reverse", differences.mismatch(weights, inputs.directions(fast, rng), reverse)
     if not found and options.forward is not False:
         try:
@@ -146,7 +145,6 @@ def _fault(
     xs: Sequence[Tensor],
     names: Sequence[str],
     result_names: Sequence[str],
-    precision: float,
     options: _Options,
 ) -> _Fault | None:
     """What is wrong with the first derivatives, or else with the second."""
@@ -158,7 +156,9 @@ def _fault(
     def function(values: Sequence[Tensor]) -> list[Tensor]:  # what is not finite has no slope
         return [y if mask is None else where(mask, y, 0) for y, mask in zip(given(values), masks)]
 
-    found = _first_order(function, Space(xs, names), Space.vector(xs), results, precision, options)
+    scale = abs(np.nan_to_num(Space.vector(ys), posinf=0, neginf=0)).max(initial=0)
+    options = options._replace(tolerance=options.tolerance._replace(scale=scale))
+    found = _first_order(function, Space(xs, names), Space.vector(xs), results, options)
     if found or options.second_order is False:
         return found
     count = len(xs)
@@ -169,17 +169,17 @@ def _fault(
         return list(vjp(function, list(values[:count]))[1](list(values[count:]))[0])
 
     gradients = Space(xs, [f"the gradient of {name}" for name in names])
-    second = options._replace(forward=False, fast=options.fast is not False)
+    # A gradient that is nearly 0 by cancellation, as a confident classifier's is, has no clean slopes.
+    coarser = options.tolerance._replace(scale=100 * max(scale, 1))
+    second = options._replace(forward=False, fast=options.fast is not False, tolerance=coarser)
     try:
-        found = _first_order(gradient, inputs, Space.vector(both), gradients, precision, second)
+        found = _first_order(gradient, inputs, Space.vector(both), gradients, second)
     except OpaqueMaker as error:
         return _Fault(str(error)) if options.second_order else None
     return found and found._replace(message=f"at second order, {found.message}")
 
 
-def _fault_of_call(
-    step: Instruction, recorder: _Keeper, precision: float, options: _Options
-) -> _Fault | None:
+def _fault_of_call(step: Instruction, recorder: _Keeper, options: _Options) -> _Fault | None:
     """What is wrong with one op, at the values that it was given."""
     operands = [recorder.tensors[x] if type(x) is Var else x for x in step.inputs]
     places = [i for i, x in enumerate(operands) if isinstance(x, Tensor) and x._node]
@@ -193,14 +193,14 @@ def _fault_of_call(
 
     names = [f"its input {step.op.inputs[min(i, len(step.op.inputs) - 1)]}" for i in places]
     quick = options._replace(fast=True if step.op.is_builtin else options.fast)
-    return _fault(call, [operands[i] for i in places], names, ["its result"] * len(kept), precision, quick)
+    return _fault(call, [operands[i] for i in places], names, ["its result"] * len(kept), quick)
 
 
-def _cause(recorder: _Keeper, precision: float, options: _Options) -> str:
+def _cause(recorder: _Keeper, options: _Options) -> str:
     """Which call is at fault. Users' ops are tried first."""
     steps = [x for x in recorder.instructions if any(recorder.tensors[y]._node for y in x.outputs)]
     for step in sorted(steps, key=lambda step: step.op.is_builtin)[:500]:
-        if found := _fault_of_call(step, recorder, precision, options):
+        if found := _fault_of_call(step, recorder, options):
             assert step.op.maker is not None
             if found.at_kink:
                 return (
@@ -283,7 +283,6 @@ def gradcheck(
             raise ValueError("gradcheck needs a function that gives a float or complex result")
         return [y for y, _ in pairs if y.dtype in dtypes.INEXACT]
 
-    options = _Options(forward, second_order, fast, rtol, atol)
     with (
         _in_double_precision([*state, *(leaves[i] for i in floats)]) as reset,
         np.errstate(all="ignore"),
@@ -296,9 +295,8 @@ def gradcheck(
             raise AssertionError("gradcheck failed: no result is finite at these inputs, so none has a slope")
         on_tape = {x.dtype for x in recorder.tensors.values() if x._node}
         precision = max(float(dtypes.float_info(dtype).eps) for dtype in {dtypes.float64, *on_tape})
-        found = _fault(call, xs, [name for _, name in checked], result_names, precision, options)
+        options = _Options(forward, second_order, fast, Tolerance(rtol, atol, precision))
+        found = _fault(call, xs, [name for _, name in checked], result_names, options)
         if found:
-            raise AssertionError(
-                f"gradcheck failed: {found.message}.\n{_cause(recorder, precision, options)}."
-            )
+            raise AssertionError(f"gradcheck failed: {found.message}.\n{_cause(recorder, options)}.")
     return True

@@ -88,6 +88,15 @@ class Mismatch(NamedTuple):
     at_kink: bool
 
 
+class Tolerance(NamedTuple):
+    """How far a right derivative may be from a finite difference."""
+
+    rtol: float
+    atol: float
+    precision: float = 0  # the spacing of the narrowest floats that the function computes with
+    scale: float = 0  # of its results, beside which a slope may be lost to rounding, as in a steep softmax
+
+
 class Differences:
     """The slopes of a function from vectors to vectors around one point.
 
@@ -95,19 +104,26 @@ class Differences:
     if it is within the noise of one and none that is free of noise refutes it.
     """
 
-    def __init__(
-        self, function: Callable[[Vector], Vector], point: Vector, precision: float, rtol: float, atol: float
-    ) -> None:
+    def __init__(self, function: Callable[[Vector], Vector], point: Vector, tolerance: Tolerance) -> None:
         self._function, self._point, self._value = function, point, function(point)
-        self._precision, self._step = precision, precision ** (3 / 8)
-        self._rtol, self._atol = max(rtol, precision**0.5), max(atol, precision**0.5)
+        self._precision, self._step = tolerance.precision, tolerance.precision ** (3 / 8)
+        self._rtol, self._atol = (max(x, self._precision**0.5) for x in (tolerance.rtol, tolerance.atol))
+        self._negligible = tolerance.scale * self._step * self._precision ** (2 / 3)
 
     def _moves(self, direction: Vector) -> Iterator[Vector]:
         """Steps in proportion to large elements, to small ones as `log` near 0 needs, and to neither."""
         point = self._point
         size = np.where(point == 0, 1, abs(point))
         large = np.maximum(size, 1)
-        for scale, factor in (large, 1), (large, 1e-2), (large, 30), (size, 1), (1, 1), (large, 1e-4):
+        for scale, factor in (
+            (large, 1),
+            (large, 1e-2),
+            (large, 30),
+            (size, 1),
+            (1, 1),
+            (large, 1e-4),
+            (large, 1e3),
+        ):
             move = (point + self._step * factor * scale * direction) - point  # exact, once added to the point
             yield np.where(np.isfinite(move), move, 0)
 
@@ -142,10 +158,10 @@ class Differences:
             if confirmed.all():
                 return None
             noise, length = 8 * self._spread(weights, move, left, right), abs(move).max()
-            slack = rounding + np.minimum(noise, self._atol * length) + 1e3 * self._precision * length
+            slack = rounding + np.minimum(noise, self._atol * length) + self._precision**0.5 * length
             plausible |= excess <= slack
             is_clear = noise + rounding < 0.01 * abs(change)
-            refuted_by[is_clear & ~(excess <= noise + rounding) & (refuted_by == 0)] = i
+            refuted_by[is_clear & ~(excess <= noise + rounding + self._negligible) & (refuted_by == 0)] = i
             wrong = ~confirmed & (~plausible | (refuted_by > 0))
             if not wrong.any():
                 return None
