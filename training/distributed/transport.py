@@ -41,12 +41,16 @@ def _sum(own: Array, divisor: int) -> Array:
     rank, size, _, everyone = world()
     edges = [own.size * i // size for i in range(size + 1)]
     counts = [(end - start) * own.itemsize for start, end in pairwise(edges)]
-    result = np.empty_like(own)
-    part = result.reshape(-1)[edges[rank] : edges[rank + 1]]
-    terms = np.empty((size, part.size), own.dtype)
-    everyone.Alltoallv([_bytes(own), counts], [_bytes(terms), [counts[rank]] * size])
-    total, *others = terms.astype(dtypes.compute_dtype(own.dtype), copy=False)
+    result, mine = np.empty_like(own), slice(edges[rank], edges[rank + 1])
+    part = result.reshape(-1)[mine]
+    theirs = np.empty((size - 1, part.size), own.dtype)
+    sent = [n * (i != rank) for i, n in enumerate(counts)], [start * own.itemsize for start in edges[:-1]]
+    received = [part.nbytes * (i != rank) for i in range(size)]
+    everyone.Alltoallv([_bytes(own), sent], [_bytes(theirs), received])
+    first, second, *others = *theirs[:rank], own.reshape(-1)[mine], *theirs[rank:]
+    wide = dtypes.compute_dtype(own.dtype)
     with np.errstate(all="ignore"):
+        total = np.add(first, second, out=part if wide == own.dtype else None, dtype=wide)
         for term in others:
             total += term
         if divisor > 1:

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
 import faulthandler
 import hashlib
+import io
 import os
 import sys
 import time
 from collections import Counter
 from fractions import Fraction
 from functools import cache
-from itertools import count, zip_longest
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -93,9 +95,10 @@ def _end_together(mpi: Any, everyone: Any) -> None:
 
     def fail(*exception: Any) -> None:
         try:
-            print(f"rank {everyone.rank} of {everyone.size} failed:", file=sys.stderr)
-            report(*exception)
+            with contextlib.redirect_stderr(io.StringIO()) as text:  # so that two ranks' lines do not mix
+                report(*exception)
             sys.stdout.flush()
+            sys.stderr.write(f"rank {everyone.rank} of {everyone.size} failed:\n{text.getvalue()}")
             sys.stderr.flush()
             time.sleep(0.2)  # the launcher drops output that it has not passed on yet
         finally:
@@ -114,12 +117,10 @@ def _differences(everyone: Any, intent: str) -> list[str]:
     digest = hashlib.blake2b(intent.encode(), digest_size=16).digest()
     digests = np.empty((everyone.size, len(digest)), np.uint8)
     request, start = everyone.Iallgather(digest, digests), time.monotonic()
-    for looks in count():
-        if request.Test():
-            break
+    while not request.Test():
         if time.monotonic() - start > _PATIENCE:
             time.sleep(_PATIENCE / 100)
-        elif looks % 16 == 15 and hasattr(os, "sched_yield"):  # the awaited rank may need this core
+        elif hasattr(os, "sched_yield"):  # the awaited rank may need this core
             os.sched_yield()
     return [] if digests.tobytes() == digest * everyone.size else list(everyone.allgather(intent))
 
@@ -144,6 +145,14 @@ def agree(intent: str) -> None:
         f"the ranks differ: rank 0 {first}, while rank {other} {second}. Every rank must build the same "
         "model, and make the same collective calls in the same order; backward() outside no_sync() is one"
     )
+
+
+def _communicator() -> Any:
+    """For the data loader's messages: the communicator once every rank asks for it, or None if alone."""
+    if world_size() == 1:
+        return None
+    agree("waits to share the order of the data")
+    return world().communicator
 
 
 def rank() -> int:
