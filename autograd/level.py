@@ -10,6 +10,7 @@ from gradmaker.autograd.tensor import Tensor, wrap
 
 if TYPE_CHECKING:
     from gradmaker.autograd.composite import Composite
+    from gradmaker.autograd.node import HookHandle
     from gradmaker.autograd.op import Attrs, Op
     from gradmaker.autograd.program import Place
     from gradmaker.devices import Array
@@ -60,6 +61,11 @@ class Level:
         """Hear that `target` is about to hold `value`."""
         if self.outer is not None:
             self.outer.before_write(target, value)
+
+    def after_hook(self, tensor: Tensor, handle: HookHandle) -> None:
+        """Hear that `tensor` has a new hook."""
+        if self.outer is not None:
+            self.outer.after_hook(tensor, handle)
 
     def before_backward(self) -> None:
         """Hear that `backward` is about to fill `.grad`."""

@@ -18,14 +18,20 @@ F = TypeVar("F", bound=Callable[..., Any])
 class Mode:
     """An immutable setting of the engine."""
 
-    __slots__ = ("level", "outer", "plain", "raw", "recording")
+    __slots__ = ("autocast", "level", "outer", "plain", "raw", "recording")
 
     def __init__(
-        self, recording: bool, level: Level | None = None, raw: bool = False, outer: Mode | None = None
+        self,
+        recording: bool,
+        level: Level | None = None,
+        raw: bool = False,
+        autocast: Callable[..., Any] | None = None,
+        outer: Mode | None = None,
     ) -> None:
         self.recording = recording  # ops on tensors that require a gradient go on the tape
         self.level = level  # the innermost transform in progress, which sees every op call
         self.raw = raw  # ops take and give bare arrays
+        self.autocast = autocast  # takes `(op, arguments, attributes)` in place of the op
         self.outer = outer  # the mode to go back to
         self.plain = level is None and not raw
 
@@ -35,18 +41,26 @@ current_mode = _mode.get
 
 
 class using:
-    """Run a block in another mode."""
+    """Run a block in another mode. Autocast is off unless it is given: it is for users' code alone."""
 
     __slots__ = ("_settings",)
 
-    def __init__(self, recording: bool, level: Level | None = None, raw: bool = False) -> None:
-        self._settings = recording, level, raw
+    def __init__(
+        self, recording: bool, level: Level | None = None, raw: bool = False, autocast: Any = None
+    ) -> None:
+        self._settings = recording, level, raw, autocast
 
     def __enter__(self) -> None:
         _mode.set(Mode(*self._settings, current_mode()))
 
     def __exit__(self, *_: object) -> None:
         _mode.set(current_mode().outer or Mode(True))
+
+
+def under(level: Level | None, recording: bool | None = None) -> using:
+    """A block in which a user's function runs under `level`, and otherwise as it would have."""
+    mode = current_mode()
+    return using(mode.recording if recording is None else recording, level, False, mode.autocast)
 
 
 class _Body:
@@ -75,26 +89,22 @@ class _Body:
                 resume, value = steps.throw, error
 
 
-class _GradMode(using):
-    """A context manager or decorator that switches recording. It holds no state, so it can be reused."""
+class switching(using):
+    """A change of mode, for a `with` block or a decorated function. It can be used again and again."""
 
-    recording: ClassVar[bool]
-
-    def __new__(cls, function: Callable[..., Any] | None = None) -> Any:
-        self = super().__new__(cls)
-        return self if function is None else self(function)
-
-    def __init__(self, function: Callable[..., Any] | None = None) -> None:
-        pass
+    def changed(self, mode: Mode) -> Mode:
+        """The mode inside, given that outside."""
+        raise NotImplementedError
 
     def __enter__(self) -> None:
-        outer = current_mode()
-        _mode.set(Mode(self.recording, outer.level, outer.raw, outer))
+        _mode.set(self.changed(current_mode()))
 
     def __call__(self, function: F) -> F:
-        def plain(*args: Any, **kwargs: Any) -> Any:
-            with self:
-                return function(*args, **kwargs)
+        kind = next((kind for kind, is_kind in _SUSPENDING.items() if is_kind(function)), None)
+        return cast(F, functools.wraps(function)(self._covering(kind, function)))
+
+    def _covering(self, kind: Any, function: Callable[..., Any]) -> Callable[..., Any]:
+        """`function` in this mode, along with the body of any generator or coroutine that it gives."""
 
         def generator(*args: Any, **kwargs: Any) -> Any:
             return (yield from _Body(self).drive(function(*args, **kwargs)))
@@ -115,13 +125,36 @@ class _GradMode(using):
                 except BaseException as error:
                     step = items.athrow(error)
 
-        wrappers = {
-            inspect.isgeneratorfunction: generator,
-            inspect.iscoroutinefunction: coroutine,
-            inspect.isasyncgenfunction: async_generator,
-        }
-        wrapper = next((wrapper for fits, wrapper in wrappers.items() if fits(function)), plain)
-        return cast(F, functools.wraps(function)(wrapper))
+        def plain(*args: Any, **kwargs: Any) -> Any:
+            with self:
+                result = function(*args, **kwargs)
+            return self._covering(type(result), lambda: result)() if type(result) in _SUSPENDING else result
+
+        wrappers: dict[Any, Callable[..., Any]] = dict(
+            zip(_SUSPENDING, (generator, coroutine, async_generator))
+        )
+        return wrappers.get(kind, plain)
+
+
+_SUSPENDING = {
+    types.GeneratorType: inspect.isgeneratorfunction,
+    types.CoroutineType: inspect.iscoroutinefunction,
+    types.AsyncGeneratorType: inspect.isasyncgenfunction,
+}
+
+
+class _GradMode(switching):
+    recording: ClassVar[bool]
+
+    def __new__(cls, function: Callable[..., Any] | None = None) -> Any:
+        self = super().__new__(cls)
+        return self if function is None else self(function)
+
+    def __init__(self, function: Callable[..., Any] | None = None) -> None:
+        pass
+
+    def changed(self, mode: Mode) -> Mode:
+        return Mode(self.recording, mode.level, mode.raw, mode.autocast, mode)
 
 
 class no_grad(_GradMode):

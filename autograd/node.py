@@ -104,12 +104,15 @@ class HookHandle:
 
     def __init__(self, node: Node, hook: Callable[[Tensor], Tensor | None]) -> None:
         self._node = node
-        self._hook = lambda grad: hook(grad)  # a wrapper, to tell repeats apart
-        node.hooks += (self._hook,)
+        self.hook = lambda grad: hook(grad)  # a wrapper, to tell repeats apart
+        node.hooks += (self.hook,)
+        self.others: list[HookHandle] = []  # the same hook, on the tape outside a transform
 
     def remove(self) -> None:
         """Stop calling the hook.
 
         >>> gm.ones(2, requires_grad=True).register_hook(print).remove()
         """
-        self._node.hooks = tuple(hook for hook in self._node.hooks if hook is not self._hook)
+        self._node.hooks = tuple(hook for hook in self._node.hooks if hook is not self.hook)
+        for other in self.others:
+            other.remove()

@@ -132,7 +132,11 @@ class Op:
             raise TypeError(f"{self.name} takes {self.arity} input(s) by position, got {len(args)}: {self!r}")
         if self.defaults:
             attrs = self.defaults | attrs
-        result: Tensor = self.apply(self.family.prepare(self, args), attrs, current_mode())
+        mode = current_mode()
+        if mode.autocast is not None:
+            result: Tensor = mode.autocast(self, args, attrs)
+        else:
+            result = self.apply(self.family.prepare(self, args), attrs, mode)
         return result
 
     def apply(self, operands: Sequence[Any], attrs: Attrs, mode: Mode) -> Any:

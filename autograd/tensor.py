@@ -176,7 +176,10 @@ class Tensor(Methods):
         >>> x.grad.tolist()
         [-1.0, -1.0]
         """
-        return HookHandle(self._tracked_node("register_hook"), hook)
+        handle, level = HookHandle(self._tracked_node("register_hook"), hook), current_mode().level
+        if level is not None:
+            level.after_hook(local(self), handle)
+        return handle
 
     def _values(self, action: str) -> Array:
         """The elements on the host, for Python to look at."""

@@ -112,7 +112,7 @@ class Jitted:
                 args, kwargs = unflatten(structure, arguments)
         identities = set(map(id, arguments))
         repeats = len(identities) < len(arguments) and _repeats(arguments)
-        key = structure, mode.recording, repeats, *map(_kind, arguments)
+        key = structure, mode.recording, mode.autocast, repeats, *map(_kind, arguments)
         self._calls += 1
         traces = self._cache.get(key) or []
         for guards, replay, pinned, captured in traces:

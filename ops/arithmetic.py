@@ -118,7 +118,8 @@ def pow(xp: Any, x: Array, y: Array) -> Array:
 def pow_grad(grad: Tensor, x: Any, y: Any, out: Tensor) -> Any:
     def of_base() -> Any:
         if hasattr(y, "dtype"):
-            return grad * (y * x ** where((x == 0) & (y == 0), 0, y - 1))
+            tiny = float(dtypes.float_info(x.dtype if hasattr(x, "dtype") else y.dtype).tiny)
+            return grad * (y * x ** where((abs(x) < tiny) & (y == 0), 0, y - 1))  # or 0 times infinity
         if y == 0:
             return grad * 0.0
         return grad * (y * (x if y == 2 else x ** (y - 1)))

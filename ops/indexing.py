@@ -26,6 +26,7 @@ from gradmaker.ops.families import (
     joining,
     movement,
     operand,
+    plain_number,
 )
 from gradmaker.ops.gathering import check_index, gather, last_writer
 from gradmaker.ops.logic import where
@@ -174,7 +175,7 @@ def getitem(x: Tensor, key: Any) -> Tensor:
 
 def _fitted(value: Any, x: Tensor, shape: Shape) -> Tensor:
     """`value` in the dtype of `x`, broadcast to `shape`."""
-    if type(value) in dtypes.SCALAR_TYPES:
+    if type(plain_number(value)) in dtypes.SCALAR_TYPES:
         return full(shape, value, x.dtype, x.device.runner)
     if isinstance(value, Tensor) and value.dtype in dtypes.COMPLEXES and x.dtype not in dtypes.COMPLEXES:
         raise TypeError(f"the value is complex and the tensor is {x.dtype}; assign its .real")
@@ -221,7 +222,7 @@ _MOST_IN_PLACE = 1 << 24  # backward numbers the writes in float32
 def _under_mask(x: Tensor, key: Key, value: Any) -> bool:
     """Write a value that is the same for each True of the key's only mask, with no need to count them."""
     masks = [i for i, item in enumerate(key) if hasattr(item, "dtype")]
-    if len(masks) > 1 or not _is_mask(mask := key[masks[0]]) or not mask.ndim:
+    if len(masks) > 1 or not _is_mask(mask := key[masks[0]]):
         return False
     before, after = key[: masks[0]], key[masks[0] + 1 :]
     unnamed = x.ndim - sum(map(_span, key))

@@ -58,7 +58,8 @@ def _operators(op: Op) -> tuple[Binary, Binary, Binary]:
     def forward(x: Any, y: Any) -> Any:
         if not (isinstance(y, _OPERANDS) or is_array(y)):
             return NotImplemented
-        return apply(prepare(op, (x, y)), {}, current_mode())
+        mode = current_mode()
+        return apply(prepare(op, (x, y)), {}, mode) if mode.autocast is None else op(x, y)
 
     def reflected(y: Any, x: Any) -> Any:
         return op(x, y) if isinstance(x, _OPERANDS) or is_array(x) else NotImplemented

@@ -14,7 +14,8 @@ class Habit(NamedTuple):
 
 
 HABITS = (
-    Habit("dim= dims=", "`axis=`"),
+    Habit("dim= dims=", "`axis=`, or `axes=` in `gm.fft`"),
+    Habit("in_dims= out_dims=", "`in_axes=` and `out_axes=`"),
     Habit("keepdim=", "`keepdims=`"),
     Habit("start_dim= end_dim=", "`start_axis=` and `end_axis=`"),
     Habit("unbiased=", "`ddof=1` to divide by n - 1; the default divides by n"),

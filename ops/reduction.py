@@ -146,6 +146,8 @@ def std(
 
 def extreme(x: Tensor, axis: Axes | None, keepdims: bool, initial: Any, where: Any, greatest: bool) -> Tensor:
     """`max` or `min`."""
+    if isinstance(axis, Tensor):
+        raise TypeError("max and min take an axis second; for two tensors, use gm.maximum or gm.minimum")
     op, axes = max_op if greatest else min_op, axes_of(x, axis)
     if initial is None:
         if where is not True:

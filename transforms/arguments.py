@@ -7,7 +7,7 @@ from typing import Any
 
 from gradmaker.autograd import Tensor
 from gradmaker.autograd.level import Level
-from gradmaker.autograd.mode import current_mode, using
+from gradmaker.autograd.mode import current_mode, under, using
 from gradmaker.autograd.tensor import local
 from gradmaker.autograd.tree import flatten, leaves_along, unflatten
 from gradmaker.devices import dtypes
@@ -65,7 +65,7 @@ class _Substitution(Level):
 def substituting(pairs: Sequence[tuple[Tensor, Tensor]]) -> using:
     """A block in which ops see the second tensor of each pair, wherever the code has the first."""
     mode = current_mode()
-    return using(mode.recording, _Substitution(mode.level, pairs) if pairs else mode.level)
+    return under(_Substitution(mode.level, pairs) if pairs else mode.level)
 
 
 class Arguments(Nest):

@@ -131,6 +131,9 @@ class _Forward(Lifting):
     def values(self, tensor: Tensor, action: str) -> Array:
         return super().values(self.value_of(tensor), action)
 
+    def outer_hook(self, hook: Callable[[Tensor], Any]) -> Callable[[Tensor], Any]:
+        return hook
+
     def returned(self, x: Any) -> Any:
         """A tensor for the caller, which shares its identity with no other."""
         if not isinstance(x, Tensor):
@@ -152,7 +155,12 @@ def jvp(
     """
     if not (isinstance(primals, list | tuple) and isinstance(tangents, list | tuple)):
         raise TypeError("jvp takes a tuple of arguments and a tuple of their tangents: gm.jvp(f, (x,), (v,))")
-    arguments, level = Arguments(primals, range(len(primals))), _Forward()
+    if len(primals) != len(tangents):
+        raise ValueError(
+            f"jvp got {len(primals)} argument(s) and {len(tangents)} tangent(s); None stands for zero"
+        )
+    arguments, level = Arguments(primals, [i for i, t in enumerate(tangents) if t is not None]), _Forward()
+    tangents = [t for t in tangents if t is not None]
     duals = []
     for x, t in zip(arguments.tensors(level.returned), arguments.matching(tangents, "tangents")):
         if t is not None:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from gradmaker.autograd import Composite, Op, Tensor, TraceError, registry
 from gradmaker.autograd.level import Level
-from gradmaker.autograd.mode import current_mode, using
-from gradmaker.autograd.node import Node
+from gradmaker.autograd.mode import current_mode, under, using
+from gradmaker.autograd.node import HookHandle, Node
 from gradmaker.autograd.op import Attrs
 from gradmaker.autograd.tensor import wrap
 from gradmaker.autograd.var import Var, user_line
@@ -60,6 +60,17 @@ class Lifting(Level):
         """`part`, which `tensor` stands for. What has left the inner tape leaves the outer too."""
         return part if tensor._node or not part._node else wrap(part._data)
 
+    def outer_hook(self, hook: Callable[[Tensor], Any]) -> Callable[[Tensor], Any]:
+        """A hook for what a tensor stands for, given one for that tensor."""
+        raise NotImplementedError
+
+    def after_hook(self, tensor: Tensor, handle: HookHandle) -> None:
+        if not self.owns(tensor):
+            super().after_hook(tensor, handle)
+        elif tensor._data.value._node is not None:
+            with using(True, self.outer):
+                handle.others.append(tensor._data.value.register_hook(self.outer_hook(handle.hook)))
+
     def before_backward(self) -> None:
         raise TraceError(
             f"{user_line()}: backward() cannot fill .grad inside gm.{self.name}; "
@@ -82,7 +93,7 @@ class Lifting(Level):
     def entered(self, recording: bool) -> Iterator[None]:
         """A block under this level. If it fails, no real tensor is left without its elements."""
         try:
-            with using(recording, self):
+            with under(self, recording):
                 yield
         except BaseException:
             self.restore()

@@ -10,7 +10,7 @@ from typing import Any
 
 from gradmaker.autograd import Composite, Op, Program, Tensor, primitive
 from gradmaker.autograd.level import Level
-from gradmaker.autograd.mode import current_mode, using
+from gradmaker.autograd.mode import current_mode, under
 from gradmaker.autograd.node import Node
 from gradmaker.autograd.op import Attrs
 from gradmaker.autograd.program import Instruction
@@ -131,7 +131,7 @@ def checkpoint(function: Callable[..., Any]) -> Callable[..., Any]:
         try:
             for lifting, recorder in recorders.items():
                 lifting.outer = recorder
-            with using(True, inner):
+            with under(inner):
                 result = function(*args, **kwargs)
         finally:
             for lifting, recorder in recorders.items():

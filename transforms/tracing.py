@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, overload
 import numpy as np
 
 from gradmaker.autograd import Program, Tensor, TraceError
-from gradmaker.autograd.mode import current_mode, using
+from gradmaker.autograd.mode import under, using
 from gradmaker.autograd.program import TRACED, Boundary, Instruction, Place
 from gradmaker.autograd.tensor import wrap
 from gradmaker.autograd.tracer import UNREAD, Tracer
@@ -49,7 +49,7 @@ def capture(
             if id(argument) not in stand_ins:
                 stand_ins[id(argument)] = tracer.admit(argument, i)
             traced[i] = stand_ins[id(argument)]
-    with using(current_mode().recording, tracer):
+    with under(tracer):
         args, kwargs = unflatten(structure, traced)
         result = function(*args, **kwargs)
         _refuse_changed_containers((args, kwargs), structure, traced)

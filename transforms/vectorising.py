@@ -6,7 +6,7 @@ import functools
 import gc
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Never
 
 from gradmaker.autograd import Composite, Op, Tensor, TraceError, registry
 from gradmaker.autograd.foreign import own_tensor
@@ -22,6 +22,7 @@ from gradmaker.ops.batching import batch_size
 from gradmaker.ops.creation import asarray, iota
 from gradmaker.ops.families import Plain
 from gradmaker.ops.movement import along, broadcast, concat, moveaxis, stack
+from gradmaker.ops.porting import refuse_keywords
 from gradmaker.ops.reduction import sum_op
 from gradmaker.transforms.arguments import Nest
 from gradmaker.transforms.lifting import Lifting
@@ -75,6 +76,9 @@ class _Batcher(Lifting):
                 "example to the next. Return the tensor, or choose between values with gm.where"
             )
         return super().values(tensor, action)
+
+    def outer_hook(self, hook: Callable[[Tensor], Any]) -> Callable[[Tensor], Any]:
+        return lambda grads: map_first_axis(hook, [grads], [True])
 
     def copies(self) -> tuple[int, Any]:
         count, outer = super().copies()
@@ -210,7 +214,11 @@ def _input_axes(args: tuple[Any, ...], kwargs: dict[str, Any], in_axes: Any) -> 
 
 
 def vmap(
-    function: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0, chunk_size: int | None = None
+    function: Callable[..., Any],
+    in_axes: Any = 0,
+    out_axes: Any = 0,
+    chunk_size: int | None = None,
+    **unknown: Never,
 ) -> Callable[..., Any]:
     """A function that gives what a loop over an axis of its arguments would, with the results stacked.
 
@@ -221,6 +229,7 @@ def vmap(
     >>> gm.vmap(lambda x, w: x @ w, in_axes=(0, None))(gm.ones((3, 2)), gm.tensor([1.0, 2.0])).tolist()
     [3.0, 3.0, 3.0]
     """
+    refuse_keywords("vmap", unknown)
     if chunk_size is not None and operator.index(chunk_size) < 1:
         raise ValueError(f"chunk_size must be at least 1, got {chunk_size}")
 

@@ -20,6 +20,8 @@ KEYWORDS = {
         "F.softmax(x, dim=0)",
         "gm.nn.Softmax(dim=0)",
     ],
+    "in_dims=": ["gm.vmap(gm.sin, in_dims=0)"],
+    "out_dims=": ["gm.vmap(gm.sin, out_dims=0)"],
     "dims=": ["gm.flip(x, dims=[0])"],
     "keepdim=": ["x.sum(0, keepdim=True)", "x.mean(dim=0, keepdim=True)"],
     "start_dim=": ["x.flatten(start_dim=1)", "gm.nn.Flatten(start_dim=1)"],
