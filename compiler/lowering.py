@@ -17,8 +17,8 @@ from gradmaker.compiler.tasks import Buffer, Task, View
 from gradmaker.devices import DType
 from gradmaker.devices.dtypes import COMPLEXES, bool_, int32, int64, uint64
 from gradmaker.ops.contraction import labels_of
-from gradmaker.ops.convolution import window_keys
 from gradmaker.ops.movement import Key, end_to_end
+from gradmaker.ops.sliding import window_keys
 
 Rule = Callable[["Lowering", Instruction], View]
 _RULES: dict[str, Rule] = {}

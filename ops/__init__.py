@@ -5,7 +5,15 @@ import importlib.util
 from gradmaker.autograd import Op, Tensor, registry
 from gradmaker.ops import methods
 
-_ON_FIRST_USE = ("classification", "convolution", "gates", "namespace", "normalization", "random")
+_ON_FIRST_USE = (
+    "classification",
+    "convolution",
+    "gates",
+    "namespace",
+    "normalization",
+    "random",
+    "resampling",
+)
 """Modules that register ops, and that `import gradmaker` need not wait for."""
 
 methods.bind(Tensor)

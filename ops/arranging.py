@@ -11,7 +11,6 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from gradmaker.autograd import Tensor
 from gradmaker.ops import editing, joining
-from gradmaker.ops.convolution import windows
 from gradmaker.ops.creation import ShapeLike, as_shape
 from gradmaker.ops.editing import *  # noqa: F403
 from gradmaker.ops.families import Shape, operand
@@ -29,6 +28,7 @@ from gradmaker.ops.movement import (
     unstack,
 )
 from gradmaker.ops.porting import refuse_keywords
+from gradmaker.ops.sliding import windows
 from gradmaker.ops.views import read_only
 
 __all__ = [

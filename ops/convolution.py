@@ -1,211 +1,244 @@
-"""Sliding windows, and the convolutions and pooling that are made of them."""
+"""Convolutions: three ops with the same attributes, each of which has the other two as its gradients."""
 
 from __future__ import annotations
 
 import itertools
-import operator
-from collections.abc import Iterator
-from typing import Any
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from gradmaker.autograd import Tensor, composite, primitive
-from gradmaker.devices import Array, DType, dtypes
+from gradmaker.autograd import Op, Tensor, composite
+from gradmaker.ops.batching import all_mapped, batch_size
 from gradmaker.ops.contraction import contract
-from gradmaker.ops.families import Plain, Promoting, Shape, filled, layer, movement, operand
-from gradmaker.ops.logic import where
-from gradmaker.ops.movement import Axes, Key, assemble, flip, get_slice, moveaxis, set_slice, swapaxes
-from gradmaker.ops.reduction import first_hit, is_extreme, kept, max_op, mean
-
-Margins = tuple[tuple[int, int], ...]
-"""How much is added before and after each of the last axes."""
-
-
-def _interior(shape: Shape, margins: Margins) -> tuple[Shape, Key]:
-    """The shape after padding, and where in it the original is."""
-    lead = len(shape) - len(margins)
-    padded = shape[:lead] + tuple(a + n + b for n, (a, b) in zip(shape[lead:], margins))
-    return padded, (..., *(slice(a, a + n) for n, (a, _) in zip(shape[lead:], margins)))
-
-
-def with_margins(x: Tensor, margins: Margins, value: Any = 0) -> Tensor:
-    """`x` padded with one number. If the margins are all 0, this is `x` itself."""
-    shape, key = _interior(x.shape, margins)
-    if shape == x.shape:
-        return x
-    if value == 0:
-        return assemble(x, shape=shape, keys=(key,))
-    return set_slice(filled(shape, value, x), x, key=key)
-
-
-def _windows_rule(x: Array, *, size: Shape, stride: Shape, dilation: Shape) -> tuple[Shape, DType]:
-    lead = x.ndim - len(size)
-    counts = [(n - d * (k - 1) - 1) // s + 1 for n, k, s, d in zip(x.shape[lead:], size, stride, dilation)]
-    if min(counts) < 1:
-        raise ValueError(
-            f"a window of {size} with dilation {dilation} does not fit; pad more, or make it smaller"
-        )
-    return (*x.shape[:lead], *counts, *size), x.dtype
-
-
-@primitive(movement, _windows_rule)
-def windows(xp: Any, x: Array, *, size: Shape, stride: Shape, dilation: Shape) -> Array:
-    """A view whose axes are the leading ones of `x`, then which window, then where in the window."""
-    shape, _ = _windows_rule(x, size=size, stride=stride, dilation=dilation)
-    lead, last = x.strides[: -len(size)], x.strides[-len(size) :]
-    strides = (*lead, *map(operator.mul, last, stride), *map(operator.mul, last, dilation))
-    # as_strided cannot describe bfloat16, so it is given the same bytes as integers.
-    plain = x.view(np.uint16) if x.dtype.kind == "V" else x
-    return xp.lib.stride_tricks.as_strided(plain, shape, strides).view(x.dtype)
-
-
-@windows.grad_maker
-def windows_grad(grad: Tensor, x_shape: Shape, *, stride: Shape, dilation: Shape) -> Tensor:
-    return overlap_add(grad, shape=x_shape, stride=stride, dilation=dilation)
-
-
-def window_keys(shape: Shape, stride: Shape, dilation: Shape) -> Iterator[tuple[Key, Key]]:
-    """For each place in a window: the key of its elements in windows of this shape, and in the original."""
-    counts, size = shape[-2 * len(stride) : -len(stride)], shape[-len(stride) :]
-    for place in itertools.product(*map(range, size)):
-        spans = zip(place, dilation, counts, stride)
-        yield (..., *place), (..., *(slice(i * d, i * d + (n - 1) * s + 1, s) for i, d, n, s in spans))
-
-
-@primitive(Plain(computes=True), lambda x, *, shape, stride, dilation: (shape, x.dtype))
-def overlap_add(xp: Any, x: Array, *, shape: Shape, stride: Shape, dilation: Shape) -> Array:
-    """Zeros of `shape` with each window of `x` added where it came from: the transpose of `windows`."""
-    out = xp.zeros(shape, x.dtype)
-    for source, target in window_keys(x.shape, stride, dilation):
-        out[target] += x[source]
-    return out
-
-
-@overlap_add.grad_maker
-def overlap_add_grad(grad: Tensor, x_shape: Shape, *, stride: Shape, dilation: Shape) -> Tensor:
-    return windows(grad, size=x_shape[-len(stride) :], stride=stride, dilation=dilation)
+from gradmaker.ops.families import Shape, layer, operand
+from gradmaker.ops.layering import per_channel
+from gradmaker.ops.movement import Axes, assemble, flip, get_slice, moveaxis, reshape_op
+from gradmaker.ops.reducers import sum_op
+from gradmaker.ops.sliding import (
+    Margins,
+    axis_names,
+    even_margins,
+    for_each_rank,
+    images,
+    padded_shape,
+    per_axis,
+    window_counts,
+    windows,
+    with_margins,
+)
 
 
 def _grouped(x: Tensor, axis: int, groups: int) -> Tensor:
     return x.reshape((*x.shape[:axis], groups, x.shape[axis] // groups, *x.shape[axis + 1 :]))
 
 
-def _labels(rank: int) -> tuple[str, str]:
-    """Labels for the output's positions and the kernel's.
+def _joined(x: Tensor, axis: int) -> Tensor:
+    """`x` with an axis and the next as one."""
+    return reshape_op(x, shape=(*x.shape[:axis], math.prod(x.shape[axis : axis + 2]), *x.shape[axis + 2 :]))
 
-    The other labels are n for the batch, g for the group, and c and m for the channels in and out.
+
+def _labels(rank: int) -> tuple[str, str, str]:
+    """Labels for the windows, for the places in one, and for the places in one stride.
+
+    The other labels are n for the batch, g for the group, and c and m for a filter's channels in and out.
     """
-    return "DHW"[-rank:], "dhw"[-rank:]
+    return "DHW"[-rank:], "dhw"[-rank:], "pqr"[-rank:]
+
+
+def transposed_shape(counts: Shape, size: Shape, stride: Shape, padding: Margins, dilation: Shape) -> Shape:
+    """The lengths that so many windows cover, without the margins."""
+    spans = zip(counts, size, stride, padding, dilation)
+    return tuple((m - 1) * s + d * (k - 1) + 1 - a - b for m, k, s, (a, b), d in spans)
+
+
+def _tight(lengths: Shape, size: Shape, stride: Shape, padding: Margins, dilation: Shape) -> Margins:
+    """Margins that end where the last window does, so that any two of the three shapes give the third."""
+    counts = window_counts(padded_shape(lengths, padding), size, stride, dilation)
+    covered = transposed_shape(counts, size, stride, padding, dilation)
+    return tuple((a, b + m - n) for (a, b), m, n in zip(padding, covered, lengths))
+
+
+def _with_bias(out: Tensor, bias: Tensor | None) -> Tensor:
+    return out if bias is None else out + per_channel(bias, out)
+
+
+def _bias_grad(grad: Tensor) -> Tensor:
+    return sum_op(grad, axis=(0, *range(2, grad.ndim)), keepdims=False)
 
 
 @composite(layer, compile_from=1 << 12)
 def convolve(
-    x: Tensor, weight: Tensor, *, stride: Shape, padding: Margins, dilation: Shape, groups: int
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    *,
+    stride: Shape,
+    padding: Margins,
+    dilation: Shape,
+    groups: int,
 ) -> Tensor:
     """Each window of `x` (batch, channels, positions) times each filter of `weight`, summed."""
-    at, within = _labels(len(stride))
-    seen = windows(with_margins(x, padding), size=weight.shape[2:], stride=stride, dilation=dilation)
+    (at, within, _), size = _labels(len(stride)), weight.shape[2:]
+    padded = with_margins(x, _tight(x.shape[2:], size, stride, padding, dilation))
+    seen = windows(padded, size=size, stride=stride, dilation=dilation)
     # Channels come last in memory, because they fill vectors whatever the size of the image.
     out = contract(
         _grouped(seen, 1, groups), _grouped(weight, 0, groups), spec=f"ngc{at}{within},gmc{within}->n{at}gm"
     )
-    return moveaxis(out.reshape((*out.shape[:-2], weight.shape[0])), -1, 1)
+    return _with_bias(moveaxis(_joined(out, out.ndim - 2), -1, 1), bias)
 
 
-@convolve.grad_maker_with(x="weight x_shape weight_shape", weight="x x_shape weight_shape")
+@convolve.grad_maker_with(x="weight x_shape weight_shape", weight="x x_shape weight_shape", bias="")
 def convolve_grad(
-    grad: Tensor,
-    x: Tensor,
-    weight: Tensor,
-    x_shape: Shape,
-    weight_shape: Shape,
-    *,
-    stride: Shape,
-    padding: Margins,
-    dilation: Shape,
-    groups: int,
+    grad: Tensor, x: Tensor, weight: Tensor, x_shape: Shape, weight_shape: Shape, **attrs: Any
 ) -> Any:
-    at, within = _labels(len(stride))
-    size = weight_shape[2:]
+    def tight() -> dict[str, Any]:
+        geometry = attrs["stride"], attrs["padding"], attrs["dilation"]
+        return attrs | {"padding": _tight(x_shape[2:], weight_shape[2:], *geometry)}
 
-    def of_input() -> Tensor:
-        filters = _grouped(weight, 0, groups)
-        margins = tuple((d * (k - 1) - a, d * (k - 1) - b) for k, d, (a, b) in zip(size, dilation, padding))
-        if max(stride) == 1 and min(map(min, margins)) >= 0:  # again a convolution, by mirrored filters
-            reversed_roles = swapaxes(filters, 1, 2).reshape((x_shape[1], weight_shape[0] // groups, *size))
-            mirrored = flip(reversed_roles, range(2, grad.ndim))
-            return convolve(grad, mirrored, stride=stride, padding=margins, dilation=dilation, groups=groups)
-        spread = contract(_grouped(grad, 1, groups), filters, spec=f"ngm{at},gmc{within}->n{at}{within}gc")
-        spread = moveaxis(spread.reshape((*spread.shape[:-2], x_shape[1])), -1, 1)
-        shape, key = _interior(x_shape, padding)
-        return get_slice(overlap_add(spread, shape=shape, stride=stride, dilation=dilation), key=key)
-
-    def of_weight() -> Tensor:
-        seen = _grouped(
-            windows(with_margins(x, padding), size=size, stride=stride, dilation=dilation), 1, groups
-        )
-        made = contract(seen, _grouped(grad, 1, groups), spec=f"ngc{at}{within},ngm{at}->g{within}cm")
-        return moveaxis(made, (-1, -2), (1, 2)).reshape(weight_shape)
-
-    return of_input, of_weight
+    return (
+        lambda: convolve_transposed(grad, weight, None, **tight()),
+        lambda: correlate_channels(x, grad, **tight()),
+        lambda: _bias_grad(grad),
+    )
 
 
-@composite(layer, compile_from=1 << 12, name="conv2d")
-def conv2d_op(
+class _Phase(NamedTuple):
+    """Neighbouring places in each stride of a transposed convolution, which all read the same inputs."""
+
+    places: slice
+    taps: slice  # of a filter, from the first that the first place uses to the last that the last does
+    depth: int  # how many taps, and so inputs, each place uses
+    start: int  # the first of those inputs, for the first stride
+
+
+def _phases(size: int, stride: int, before: int, dilation: int) -> Iterator[_Phase]:
+    """The phases along one axis. Places that no tap reaches are in none."""
+    taps: dict[int, list[int]] = {}
+    for tap in range(size):
+        taps.setdefault((tap * dilation - before) % stride, []).append(tap)
+
+    def reading(place: int) -> tuple[int, int, int]:
+        used = taps[place]
+        return len(used), (place + before - used[-1] * dilation) // stride, used[0] - place
+
+    for (count, start, _), run in itertools.groupby(sorted(taps), reading):
+        places = list(run)
+        first, last = places[0], places[-1]
+        yield _Phase(slice(first, last + 1), slice(taps[first][0], taps[last][-1] + 1), count, start)
+
+
+@composite(layer, compile_from=1 << 12)
+def convolve_transposed(
     x: Tensor,
     weight: Tensor,
-    bias: Tensor,
+    bias: Tensor | None,
     *,
     stride: Shape,
     padding: Margins,
     dilation: Shape,
     groups: int,
 ) -> Tensor:
-    """`convolve` plus a bias for each channel. It is one op so that 16-bit floats are rounded once."""
-    out = convolve(x, weight, stride=stride, padding=padding, dilation=dilation, groups=groups)
-    return out + bias.reshape(-1, 1, 1)
+    """The transpose of `convolve`: each element of `x` spreads its filters over a window of the result.
+
+    It is one dense convolution for each phase, so nothing is added twice or multiplied by inserted zeros.
+    """
+    rank, lengths, size = len(stride), x.shape[2:], weight.shape[2:]
+    at, within, place = _labels(rank)
+    shape = transposed_shape(lengths, size, stride, padding, dilation)
+    strides = [-(-n // s) for n, s in zip(shape, stride)]  # the last of which may be cut short
+    tap_step, input_step = zip(
+        *[(s // math.gcd(s, d), d // math.gcd(s, d)) for s, d in zip(stride, dilation)]
+    )
+    by_axis = [list(_phases(k, s, a, d)) for k, s, (a, _), d in zip(size, stride, padding, dilation)]
+    starts = [min(phase.start for phase in phases) for phases in by_axis]
+    ends = [
+        max(phase.start + (phase.depth - 1) * step for phase in phases) + m
+        for phases, step, m in zip(by_axis, input_step, strides)
+    ]
+    padded = with_margins(x, tuple((-a, b - n) for a, b, n in zip(starts, ends, lengths)))
+    ones, pieces, keys = (1,) * rank, [], []
+    interleaved = "".join(map("".join, zip(at, place)))
+    for phases in itertools.product(*by_axis):
+        places, taps, counts, firsts = zip(*phases)
+        seen = windows(padded, size=counts, stride=ones, dilation=input_step)
+        key = [slice(first - start, first - start + m) for first, start, m in zip(firsts, starts, strides)]
+        seen = get_slice(seen, key=(slice(None), slice(None), *key))
+        widths = tuple(run.stop - run.start for run in places)
+        filters = windows(get_slice(weight, key=(..., *taps)), size=widths, stride=tap_step, dilation=ones)
+        filters = _grouped(flip(filters, range(2, 2 + rank)), 0, groups)
+        spec = f"ngm{at}{within},gmc{within}{place}->n{interleaved}gc"
+        pieces.append(contract(_grouped(seen, 1, groups), filters, spec=spec))
+        keys.append((slice(None), *(item for run in places for item in (slice(None), run))))
+    blocks = (x.shape[0], *itertools.chain(*zip(strides, stride)), groups, weight.shape[1])
+    whole = [m * s for m, s in zip(strides, stride)]
+    out = assemble(*pieces, shape=blocks, keys=tuple(keys))
+    out = moveaxis(out.reshape((x.shape[0], *whole, groups * weight.shape[1])), -1, 1)
+    return _with_bias(with_margins(out, tuple((0, n - m) for n, m in zip(shape, whole))), bias)
 
 
-@composite(Promoting(accepts=dtypes.REAL_NUMBERS), compile_from=1 << 12)
-def max_pool(x: Tensor, *, size: Shape, stride: Shape, padding: Margins, dilation: Shape) -> Tensor:
-    """The greatest element of each window."""
-    seen = windows(with_margins(x, padding, _lowest(x)), size=size, stride=stride, dilation=dilation)
-    return max_op(seen, axis=tuple(range(x.ndim, seen.ndim)), keepdims=False)
+@convolve_transposed.grad_maker_with(x="weight", weight="x", bias="")
+def convolve_transposed_grad(grad: Tensor, x: Tensor, weight: Tensor, **attrs: Any) -> Any:
+    return (
+        lambda: convolve(grad, weight, None, **attrs),
+        lambda: correlate_channels(grad, x, **attrs),
+        lambda: _bias_grad(grad),
+    )
 
 
-def _lowest(x: Tensor) -> float:
-    return np.iinfo(x.dtype).min if x.dtype.kind in "iu" else -np.inf
-
-
-@max_pool.grad_maker
-def max_pool_grad(
-    grad: Tensor, x: Tensor, out: Tensor, *, size: Shape, stride: Shape, padding: Margins, dilation: Shape
+@composite(layer, compile_from=1 << 12)
+def correlate_channels(
+    x: Tensor, y: Tensor, *, stride: Shape, padding: Margins, dilation: Shape, groups: int
 ) -> Tensor:
-    seen = windows(with_margins(x, padding, _lowest(x)), size=size, stride=stride, dilation=dilation)
-    axis = tuple(range(x.ndim, seen.ndim))
-    hits = is_extreme(seen, kept(out, seen.shape, axis))
-    if any(map(any, padding)):  # which must not take the gradient of a window that is all -inf
-        inside = with_margins(filled(x.shape[-len(size) :], 1, hits), padding)
-        hits = hits & windows(inside, size=size, stride=stride, dilation=dilation)
-    ranks, first = first_hit(hits, axis)
-    shape, key = _interior(x.shape, padding)
-    spread = where(ranks == first, kept(grad, seen.shape, axis), 0)
-    return get_slice(overlap_add(spread, shape=shape, stride=stride, dilation=dilation), key=key)
+    """The gradient of the filters of `convolve`, if that of its result is `y`."""
+    (at, within, _), padded = _labels(len(stride)), with_margins(x, padding)
+    size = window_counts(padded.shape[2:], y.shape[2:], dilation, stride)
+    seen = _grouped(windows(padded, size=size, stride=stride, dilation=dilation), 1, groups)
+    made = contract(seen, _grouped(y, 1, groups), spec=f"ngc{at}{within},ngm{at}->g{within}cm")
+    return _joined(moveaxis(made, (-1, -2), (1, 2)), 0)
 
 
-def per_axis(value: Axes, rank: int, name: str, least: int = 1) -> Shape:
-    """A number or a number for each axis, as a tuple."""
-    numbers = tuple(map(operator.index, value)) if np.iterable(value) else (operator.index(value),) * rank
-    if len(numbers) != rank or min(numbers) < least:
-        raise ValueError(
-            f"{name} must be a whole number of at least {least}, or {rank} of them; got {value!r}"
-        )
-    return numbers
+@correlate_channels.grad_maker_with(x="y", y="x")
+def correlate_channels_grad(grad: Tensor, x: Tensor, y: Tensor, **attrs: Any) -> Any:
+    return lambda: convolve_transposed(y, grad, None, **attrs), lambda: convolve(x, grad, None, **attrs)
 
 
-def _margins(padding: Axes | str, size: Shape, stride: Shape, dilation: Shape) -> Margins:
+def _side_by_side(x: Tensor) -> Tensor:
+    """Examples of shape (batch, channels, positions), as one batch with the channels of them all."""
+    return _joined(moveaxis(x, 0, 1), 1)
+
+
+@convolve.batch_rule
+@convolve_transposed.batch_rule
+def convolve_batch(op: Op, mapped: Sequence[bool], *operands: Any, groups: int, **attrs: Any) -> Any:
+    """Examples that share their filters make a larger batch. With filters of their own, more groups."""
+    size = batch_size(mapped, operands)
+    if size == 0:
+        return NotImplemented
+    if not any(mapped[1:]):
+        return _grouped(op(_joined(operands[0], 0), *operands[1:], groups=groups, **attrs), 0, size)
+    x, weight, bias = all_mapped(mapped, operands)
+    bias = None if bias is None else _joined(bias, 0)
+    out = op(_side_by_side(x), _joined(weight, 0), bias, groups=size * groups, **attrs)
+    return moveaxis(_grouped(out, 1, size), 1, 0)
+
+
+@correlate_channels.batch_rule
+def correlate_channels_batch(
+    op: Op, mapped: Sequence[bool], *operands: Any, groups: int, **attrs: Any
+) -> Any:
+    size = batch_size(mapped, operands)
+    if size == 0:
+        return NotImplemented
+    return _grouped(
+        op(*map(_side_by_side, all_mapped(mapped, operands)), groups=size * groups, **attrs), 0, size
+    )
+
+
+def margins_of(padding: Axes | str, size: Shape, stride: Shape, dilation: Shape) -> Margins:
+    """The `padding` argument of a convolution."""
     if not isinstance(padding, str):
-        return tuple((n, n) for n in per_axis(padding, len(size), "padding", least=0))
+        return even_margins(padding, len(size))
     if padding == "same" and max(stride) == 1:
         return tuple((d * (k - 1) // 2, (d * (k - 1) + 1) // 2) for k, d in zip(size, dilation))
     if padding != "valid":
@@ -213,7 +246,33 @@ def _margins(padding: Axes | str, size: Shape, stride: Shape, dilation: Shape) -
     return ((0, 0),) * len(size)
 
 
-def conv2d(
+def _operands(
+    name: str, rank: int, x: Any, weight: Any, bias: Any, groups: int, transposed: bool
+) -> tuple[Tensor, Tensor]:
+    x, weight = images(x, rank, name), operand(weight)
+    per_axis(groups, 1, "groups")
+    fits = weight.ndim == rank + 2 and weight.shape[0] % groups == 0 and 0 not in weight.shape[2:]
+    channels = (weight.shape[1] * groups, weight.shape[0])[:: -1 if transposed else 1] if fits else ()
+    if channels[:1] != (x.shape[-rank - 1],):
+        filters = "channels, out / groups" if transposed else "out, channels / groups"
+        raise ValueError(
+            f"{name} got an input of shape {x.shape} and a weight of shape {weight.shape} with "
+            f"groups={groups}; they must be (batch, channels, {axis_names(rank)}) and "
+            f"({filters}, {axis_names(rank)})"
+        )
+    if bias is not None and operand(bias).shape != channels[1:]:
+        raise ValueError(f"{name} needs a bias of shape {channels[1:]}, got {operand(bias).shape}")
+    return x, weight
+
+
+def _batched(op: Op, x: Tensor, weight: Tensor, bias: Any, **attrs: Any) -> Tensor:
+    if x.ndim == weight.ndim:
+        return op(x, weight, bias, **attrs)
+    return _joined(op(x[None], weight, bias, **attrs), 0)
+
+
+def _conv(
+    rank: int,
     x: Any,
     weight: Any,
     bias: Any = None,
@@ -222,67 +281,52 @@ def conv2d(
     dilation: Axes = 1,
     groups: int = 1,
 ) -> Tensor:
-    """Convolve images `(batch, channels, height, width)` with filters `(out, channels / groups, h, w)`.
+    """Convolve `(batch, channels, *positions)` with filters `(out, channels / groups, *size)`.
 
     As in PyTorch, the filters are not mirrored, and the batch axis may be left out.
 
     >>> F.conv2d(gm.ones((8, 3, 6, 6)), gm.ones((5, 3, 3, 3)), stride=2, padding=1).shape
     (8, 5, 3, 3)
     """
-    x, weight = operand(x), operand(weight)
-    if (
-        x.ndim not in (3, 4)
-        or weight.ndim != 4
-        or x.shape[-3] != weight.shape[1] * groups
-        or weight.shape[0] % max(groups, 1)
-    ):
-        raise ValueError(
-            f"conv2d got an input of shape {x.shape} and a weight of shape {weight.shape} with "
-            f"groups={groups}; they must be (batch, channels, height, width) and "
-            "(out, channels / groups, height, width)"
-        )
-    if bias is not None and operand(bias).shape != weight.shape[:1]:
-        raise ValueError(f"conv2d needs a bias of shape {weight.shape[:1]}, got {operand(bias).shape}")
-    stride, dilation = per_axis(stride, 2, "stride"), per_axis(dilation, 2, "dilation")
-    margins = _margins(padding, weight.shape[2:], stride, dilation)
-    attrs = {"stride": stride, "padding": margins, "dilation": dilation, "groups": groups}
-    images = x if x.ndim == 4 else x[None]
-    out = convolve(images, weight, **attrs) if bias is None else conv2d_op(images, weight, bias, **attrs)
-    return out if x.ndim == 4 else out[0]
+    x, weight = _operands(f"conv{rank}d", rank, x, weight, bias, groups, transposed=False)
+    stride, dilation = per_axis(stride, rank, "stride"), per_axis(dilation, rank, "dilation")
+    margins = margins_of(padding, weight.shape[2:], stride, dilation)
+    return _batched(
+        convolve, x, weight, bias, stride=stride, padding=margins, dilation=dilation, groups=groups
+    )
 
 
-def _pooling(
-    x: Tensor, kernel_size: Axes, stride: Axes | None, padding: Axes, dilation: Axes
-) -> dict[str, Any]:
-    size = per_axis(kernel_size, 2, "kernel_size")
-    stride = per_axis(size if stride is None else stride, 2, "stride")
-    dilation = per_axis(dilation, 2, "dilation")
-    margins = _margins(padding, size, stride, dilation)
-    if x.ndim not in (3, 4):
-        raise ValueError(f"pooling needs (batch, channels, height, width), got shape {x.shape}")
-    if any(2 * margin > k for (margin, _), k in zip(margins, size)):
-        raise ValueError(f"padding {padding} is more than half of the window {size}")
-    return {"size": size, "stride": stride, "padding": margins, "dilation": dilation}
-
-
-def max_pool2d(
-    x: Any, kernel_size: Axes, stride: Axes | None = None, padding: Axes = 0, dilation: Axes = 1
+def _conv_transpose(
+    rank: int,
+    x: Any,
+    weight: Any,
+    bias: Any = None,
+    stride: Axes = 1,
+    padding: Axes = 0,
+    output_padding: Axes = 0,
+    groups: int = 1,
+    dilation: Axes = 1,
 ) -> Tensor:
-    """The greatest element of each window. Of equal elements, the first gets the whole gradient.
+    """The transpose of a convolution, with filters `(channels, out / groups, *size)`.
 
-    >>> F.max_pool2d(gm.tensor([[[1, 2, 5, 0], [4, 3, 0, 0]]]), 2).tolist()
-    [[[4, 5]]]
+    `padding` is cut off both ends of the result, and `output_padding` is given back to the far one.
+
+    >>> F.conv_transpose1d([[1.0, 2.0]], [[[1.0, 10.0, 100.0]]], stride=2).tolist()
+    [[1.0, 10.0, 102.0, 20.0, 200.0]]
     """
-    x = operand(x)
-    return max_pool(x, **_pooling(x, kernel_size, stride, padding, dilation))
+    name = f"conv_transpose{rank}d"
+    x, weight = _operands(name, rank, x, weight, bias, groups, transposed=True)
+    stride, dilation = per_axis(stride, rank, "stride"), per_axis(dilation, rank, "dilation")
+    extra = per_axis(output_padding, rank, "output_padding", least=0)
+    if any(n >= max(s, d) for n, s, d in zip(extra, stride, dilation)):
+        raise ValueError(f"{name} needs output_padding {extra} below stride {stride} or dilation {dilation}")
+    margins = tuple((a, b - n) for (a, b), n in zip(even_margins(padding, rank), extra))
+    shape = transposed_shape(x.shape[-rank:], weight.shape[2:], stride, margins, dilation)
+    if min(shape) < 1:
+        raise ValueError(f"{name} of shape {x.shape} would have {shape} positions; use less padding")
+    attrs = {"stride": stride, "padding": margins, "dilation": dilation, "groups": groups}
+    return _batched(convolve_transposed, x, weight, bias, **attrs)
 
 
-def avg_pool2d(x: Any, kernel_size: Axes, stride: Axes | None = None, padding: Axes = 0) -> Tensor:
-    """The mean of each window, in which padding counts as zeros.
-
-    >>> F.avg_pool2d(gm.tensor([[[1, 2, 5, 0], [4, 3, 0, 0]]]), 2).tolist()
-    [[[2.5, 1.25]]]
-    """
-    x = operand(x)
-    attrs = _pooling(x, kernel_size, stride, padding, 1)
-    return mean(windows(with_margins(x, attrs.pop("padding")), **attrs), (-2, -1))
+conv1d, conv2d, conv3d = for_each_rank(_conv)
+conv_transpose1d, conv_transpose2d, conv_transpose3d = for_each_rank(_conv_transpose)

@@ -14,13 +14,13 @@ from gradmaker.devices import dtypes
 from gradmaker.ops import reduction
 from gradmaker.ops.arithmetic import floor
 from gradmaker.ops.casting import astype, clone
-from gradmaker.ops.convolution import Margins, with_margins
 from gradmaker.ops.creation import full, positions
 from gradmaker.ops.families import holds_tensors, operand, stacked
 from gradmaker.ops.movement import along, broadcast, concat_op, flip, get_slice
 from gradmaker.ops.porting import refuse_keywords
 from gradmaker.ops.quantiles import median
 from gradmaker.ops.rounding import round
+from gradmaker.ops.sliding import Margins, with_margins
 
 __all__ = ["pad"]
 

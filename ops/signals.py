@@ -13,7 +13,6 @@ from gradmaker.autograd import Tensor, composite, primitive
 from gradmaker.devices import Array, DType, dtypes
 from gradmaker.ops.arithmetic import abs
 from gradmaker.ops.casting import astype, detach
-from gradmaker.ops.convolution import with_margins
 from gradmaker.ops.cumulative import cumsum
 from gradmaker.ops.curves import interp, polyfit, polyval
 from gradmaker.ops.families import Shape, contraction, layer, operand, rowwise
@@ -23,6 +22,7 @@ from gradmaker.ops.movement import Axes, along, broadcast, concat_op, flip, get_
 from gradmaker.ops.porting import refuse_keywords
 from gradmaker.ops.products import conjugated
 from gradmaker.ops.reduction import sum_op
+from gradmaker.ops.sliding import with_margins
 
 __all__ = [
     "convolve",

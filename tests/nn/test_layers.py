@@ -134,7 +134,7 @@ REFUSED = {
     "must divide": lambda: nn.Conv2d(3, 2, 1, groups=2),
     "stride must be": lambda: F.max_pool2d(IMAGE, 2, 0),
     "more than half": lambda: F.avg_pool2d(IMAGE, 2, padding=2),
-    "pooling needs": lambda: F.max_pool2d(MATRIX, 2),
+    "max_pool2d needs": lambda: F.max_pool2d(MATRIX, 2),
     "last axes": lambda: nn.LayerNorm(3)(MATRIX),
     "padding_idx 3": lambda: nn.Embedding(3, 2, 3),
     "approximate": lambda: F.gelu(MATRIX, "fast"),

@@ -4,7 +4,7 @@ import numpy as np
 
 import gradmaker as gm
 import gradmaker.nn.functional as F
-from tests.ops.record import NUMBERS, REALS, Data, Record, Sample, floating
+from tests.ops.record import NUMBERS, REALS, Data, Record, Sample, always, floating
 
 MATMUL_SHAPES = [
     ((5, 7), (7, 19)),
@@ -47,6 +47,21 @@ def conv2d(x, weight, bias=None, stride=1, padding=0, dilation=1, groups=1):
     parts = zip(np.split(seen, groups, axis=-5), np.split(weight, groups))
     out = np.concatenate([np.einsum("...cyxij,mcij->...myx", *part) for part in parts], axis=-3)
     return out if bias is None else out + bias[:, None, None]
+
+
+def conv_transpose2d(x, weight, bias=None, stride=1, padding=0, output_padding=0, groups=1, dilation=1):
+    parts = zip(np.split(x, groups, axis=-3), np.split(weight, groups))
+    spread = np.concatenate([np.einsum("...cyx,cmij->...myxij", *part) for part in parts], axis=-5)
+    lengths = (np.array(x.shape[-2:]) - 1) * stride + (np.array(weight.shape[2:]) - 1) * dilation + 1
+    shape = (*spread.shape[:-4], *(lengths + output_padding))
+    out = overlap_add(spread, shape=shape, stride=pair(stride), dilation=pair(dilation))
+    out = out[..., *(slice(a, n - a) for n, a in zip(shape[-2:], pair(padding)))]
+    return out if bias is None else out + bias[:, None, None]
+
+
+def correlate_channels(x, y):
+    seen = windows(np.pad(x, [(0, 0), (0, 0), (1, 0)]), size=(3,), stride=(2,), dilation=(1,))
+    return np.einsum("ncxi,nmx->mci", seen, y)
 
 
 def max_pool2d(x, size, stride=None, padding=0, dilation=1):
@@ -118,7 +133,7 @@ RECORDS = [
         result=floating,
     ),
     Record(
-        "conv2d",
+        "convolve/bias",
         F.conv2d,
         conv2d,
         [
@@ -126,6 +141,25 @@ RECORDS = [
             Sample(Data(1, 3, 3), Data(2, 1, 2, 2), Data(2)),
             Sample(Data(3, 5, 17, 18), Data(7, 5, 3, 3), Data(7)),
         ],
+        result=floating,
+    ),
+    Record(
+        "convolve_transposed",
+        F.conv_transpose2d,
+        conv_transpose2d,
+        [
+            Sample(Data(2, 4, 3, 2), Data(4, 3, 3, 2), Data(6), (2, 1), (1, 0), (1, 0), 2, (1, 2)),
+            Sample(Data(1, 2, 2), Data(1, 2, 2, 1), stride=3),
+            Sample(Data(0, 2, 3, 3), Data(2, 3, 2, 2)),
+            Sample(Data(3, 5, 17, 18), Data(5, 7, 4, 1), stride=2),
+        ],
+        result=floating,
+    ),
+    Record(
+        "correlate_channels",
+        lambda x, y: gm.ops.correlate_channels(x, y, stride=(2,), padding=((1, 0),), dilation=(1,), groups=1),
+        correlate_channels,
+        [Sample(Data(2, 3, 8), Data(2, 2, 4)), Sample(Data(3, 5, 300), Data(3, 2, 150))],
         result=floating,
     ),
     Record(
@@ -143,10 +177,23 @@ RECORDS = [
         REALS & NUMBERS,
     ),
     Record(
-        "avg_pool2d",
+        "avg_pool",
         F.avg_pool2d,
         avg_pool2d,
-        [Sample(Data(2, 3, 5, 4), 2), Sample(Data(2, 6, 7), (3, 2), (2, 1), 1), Sample(Data(0, 1, 2, 2), 2)],
+        [
+            Sample(Data(2, 3, 5, 4), 2),
+            Sample(Data(2, 6, 7), (3, 2), (2, 1), 1),
+            Sample(Data(0, 1, 2, 2), 2),
+            Sample(Data(3, 5, 17, 18), 3, 2),
+        ],
         result=floating,
+    ),
+    Record(
+        "max_pool_indices",
+        lambda x, size: F.max_pool1d(x, size, return_indices=True)[1],
+        lambda x, size: x.reshape(*x.shape[:-1], -1, size).argmax(-1) + np.arange(0, x.shape[-1], size),
+        [Sample(Data(2, 3, 6), 3), Sample(Data(3, 5, 300), 2)],
+        REALS & NUMBERS,
+        always(gm.int64),
     ),
 ]
