@@ -50,8 +50,15 @@ def _plus(x: Any, y: Any) -> Any:
 
 
 @composite(keeping(4), COMPILE_FROM)
-def recurrence(
-    xs: Tensor, weight: Tensor, bias: Any, projection: Any, active: Any, *state: Tensor, mode: str, reverse: bool
+def rnn(
+    xs: Tensor,
+    weight: Tensor,
+    bias: Any,
+    projection: Any,
+    active: Any,
+    *state: Tensor,
+    mode: str,
+    reverse: bool,
 ) -> tuple[Tensor, ...]:
     """Run along `xs`, the inputs' contributions to the gates, which are `(time, batch, gates)`.
 
@@ -73,10 +80,10 @@ def recurrence(
 
 
 @composite(keeping(3), COMPILE_FROM)
-def recurrence_back(
+def rnn_back(
     xs: Tensor, weight: Tensor, projection: Any, active: Any, *rest: Any, mode: str, reverse: bool
 ) -> tuple[Tensor, ...]:
-    """The gradients of the inputs that `recurrence` was given, from what it saved and its results' gradients.
+    """The gradients of the inputs that `rnn` was given, from what it saved and its results' gradients.
 
     The loop makes only those of the gates, so that the weight's is one product over all steps.
     """
@@ -110,27 +117,27 @@ def recurrence_back(
     return (x_grads, weight_grad, hidden_grads.sum(axis=(0, 1)), *([] if total is None else [total]), *first)
 
 
-@recurrence.grad_maker
-def recurrence_grad(
+@rnn.grad_maker
+def rnn_grad(
     grad: Any, out: Any, xs: Tensor, weight: Tensor, projection: Any, active: Any, *, mode: str, reverse: bool
 ) -> list[Any]:
     saved = out[len(out) // 2 :]
-    made: Any = recurrence_back(xs, weight, projection, active, *saved, *grad, mode=mode, reverse=reverse)
+    made: Any = rnn_back(xs, weight, projection, active, *saved, *grad, mode=mode, reverse=reverse)
     return [*made[:3], *([None] if projection is None else made[3:4]), None, *made[1 - len(saved) :]]
 
 
-assert recurrence.maker is not None
-recurrence.maker.takes_arrays = False  # `scan` needs tensors
+assert rnn.maker is not None
+rnn.maker.takes_arrays = False  # `scan` needs tensors
 
 
-@recurrence.forward_rule
-def recurrence_forward(inputs: Sequence[Any], tangents: Sequence[Any], **attrs: Any) -> Any:
+@rnn.forward_rule
+def rnn_forward(inputs: Sequence[Any], tangents: Sequence[Any], **attrs: Any) -> Any:
     from gradmaker.transforms.forward import jvp
 
     places = [i for i, tangent in enumerate(tangents) if tangent is not None]
 
     def function(*values: Tensor) -> Any:
         given = dict(zip(places, values))
-        return recurrence.expand([given.get(i, x) for i, x in enumerate(inputs)], attrs)
+        return rnn.expand([given.get(i, x) for i, x in enumerate(inputs)], attrs)
 
     return jvp(function, [inputs[i] for i in places], [tangents[i] for i in places])

@@ -9,7 +9,7 @@ from gradmaker.autograd import Tensor
 from gradmaker.devices import DeviceLike, DTypeLike
 from gradmaker.nn.module import Module, Parameter
 from gradmaker.nn.packing import PackedSequence
-from gradmaker.nn.recurrence import GATES, advance, recurrence
+from gradmaker.nn.recurrence import GATES, advance, rnn
 from gradmaker.ops.contraction import linear
 from gradmaker.ops.creation import asarray
 from gradmaker.ops.distributions.continuous import uniform
@@ -34,10 +34,17 @@ class _Recurrent(Module):
 
     def __init__(self, input_size: int, hidden_size: int, bias: bool, proj_size: int = 0) -> None:
         if input_size < 1 or hidden_size < 1:
-            raise ValueError(f"input_size and hidden_size must be positive, got {input_size} and {hidden_size}")
+            raise ValueError(
+                f"input_size and hidden_size must be positive, got {input_size} and {hidden_size}"
+            )
         if proj_size and not (self.mode == "LSTM" and 0 < proj_size < hidden_size):
             raise ValueError(f"proj_size={proj_size} is only for an LSTM, and must be below its hidden_size")
-        self.input_size, self.hidden_size, self.bias, self.proj_size = input_size, hidden_size, bias, proj_size
+        self.input_size, self.hidden_size, self.bias, self.proj_size = (
+            input_size,
+            hidden_size,
+            bias,
+            proj_size,
+        )
 
     def _add_parameters(self, suffix: str, inputs: int, device: Any, dtype: Any) -> None:
         gates, bound = GATES[self.mode] * self.hidden_size, 1 / math.sqrt(self.hidden_size)
@@ -79,7 +86,9 @@ class _Recurrent(Module):
     def extra_repr(self) -> str:
         usual = {"proj_size": 0, "num_layers": 1, "nonlinearity": "tanh", "bias": True, "batch_first": False}
         usual |= {"dropout": 0, "bidirectional": False}
-        changed = [f"{k}={getattr(self, k)!r}" for k, value in usual.items() if getattr(self, k, value) != value]
+        changed = [
+            f"{k}={getattr(self, k)!r}" for k, value in usual.items() if getattr(self, k, value) != value
+        ]
         return ", ".join([str(self.input_size), str(self.hidden_size), *changed])
 
 
@@ -99,7 +108,9 @@ class _Layers(_Recurrent):
     ) -> None:
         super().__init__(input_size, hidden_size, bias, proj_size)
         if num_layers < 1 or isinstance(dropout, bool) or not 0 <= dropout <= 1:
-            raise ValueError(f"num_layers must be positive and dropout from 0 to 1, got {num_layers} and {dropout}")
+            raise ValueError(
+                f"num_layers must be positive and dropout from 0 to 1, got {num_layers} and {dropout}"
+            )
         self.num_layers, self.batch_first = num_layers, batch_first
         self.dropout, self.bidirectional = dropout, bidirectional
         for layer in range(num_layers):
@@ -124,7 +135,9 @@ class _Layers(_Recurrent):
         if not len(x):
             raise ValueError(f"{type(self).__name__} needs one step or more; see that batch_first is right")
         count = self.num_layers * len(self._suffixes(0))
-        state = self._checked_state(hx, (count, x.shape[1]) if is_batched else (count,), vars(self)["weight_hh_l0"])
+        state = self._checked_state(
+            hx, (count, x.shape[1]) if is_batched else (count,), vars(self)["weight_hh_l0"]
+        )
         if not is_batched:
             y, state = self._run(x, [one[:, None] for one in state], None)
             return y[:, 0], self._returned([one[:, 0] for one in state])
@@ -142,7 +155,7 @@ class _Layers(_Recurrent):
                 names = "weight_ih", "bias_ih", "weight_hh", "bias_hh", "weight_hr"
                 weight, bias, *hidden = [getattr(self, name + suffix, None) for name in names]
                 first = [one[len(lasts)] for one in state]
-                y, *rest = recurrence(
+                y, *rest = rnn(
                     linear(x, weight, bias), *hidden, active, *first, mode=self.mode, reverse=bool(outputs)
                 )
                 outputs.append(y)
