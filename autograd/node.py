@@ -99,6 +99,10 @@ def leaf_node(owner: Tensor) -> Node:
     return node
 
 
+def unrounded(grad: Tensor) -> None:
+    """Among the hooks of a 16-bit leaf, which traces copy and watch: its gradient stays in float32."""
+
+
 class HookHandle:
     """What `register_hook` returns."""
 

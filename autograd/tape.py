@@ -14,7 +14,7 @@ import numpy as np
 from gradmaker.autograd.foreign import foreign_pullback
 from gradmaker.autograd.maker import OUT, Patch
 from gradmaker.autograd.mode import current_mode, using
-from gradmaker.autograd.node import Node
+from gradmaker.autograd.node import Node, unrounded
 from gradmaker.autograd.op import registry, results_of
 from gradmaker.autograd.tensor import Tensor, local, wrap
 from gradmaker.devices import DType
@@ -81,7 +81,7 @@ class Backward:
                     self._step_in_place(node, grad)
                     continue
                 if node.dtype in HALVES:
-                    grad = _cast(grad, node.dtype)
+                    grad = _cast(grad, float32 if unrounded in node.hooks else node.dtype)
                 if node.hooks:
                     grad = self._call_hooks(node, grad)
                 if is_target:

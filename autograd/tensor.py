@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from gradmaker.autograd.mode import current_mode
-from gradmaker.autograd.node import HookHandle, Node, leaf_node
+from gradmaker.autograd.node import HookHandle, Node, leaf_node, unrounded
 from gradmaker.autograd.printing import describe
 from gradmaker.autograd.var import Var, refuse_leaked
 from gradmaker.devices import Array, Device, DType, as_dtype, backend_of, device_of, transfer
-from gradmaker.devices.dtypes import INEXACT
+from gradmaker.devices.dtypes import INEXACT, compute_dtype
 
 if TYPE_CHECKING:
     from gradmaker.ops.methods import Methods
@@ -35,12 +35,13 @@ class Tensor(Methods):
     tensor([2., 4.], dtype=float32, device='cpu', requires_grad=False)
     """
 
-    __slots__ = ("__weakref__", "_data", "_grad", "_node", "_origin", "_version")
+    __slots__ = ("__weakref__", "_data", "_grad", "_node", "_origin", "_unrounded", "_version")
     _data: Array  # a `Var` while a level owns it
     _node: Node | None
     _grad: Tensor | None
     _origin: Callable[[Tensor], Any] | None  # for a view: assigns a write back, and gives the next origin
     _version: int  # counts writes
+    _unrounded: bool  # set by `grad_dtype` alone, which lasts while a leaf is frozen
 
     def __init__(self, *_: object, **__: object) -> None:
         raise TypeError("make a tensor with gm.tensor(data), gm.zeros(shape) and the like")
@@ -113,6 +114,8 @@ class Tensor(Methods):
             )
         tensor._node = leaf_node(tensor) if requires_grad else None
         tensor._origin = None
+        if tensor._node is not None and getattr(tensor, "_unrounded", False):
+            tensor._node.hooks = (unrounded,)
         return self
 
     @property
@@ -126,9 +129,36 @@ class Tensor(Methods):
         if grad is not None:
             if not isinstance(grad, Tensor):
                 raise TypeError(f".grad must be a tensor or None, not {type(grad).__name__}; use gm.tensor")
-            if (grad.shape, grad.dtype, grad.device.runner) != (self.shape, self.dtype, self.device.runner):
+            fits = grad.dtype == self.dtype or grad.dtype == compute_dtype(self.dtype)
+            if not fits or (grad.shape, grad.device.runner) != (self.shape, self.device.runner):
                 raise ValueError(f"a {Var.like(self)} tensor cannot have a {Var.like(grad)} gradient")
         local(self)._grad = grad
+
+    @property
+    def grad_dtype(self) -> DType:
+        """The dtype in which `backward` sums `.grad`. A 16-bit leaf's can be set to float32.
+
+        >>> x = gm.ones(1, gm.bfloat16, requires_grad=True)
+        >>> x.grad_dtype = gm.float32
+        >>> for weight in (256, 1):
+        ...     (weight * x).backward()
+        >>> x.grad.item()
+        257.0
+        """
+        hooks = self._node.hooks if self._node else ()
+        is_wide = unrounded in hooks or getattr(self, "_unrounded", False)
+        return compute_dtype(self.dtype) if is_wide else self.dtype
+
+    @grad_dtype.setter
+    def grad_dtype(self, dtype: DType) -> None:
+        if current_mode().level is not None or not self.is_leaf:
+            raise RuntimeError("set grad_dtype on a leaf, outside gm.jit and the other transforms")
+        if as_dtype(dtype) not in (self.dtype, compute_dtype(self.dtype)):
+            raise ValueError(f"a {self.dtype} tensor cannot have a {as_dtype(dtype)} gradient")
+        self._unrounded = as_dtype(dtype) != self.dtype
+        if self._node is not None:
+            others = tuple(hook for hook in self._node.hooks if hook is not unrounded)
+            self._node.hooks = (unrounded, *others) if self._unrounded else others
 
     def _tracked_node(self, action: str) -> Node:
         node = local(self)._node
@@ -289,7 +319,8 @@ class Tensor(Methods):
             values = self._values("copying or pickling")
             self._refuse_if_recorded("Copying or pickling inside a transform", "x.detach() first")
             return _restore, (type(self), transfer(values, self.device), False, None)
-        return _restore, (type(self), self._data, self.is_leaf and self.requires_grad, self._grad)
+        made = type(self), self._data, self.is_leaf and self.requires_grad, self._grad
+        return _restore, made, None if self.grad_dtype == self.dtype else (None, {"grad_dtype": "float32"})
 
 
 def wrap(data: Array, node: Node | None = None, kind: type[Tensor] = Tensor) -> Tensor:
