@@ -24,11 +24,12 @@ from gradmaker.ops.core import *
 
 device = _devices.as_device
 
-_SUBMODULES = ("array_api", "data", "distributed", "fft", "linalg", "nn", "optim", "random", "special")
+_SUBMODULES = ("amp", "array_api", "data", "distributed", "fft", "linalg", "nn", "optim", "random", "special")
 _ON_FIRST_USE = ("gradmaker.transforms", "gradmaker.ops.namespace", "gradmaker.training.checkpoints")
 _LOADED = {*dir()} - {"compiler", "devices"}
 
 if _typing.TYPE_CHECKING:
+    from gradmaker import amp as amp
     from gradmaker import array_api as array_api
     from gradmaker import data as data
     from gradmaker import distributed as distributed

@@ -7,29 +7,38 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar
 
+import numpy as np
+
 from gradmaker.autograd import Tensor, enable_grad, no_grad
 from gradmaker.autograd.mode import current_mode, using
 from gradmaker.autograd.tensor import assign
 from gradmaker.autograd.tracer import live
-from gradmaker.autograd.tree import flatten
+from gradmaker.autograd.tree import flatten, map_tree
 from gradmaker.compiler import jit
-from gradmaker.devices import CPU, dtypes
+from gradmaker.devices import dtypes
 from gradmaker.nn.module import snapshot
+from gradmaker.ops.arithmetic import imag, real
 from gradmaker.ops.casting import astype, detach
 from gradmaker.ops.creation import asarray, full, zeros
 from gradmaker.ops.logic import where
+from gradmaker.ops.movement import stack
+from gradmaker.training.pending import Scheduled, trace_token
 
-State = dict[str, Tensor]
+State = dict[str, Any]
 Group = dict[str, Any]
+Params = Iterable[Tensor] | Iterable[tuple[str, Tensor]] | Iterable[Group]
 
 COMPILE_FROM = 2048
 """With this many elements to train on the CPU, a built-in optimizer steps in machine code even eagerly."""
 
-_PYTORCH_SWITCHES = ("amsgrad", "decoupled_weight_decay", "maximize")
+_TENSOR_COST = 128
+"""The Python work for one more tensor, counted in elements towards `COMPILE_FROM`."""
+
+_PYTORCH_SWITCHES = ("amsgrad", "decoupled_weight_decay", "differentiable", "maximize")
 
 
 class Optimizer:
-    """Changes parameters by their gradients. A subclass gives the rule, as `update`.
+    """Changes parameters by their gradients. A subclass gives `slots` and `update`, or its own `step`.
 
     >>> gm.optim.SGD(gm.nn.Linear(2, 1).parameters(), lr=0.5).param_groups[0]["lr"]
     0.5
@@ -41,7 +50,9 @@ class Optimizer:
     optional: ClassVar[tuple[str, ...]] = ()
     """The numbers that `update` gets as None when they are 0, so that it can leave their terms out."""
 
-    def __init__(self, params: Iterable[Tensor] | Iterable[Group], defaults: Group) -> None:
+    param_groups: Scheduled[list[Group]] = Scheduled()
+
+    def __init__(self, params: Params, defaults: Group) -> None:
         # A set has no order, so its state could not be loaded again.
         if isinstance(params, Tensor | set) or not isinstance(params, Iterable) or hasattr(params, "forward"):
             raise TypeError(
@@ -54,9 +65,9 @@ class Optimizer:
                 "and note that model.parameters() can be gone through only once"
             )
         level = current_mode().level
-        self._made_in = level.token if level else None
+        self._made_in, self._traced_in = level.token if level else None, trace_token()
         self.defaults = defaults
-        self.param_groups: list[Group] = []
+        self.param_groups = []
         self.state: dict[Tensor, State] = defaultdict(dict)
         for group in given if isinstance(given[0], dict) else [{"params": given}]:
             self.add_param_group(group)
@@ -67,15 +78,19 @@ class Optimizer:
         >>> opt = gm.optim.SGD(gm.nn.Linear(2, 2).parameters(), lr=0.5)
         >>> opt.add_param_group({"params": gm.nn.Linear(2, 1).parameters(), "lr": 0.1})
         """
-        params = [group["params"]] if isinstance(group["params"], Tensor) else list(group["params"])
+        if not isinstance(group, dict) or "params" not in group or isinstance(group["params"], set):
+            raise TypeError('a parameter group is a dict with a list of tensors, as in {"params": [w, b]}')
+        params: Any = [group["params"]] if isinstance(group["params"], Tensor) else list(group["params"])
+        if params and all(type(p) is tuple and len(p) == 2 for p in params):  # from named_parameters()
+            group, params = {**group, "param_names": [name for name, _ in params]}, [p for _, p in params]
         for p in params:
             if not isinstance(p, Tensor):
                 raise TypeError(
                     f"an optimizer trains tensors, not {type(p).__name__}; pass model.parameters()"
                 )
-            if not p.is_leaf or p.dtype not in dtypes.FLOATS:
+            if not p.is_leaf or p.dtype not in dtypes.INEXACT:
                 raise ValueError(
-                    "an optimizer trains leaves of a float dtype; use x.detach().requires_grad_()"
+                    "an optimizer trains float or complex leaves; use x.detach().requires_grad_()"
                 )
         everything = [*self._parameters(), *params]
         if len(set(everything)) < len(everything):
@@ -85,24 +100,30 @@ class Optimizer:
         self.param_groups.append(group)
 
     def _parameters(self) -> list[Tensor]:
-        return [p for group in self.param_groups for p in group["params"]]
+        return [p for group in vars(self)["param_groups"] for p in group["params"]]
 
     def check(self, group: Group) -> None:
         """Raise a ValueError if a group's settings make no sense."""
         for name in self.numbers:
-            if not all(number >= 0 for number in flatten(group[name])[0]):
-                raise ValueError(f"{name} cannot be negative, got {group[name]}")
+            if isinstance(group[name], Tensor):
+                if group[name].ndim:
+                    raise ValueError(f"{name} must be one number, and has shape {group[name].shape}")
+            elif not all(isinstance(x, float | int | np.number) and x >= 0 for x in flatten(group[name])[0]):
+                raise ValueError(f"{name} must be a number that is not negative, got {group[name]!r}")
         for name in _PYTORCH_SWITCHES:
             if group.get(name) and name not in self.defaults:
                 raise ValueError(f"{type(self).__name__} does not have PyTorch's {name}; leave it out")
 
     def slots(self, group: Group) -> tuple[str, ...]:
         """The names of each parameter's state. `"step"` is a count; the others are like the parameter."""
-        raise NotImplementedError
+        return ()
 
     def update(self, p: Tensor, grad: Tensor, state: State, group: Group) -> Tensor:
-        """The new value of `p`. Replace the entries of `state`; the group's `numbers` are float64 tensors."""
-        raise NotImplementedError
+        """The new value of `p`. Replace the entries of `state`; the group's `numbers` are float64 tensors.
+
+        A 16-bit parameter arrives as its float32 master, and a complex one as pairs of real numbers.
+        """
+        raise NotImplementedError(f"{type(self).__name__} needs an update method, or a step of its own")
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Forget the gradients.
@@ -113,9 +134,8 @@ class Optimizer:
         >>> p.grad is None
         True
         """
-        for group in self.param_groups:
-            for p in group["params"]:
-                p.grad = None if set_to_none or p.grad is None else zeros(p.shape, p.dtype, p.device)
+        for p in self._parameters():
+            p.grad = None if set_to_none or p.grad is None else zeros(p.shape, p.grad_dtype, p.device)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update each parameter that has a gradient. `closure`, if given, first computes the loss.
@@ -129,24 +149,24 @@ class Optimizer:
             loss = None if closure is None else closure()
         if self._is_worth_compiling():
             if self not in _compiled_steps:
-                this: Any = weakref.ref(self)
-                _compiled_steps[self] = jit(lambda: this()._step())
+                _compiled_steps[self] = _CompiledStep(self)
             _compiled_steps[self]()
         else:
             self._step()
         return loss
 
     def _is_worth_compiling(self) -> bool:
-        params = self._parameters()
-        return (
-            current_mode().plain
-            and type(self).__module__.startswith("gradmaker.")  # a subclass may look at values, or count
-            and sum(p._data.size for p in params) >= COMPILE_FROM
-            and all(p.device is CPU for p in params)
+        # A subclass may look at values, or count.
+        if not (current_mode().plain and type(self).__module__.startswith("gradmaker.")):
+            return False
+        arrays = [p._data for p in self._parameters()]
+        return set(map(type, arrays)) == {np.ndarray} and (
+            _TENSOR_COST * len(arrays) >= COMPILE_FROM or sum(x.size for x in arrays) >= COMPILE_FROM
         )
 
     @no_grad()
-    def _step(self) -> None:
+    def _step(self, skip: Tensor | None = None) -> None:
+        """Apply the rule, unless the 0-d `skip` is true."""
         writes = []
         for group in self.param_groups:
             settings: dict[Any, Group] = {}
@@ -156,25 +176,42 @@ class Optimizer:
                 if p.device not in settings:
                     settings[p.device] = self._live_settings(group, p)
                 old = self._state_of(p, group)
-                new, wide = dict(old), dtypes.compute_dtype(p.dtype)
-                value = p if wide == p.dtype else _master(old["master"], p)
-                value = self.update(value, astype(p.grad, wide), new, settings[p.device])
-                if wide != p.dtype:
+                new, start = dict(old), master_of(p, old)
+                update = self._update_parts if p.dtype in dtypes.COMPLEXES else self.update
+                value = update(start, astype(p.grad, start.dtype), new, settings[p.device])
+                if start is not p:
                     new["master"] = value
                 writes.append((p, astype(value, p.dtype)))
                 # Snapshots, because a rule may keep `p` itself, or another entry, as state.
                 writes += [(old[name], snapshot(new[name])) for name in old if new[name] is not old[name]]
+        if skip is not None:
+            writes = [(old, where(skip.to(old.device.runner), old, new)) for old, new in writes]
         for target, value in writes:  # last, so that a step that fails changes nothing
             assign(target, value)
 
+    def _update_parts(self, p: Tensor, grad: Tensor, state: State, group: Group) -> Tensor:
+        """`update` for complex numbers, whose two parts are separate parameters."""
+        names = [name for name in self.slots(group) if name != "step"]
+        state.update({name: as_pairs(state[name]) for name in names})
+        value = self.update(as_pairs(p), as_pairs(grad), state, group)
+        state.update({name: from_pairs(state[name]) for name in names})
+        return from_pairs(value)
+
     def _live_names(self, group: Group) -> list[str]:
-        return [name for name in self.numbers if name not in self.optional or group[name] != 0]
+        """The settings that are Python numbers, and that the rule uses."""
+        names = [name for name in self.numbers if not isinstance(group[name], Tensor)]
+        return [name for name in names if name not in self.optional or group[name] != 0]
 
     def _live_settings(self, group: Group, p: Tensor) -> Group:
         """The group with its numbers as tensors, and None for the optional ones that are 0."""
         names = self._live_names(group)
         values = live(lambda: [group[name] for name in names], p.device.runner)
-        return group | dict.fromkeys(self.optional) | dict(zip(names, values))
+        given = {
+            k: group[k].to(p.device.runner, dtypes.float64)
+            for k in self.numbers
+            if isinstance(group[k], Tensor)
+        }
+        return group | dict.fromkeys(self.optional) | dict(zip(names, values)) | given
 
     def _state_of(self, p: Tensor, group: Group) -> State:
         """The state of `p`, made or moved as needed.
@@ -198,8 +235,8 @@ class Optimizer:
     def __traced_state__(self) -> Iterable[tuple[Any, Iterable[Any] | None]]:
         yield vars(self), ["param_groups", "state"]
         yield self.state, list(self.state)
-        yield self.param_groups, None
-        for group in self.param_groups:
+        yield vars(self)["param_groups"], None
+        for group in vars(self)["param_groups"]:
             inputs = self._live_names(group)
             yield group, [name for name in ("params", *self.defaults) if name not in inputs]
 
@@ -210,50 +247,110 @@ class Optimizer:
         [0, 1]
         """
         index = {p: i for i, p in enumerate(self._parameters())}
-        return {
-            "state": {
-                index[p]: {name: snapshot(x) for name, x in state.items()}
-                for p, state in self.state.items()
-                if state and p in index
-            },
-            "param_groups": [
-                {**group, "params": [index[p] for p in group["params"]]} for group in self.param_groups
-            ],
-        }
+        saved: dict[str, Any] = saved_form(
+            {
+                "state": {index[p]: state for p, state in self.state.items() if state and p in index},
+                "param_groups": [
+                    {**group, "params": [index[p] for p in group["params"]]} for group in self.param_groups
+                ],
+            }
+        )
+        return saved
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Take the settings and the state from `state_dict()`. If they do not fit, nothing changes.
+        """Take what our or PyTorch's `state_dict()` gave. If it does not fit, nothing changes.
 
         >>> opt = gm.optim.Adam(gm.nn.Linear(2, 1).parameters())
         >>> opt.load_state_dict(opt.state_dict())
         """
-        saved = state_dict["param_groups"]
+        if not {"state", "param_groups"} <= state_dict.keys():
+            raise ValueError(
+                f"an optimizer's state has 'state' and 'param_groups', not {list(state_dict)[:5]}"
+            )
+        saved = map_tree(_loaded_setting, state_dict["param_groups"])
         ours, theirs = ([len(group["params"]) for group in groups] for groups in (self.param_groups, saved))
         if ours != theirs:
             raise ValueError(f"the state has groups of {theirs} parameters, and this optimizer of {ours}")
-        missing = sorted({name for group in saved for name in self.defaults if name not in group})
+        missing = sorted({name for group in saved for name in self.numbers if name not in group})
         if missing:
             raise ValueError(f"the state has no {', '.join(missing)}: it is not from {type(self).__name__}")
         params = dict(zip((i for group in saved for i in group["params"]), self._parameters()))
         groups = [{**own, **group, "params": own["params"]} for own, group in zip(self.param_groups, saved)]
         for group in groups:
             self.check(group)
+        if unknown := [i for i in state_dict["state"] if i not in params]:
+            raise ValueError(f"the state has an entry for {unknown[0]!r}, which is in none of its groups")
+        group_of = {p: group for group in groups for p in group["params"]}
         state = {
-            params[i]: {k: detach(asarray(x)) for k, x in one.items()}
+            params[i]: self._loaded(one, params[i], group_of[params[i]])
             for i, one in state_dict["state"].items()
         }
-        for p, one in state.items():
-            for name, x in one.items():
-                if x.shape != (() if name == "step" else p.shape):
-                    raise ValueError(f"{name} has shape {x.shape}, and its parameter {p.shape}")
         for own, group in zip(self.param_groups, groups):
             own.update(group)
         self.state = defaultdict(dict, state)
 
+    def _loaded(self, saved: Mapping[str, Any], p: Tensor, group: Group) -> State:
+        """The saved state of `p`, with its arrays as tensors of our own on the device of `p`."""
 
-_compiled_steps: weakref.WeakKeyDictionary[Optimizer, Callable[[], None]] = weakref.WeakKeyDictionary()
+        def own(x: Any) -> Tensor:
+            tensor: Tensor = detach(asarray(x, device=p.device.runner))
+            return tensor
+
+        state: State = map_tree(lambda x: own(x) if hasattr(x, "shape") else x, dict(saved))
+        for name in (*self.slots(group), "master"):
+            if (x := state.pop(name, None)) is not None:
+                x = state[name] = own(x)
+                if x.shape != (() if name == "step" else p.shape):
+                    raise ValueError(f"{name} has shape {x.shape}, and its parameter {p.shape}")
+        return state
+
+    def __repr__(self) -> str:
+        def settings(group: Group) -> str:
+            return "".join(f", {k}={x!r}" for k, x in group.items() if k not in ("params", "param_names"))
+
+        groups = "".join(f"  {len(g['params'])} tensor(s){settings(g)}\n" for g in self.param_groups)
+        return f"{type(self).__name__}(\n{groups})"
 
 
-def _master(master: Tensor, p: Tensor) -> Tensor:
-    """A 16-bit parameter is its float32 master rounded, except where it has been changed from outside."""
-    return where(astype(master, p.dtype) == p, master, astype(p, master.dtype))
+class _CompiledStep:
+    """An eager step in machine code, but for a run in which other parameters have gradients each time."""
+
+    def __init__(self, optimizer: Optimizer) -> None:
+        this: Any = weakref.ref(optimizer)
+        self._compiled, self._calls = jit(lambda: this()._step()), 0
+
+    def __call__(self) -> None:
+        self._calls += 1
+        pays = self._compiled.traces < 12 + self._calls // 1000
+        (self._compiled if pays else self._compiled.__wrapped__)()
+
+
+_compiled_steps: weakref.WeakKeyDictionary[Optimizer, _CompiledStep] = weakref.WeakKeyDictionary()
+
+
+def master_of(p: Tensor, state: State) -> Tensor:
+    """`p`, or if it has 16 bits the float32 that it was rounded from, unless changed from outside since."""
+    if p.dtype not in dtypes.HALVES:
+        return p
+    return where(astype(state["master"], p.dtype) == p, state["master"], astype(p, dtypes.float32))
+
+
+def as_pairs(x: Tensor) -> Tensor:
+    """The real and imaginary parts of `x`, along a new last axis."""
+    return stack([real(x), imag(x)], axis=-1)
+
+
+def from_pairs(x: Tensor) -> Tensor:
+    """The inverse of `as_pairs`."""
+    return x[..., 0] + 1j * x[..., 1]
+
+
+def saved_form(tree: Any) -> Any:
+    """A copy that later steps leave alone, with NumPy's scalars as Python's."""
+    return map_tree(
+        lambda x: snapshot(x) if isinstance(x, Tensor) else x.item() if isinstance(x, np.generic) else x, tree
+    )
+
+
+def _loaded_setting(x: Any) -> Any:
+    return x.item() if getattr(x, "shape", None) == () else x

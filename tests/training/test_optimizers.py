@@ -1,4 +1,4 @@
-"""SGD and Adam: trajectories, groups, state and master weights."""
+"""The update rules: trajectories, groups, state and master weights."""
 
 import copy
 import pickle
@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import gradmaker as gm
-from gradmaker.optim import SGD, Adam, Optimizer
+from gradmaker.autograd.tree import map_tree
+from gradmaker.optim import SGD, Adam, AdamW, Optimizer, RMSprop
 from gradmaker.training.optimizer import COMPILE_FROM
 
 
@@ -51,23 +52,37 @@ SETTINGS = [
     ("SGD", {"momentum": 0.8, "nesterov": True}),
     ("Adam", {}),
     ("Adam", {"betas": (0.5, 0.9), "eps": 0.01, "weight_decay": 0.1}),
+    ("SGD", {"momentum": 0.5, "maximize": True, "weight_decay": 0.1, "foreach": False}),
+    ("Adam", {"betas": (0.5, 0.5), "amsgrad": True, "maximize": True, "weight_decay": 0.1}),
+    ("AdamW", {}),
+    ("AdamW", {"betas": (0.5, 0.5), "amsgrad": True, "maximize": True, "weight_decay": 0.3, "fused": False}),
+    ("RMSprop", {}),
+    ("RMSprop", {"alpha": 0.8, "momentum": 0.5, "centered": True, "weight_decay": 0.1, "maximize": True}),
+    ("Adagrad", {}),
+    ("Adagrad", {"lr_decay": 0.2, "initial_accumulator_value": 2, "weight_decay": 0.1, "maximize": True}),
 ]
 
 
 @pytest.mark.parametrize(
-    ("name", "settings", "size"),
-    [(*one, 3) for one in SETTINGS] + [(*SETTINGS[i], COMPILE_FROM) for i in (2, 5)],
+    ("name", "settings", "size", "unit"),
+    [(*one, 3, unit) for one in SETTINGS for unit in (0, 1j)]
+    + [(*SETTINGS[i], COMPILE_FROM, 0) for i in (2, 5, 9, 11, 13)]
+    + [(*SETTINGS[7], COMPILE_FROM, 1j)],
 )
-def test_trajectories_are_pytorchs(name, settings, size):
+def test_trajectories_are_pytorchs(name, settings, size, unit):
     torch = pytest.importorskip("torch")
 
     def train(m):
         rng = np.random.default_rng(0)
-        a, b = (m.tensor(rng.normal(size=n), requires_grad=True) for n in (size, 2))
+
+        def draw(n):
+            return rng.normal(size=n) + unit * rng.normal(size=n)
+
+        a, b = (m.tensor(draw(n), requires_grad=True) for n in (size, 2))
         opt = getattr(m.optim, name)([{"params": [a]}, {"params": [b], "lr": 0.3}], lr=0.05, **settings)
         for step in range(12):
-            a.grad = m.tensor(rng.normal(size=size))
-            b.grad = m.tensor(rng.normal(size=2)) if step % 3 else None
+            a.grad = m.tensor(draw(size))
+            b.grad = m.tensor(draw(2)) if step % 3 else None
             opt.step()
             opt.param_groups[0]["lr"] *= 0.9
         return a.tolist() + b.tolist()
@@ -83,7 +98,7 @@ def test_training_resumes_from_pytorchs_state(name, settings):
     descend(their_opt, 3)
     ours = leaf(theirs.tolist())
     opt = getattr(gm.optim, name)([ours])
-    opt.load_state_dict(their_opt.state_dict())
+    opt.load_state_dict(map_tree(lambda x: x.numpy() if torch.is_tensor(x) else x, their_opt.state_dict()))
     descend(opt, 3)
     descend(their_opt, 3)
     np.testing.assert_allclose(ours.tolist(), theirs.tolist(), rtol=1e-12)
@@ -245,7 +260,13 @@ def test_a_compiled_step_does_not_keep_its_optimizer():
         (lambda p: SGD(p), TypeError, "list of tensors"),
         (lambda p: SGD({p}), TypeError, "list of tensors"),
         (lambda p: SGD(gm.nn.Linear(1, 1)), TypeError, r"model\.parameters\(\)"),
-        (lambda p: SGD([("weight", p)]), TypeError, "not tuple"),
+        (lambda p: SGD([[p]]), TypeError, "not list"),
+        (lambda p: SGD([{"lr": 1}]), TypeError, "params"),
+        (lambda p: SGD([p], lr="1e-3"), ValueError, "lr must be a number"),
+        (lambda p: SGD([p], lr=gm.ones(2)), ValueError, "one number"),
+        (lambda p: SGD([p], momentun=0.9), TypeError, "momentun"),
+        (lambda p: Adam([p], betas=0.9), ValueError, "two numbers"),
+        (lambda p: Adam([p], differentiable=True), ValueError, r"gm\.grad"),
         (lambda p: SGD([]), ValueError, "no parameters"),
         (lambda p: SGD([p * 2]), ValueError, "leaves"),
         (lambda p: SGD([{"params": [p]}, {"params": [p]}]), ValueError, "twice"),
@@ -253,7 +274,7 @@ def test_a_compiled_step_does_not_keep_its_optimizer():
         (lambda p: SGD([p], lr=np.nan), ValueError, "lr"),
         (lambda p: SGD([p], nesterov=True), ValueError, "momentum"),
         (lambda p: Adam([p], betas=(0.9, 1)), ValueError, "betas"),
-        (lambda p: Adam([{"params": [p], "maximize": True}]), ValueError, "maximize"),
+        (lambda p: SGD([{"params": [p], "amsgrad": True}]), ValueError, "amsgrad"),
     ],
 )
 def test_mistakes(build, error, message):
@@ -272,3 +293,80 @@ def test_a_large_step_may_run_a_rule_that_looks_at_values():
         p.grad = gm.full(COMPILE_FROM, slope)
         opt.step()
     assert p.tolist() == [-1] * COMPILE_FROM
+
+
+def test_named_parameters_and_repr():
+    opt = SGD(gm.nn.Linear(1, 1).named_parameters(), lr=0.5)
+    assert opt.state_dict()["param_groups"][0]["param_names"] == ["weight", "bias"]
+    assert repr(opt).startswith("SGD(\n  2 tensor(s), lr=0.5, momentum=0,")
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, gm.jit], ids=["eager", "jit"])
+def test_a_rate_may_be_a_tensor(wrap):
+    p, lr = leaf(1.0), gm.tensor(0.25)
+    opt = SGD([p], lr=lr)
+    step = wrap(lambda: descend(opt))
+    step()
+    lr[...] = 0.125
+    step()
+    assert p.item() == 0.375
+
+
+def test_adamw_stays_decoupled_after_loading_adams_state():
+    p = leaf(1.0)
+    opt = AdamW([p])
+    opt.load_state_dict(Adam([p], lr=0.5, weight_decay=0.5).state_dict())
+    p.grad = gm.zeros_like(p)
+    opt.step()
+    assert p.item() == 0.75
+
+
+def test_centered_rmsprop_survives_a_steady_gradient():
+    p = leaf(np.zeros(50), gm.float32)
+    opt, p.grad = RMSprop([p], alpha=0.3, centered=True), gm.linspace(0.1, 3, 50)
+    for _ in range(30):
+        opt.step()
+    assert (p < 0).all()
+
+
+def test_other_gradients_each_step_do_not_compile_each_step(recwarn):
+    params = [leaf(np.ones(COMPILE_FROM)) for _ in range(5)]
+    opt = SGD(params, lr=1)
+    for pattern in range(32):
+        for i, p in enumerate(params):
+            p.grad = gm.ones_like(p) if pattern >> i & 1 else None
+        opt.step()
+    assert [p[0].item() for p in params] == [-15] * 5 and not recwarn
+
+
+class SignMomentum(Optimizer):
+    """Written as for PyTorch: its own `step`, and state that it makes itself."""
+
+    def __init__(self, params, lr=0.25):
+        super().__init__(params, {"lr": lr})
+
+    @gm.no_grad()
+    def step(self, closure=None):
+        for group in self.param_groups:
+            for p in group["params"]:
+                state = self.state[p]
+                if not state:
+                    state.update(mean=gm.zeros_like(p), name="kept")
+                state["mean"] += p.grad
+                p -= group["lr"] * gm.sign(state["mean"])
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, gm.jit], ids=["eager", "jit"])
+def test_a_subclass_with_its_own_step(wrap):
+    p = leaf([1.0, -0.25])
+    opt = SignMomentum([p])
+    step = wrap(lambda: descend(opt))
+    for _ in range(4):
+        step()
+    assert (p.tolist(), getattr(step, "traces", 2)) == ([0, 0], 2)
+    saved = opt.state_dict()
+    opt.param_groups[0]["lr"] = 1
+    step()
+    assert p.tolist() == [-1, -1]
+    opt.load_state_dict(saved)
+    assert (opt.state[p]["mean"].tolist(), opt.state[p]["name"]) == ([5, 0.5], "kept")

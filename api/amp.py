@@ -1,0 +1,5 @@
+"""Mixed precision."""
+
+from gradmaker.training.scaling import GradScaler
+
+__all__ = ["GradScaler"]

@@ -1,0 +1,8 @@
+"""Optimizers."""
+
+from gradmaker.optim import lr_scheduler
+from gradmaker.training.lbfgs import LBFGS
+from gradmaker.training.optimizer import Optimizer
+from gradmaker.training.rules import SGD, Adagrad, Adam, AdamW, RMSprop
+
+__all__ = ["LBFGS", "SGD", "Adagrad", "Adam", "AdamW", "Optimizer", "RMSprop", "lr_scheduler"]
