@@ -1,50 +1,45 @@
 """Modules and layers."""
 
-from gradmaker.nn import convolutions, functional, pooling, recurrent, resampling, transformer
-from gradmaker.nn.containers import ModuleList, Sequential
-from gradmaker.nn.convolutions import *  # noqa: F403
-from gradmaker.nn.layers import Embedding, LayerNorm, Linear
-from gradmaker.nn.module import Module, Parameter
-from gradmaker.nn.pooling import *  # noqa: F403
-from gradmaker.nn.recurrent import *  # noqa: F403
-from gradmaker.nn.resampling import *  # noqa: F403
-from gradmaker.nn.stateless import (
-    GELU,
-    CrossEntropyLoss,
-    Dropout,
-    Flatten,
-    Identity,
-    MSELoss,
-    ReLU,
-    Sigmoid,
-    Softmax,
-    Tanh,
+# ruff: noqa: F403
+from gradmaker.nn import (
+    activations,
+    containers,
+    convolutions,
+    functional,
+    init,
+    layers,
+    losses,
+    normalization,
+    pooling,
+    recurrent,
+    resampling,
+    stateless,
+    transformer,
 )
-from gradmaker.nn.transformer import *  # noqa: F403
+from gradmaker.nn.activations import *
+from gradmaker.nn.containers import *
+from gradmaker.nn.convolutions import *
+from gradmaker.nn.layers import *
+from gradmaker.nn.losses import *
+from gradmaker.nn.module import Module
+from gradmaker.nn.normalization import *
+from gradmaker.nn.parameter import Buffer, Parameter
+from gradmaker.nn.pooling import *
+from gradmaker.nn.recurrent import *
+from gradmaker.nn.resampling import *
+from gradmaker.nn.state import functional_call, stack_module_state
+from gradmaker.nn.stateless import *
+from gradmaker.nn.transformer import *
 
-__all__ = [
-    "GELU",
-    "CrossEntropyLoss",
-    "Dropout",
-    "Embedding",
-    "Flatten",
-    "Identity",
-    "LayerNorm",
-    "Linear",
-    "MSELoss",
-    "Module",
-    "ModuleList",
-    "Parameter",
-    "ReLU",
-    "Sequential",
-    "Sigmoid",
-    "Softmax",
-    "Tanh",
-    "functional",
-    "init",
-]
+__all__ = ["Buffer", "Module", "Parameter", "functional", "functional_call", "init", "stack_module_state"]
+__all__ += activations.__all__
+__all__ += containers.__all__
 __all__ += convolutions.__all__
+__all__ += layers.__all__
+__all__ += losses.__all__
+__all__ += normalization.__all__
 __all__ += pooling.__all__
-__all__ += resampling.__all__
 __all__ += recurrent.__all__
+__all__ += resampling.__all__
+__all__ += stateless.__all__
 __all__ += transformer.__all__

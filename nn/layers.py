@@ -1,30 +1,38 @@
-"""Layers with parameters. Their names, defaults and starting distributions are PyTorch's."""
+"""Layers with weights. Their names, defaults and starting distributions are PyTorch's."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 from gradmaker.autograd import Tensor
 from gradmaker.devices import DeviceLike, DTypeLike
 from gradmaker.nn import functional as F
+from gradmaker.nn import init
 from gradmaker.nn.module import Module, Parameter
-from gradmaker.ops.creation import as_shape, ones, zeros
-from gradmaker.ops.distributions.continuous import standard_normal, uniform
+from gradmaker.ops.creation import as_shape, asarray, zeros
+from gradmaker.ops.families import operand
 from gradmaker.ops.indexing import padding_row
+
+__all__ = ["Bilinear", "Embedding", "Linear", "PReLU"]
 
 
 class _Affine(Module):
-    """A weight `(out, ...)` and a bias, uniform within `1 / sqrt(n)` when each output sees `n` inputs."""
+    """A weight `(out, n, ...)` and a bias, which start uniform within `1 / sqrt(n)`."""
 
     def __init__(
-        self, shape: Sequence[int], bias: bool, device: DeviceLike | None, dtype: DTypeLike | None
+        self, shape: tuple[int, ...], bias: bool, device: DeviceLike | None, dtype: DTypeLike | None
     ) -> None:
-        shape = as_shape(shape)
-        bound = 1 / math.sqrt(max(math.prod(shape[1:]), 1))
-        self.weight = Parameter(uniform(-bound, bound, shape, dtype, device))
-        self.bias = Parameter(uniform(-bound, bound, shape[0], dtype, device)) if bias else None
+        self.weight = Parameter(zeros(shape, dtype, device))
+        self.bias = Parameter(zeros(shape[0], dtype, device)) if bias else None
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Draw new starting values."""
+        bound = 1 / math.sqrt(inputs) if (inputs := self.weight.shape[1]) else 0.0
+        init.uniform_(self.weight, -bound, bound)
+        if self.bias is not None:
+            init.uniform_(self.bias, -bound, bound)
 
 
 class Linear(_Affine):
@@ -42,8 +50,8 @@ class Linear(_Affine):
         device: DeviceLike | None = None,
         dtype: DTypeLike | None = None,
     ) -> None:
-        super().__init__((out_features, in_features), bias, device, dtype)
         self.in_features, self.out_features = in_features, out_features
+        super().__init__((out_features, in_features), bias, device, dtype)
 
     def forward(self, x: Any) -> Tensor:
         return F.linear(x, self.weight, self.bias)
@@ -54,31 +62,39 @@ class Linear(_Affine):
         )
 
 
-class LayerNorm(Module):
-    """Standardises over the last axes, then scales and shifts.
+class Bilinear(_Affine):
+    """`x1 @ weight[k] @ x2 + bias[k]` for each output `k`, over the last axes of two inputs.
 
-    >>> gm.nn.LayerNorm(2, eps=0)(gm.tensor([1.0, 5.0])).tolist()
-    [-1.0, 1.0]
+    >>> gm.nn.Bilinear(4, 5, 3)(gm.ones((8, 4)), gm.ones((8, 5))).shape
+    (8, 3)
     """
 
     def __init__(
         self,
-        normalized_shape: int | Sequence[int],
-        eps: float = 1e-5,
-        elementwise_affine: bool = True,
+        in1_features: int,
+        in2_features: int,
+        out_features: int,
         bias: bool = True,
         device: DeviceLike | None = None,
         dtype: DTypeLike | None = None,
     ) -> None:
-        self.normalized_shape, self.eps = as_shape(normalized_shape), eps
-        self.weight = Parameter(ones(normalized_shape, dtype, device)) if elementwise_affine else None
-        self.bias = Parameter(zeros(normalized_shape, dtype, device)) if elementwise_affine and bias else None
+        self.in1_features, self.in2_features, self.out_features = in1_features, in2_features, out_features
+        super().__init__((out_features, in1_features, in2_features), bias, device, dtype)
 
-    def forward(self, x: Any) -> Tensor:
-        return F.layer_norm(x, self.normalized_shape, self.weight, self.bias, self.eps)
+    def forward(self, x1: Any, x2: Any) -> Tensor:
+        x1, x2 = operand(x1), operand(x2)
+        (outputs, first, second), batch = self.weight.shape, x1.shape[:-1]
+        if (x1.shape, x2.shape) != ((*batch, first), (*batch, second)):
+            raise ValueError(
+                f"Bilinear needs inputs (..., {first}) and (..., {second}) with the same leading axes, "
+                f"got {x1.shape} and {x2.shape}"
+            )
+        rows = F.linear(x2, self.weight.reshape((outputs * first, second))).reshape((*batch, outputs, first))
+        out: Tensor = (rows * x1[..., None, :]).sum(axis=-1)
+        return out if self.bias is None else out + self.bias
 
     def extra_repr(self) -> str:
-        return f"{self.normalized_shape}, eps={self.eps}"
+        return f"{self.in1_features}, {self.in2_features}, {self.out_features}, bias={self.bias is not None}"
 
 
 class Embedding(Module):
@@ -94,18 +110,68 @@ class Embedding(Module):
         embedding_dim: int,
         padding_idx: int | None = None,
         *,
+        _weight: Any = None,
         device: DeviceLike | None = None,
         dtype: DTypeLike | None = None,
     ) -> None:
-        self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
+        self.num_embeddings, self.embedding_dim = shape = as_shape((num_embeddings, embedding_dim))
         self.padding_idx = padding_row(padding_idx, num_embeddings)
-        table = standard_normal((num_embeddings, embedding_dim), dtype, device)
+        self.weight = Parameter(zeros(shape, dtype, device) if _weight is None else _weight)
+        if _weight is None:
+            self.reset_parameters()
+        elif self.weight.shape != shape:
+            raise ValueError(f"Embedding needs a table of shape {shape}, got {self.weight.shape}")
+
+    @classmethod
+    def from_pretrained(cls, embeddings: Any, freeze: bool = True, padding_idx: int | None = None) -> Self:
+        """A layer with a copy of this table, which is not trained if `freeze` is set.
+
+        >>> gm.nn.Embedding.from_pretrained([[1.0], [2.0]])([1, 1]).tolist()
+        [[2.0], [2.0]]
+        """
+        table = asarray(embeddings)
+        if table.ndim != 2:
+            raise ValueError(f"from_pretrained needs a table (ids, features), got shape {table.shape}")
+        return cls(table.shape[0], table.shape[1], padding_idx, _weight=table).requires_grad_(not freeze)
+
+    def reset_parameters(self) -> None:
+        """Draw new starting values."""
+        init.normal_(self.weight)
         if self.padding_idx is not None:
-            table[self.padding_idx] = 0
-        self.weight = Parameter(table)
+            init.zeros_(self.weight[self.padding_idx])
 
     def forward(self, ids: Any) -> Tensor:
         return F.embedding(ids, self.weight, self.padding_idx)
 
     def extra_repr(self) -> str:
-        return f"{self.num_embeddings}, {self.embedding_dim}"
+        padding = "" if self.padding_idx is None else f", padding_idx={self.padding_idx}"
+        return f"{self.num_embeddings}, {self.embedding_dim}{padding}"
+
+
+class PReLU(Module):
+    """`LeakyReLU` with a trained slope: one, or one for each channel (axis 1).
+
+    >>> gm.nn.PReLU()(gm.tensor([-4.0, 2.0])).tolist()
+    [-1.0, 2.0]
+    """
+
+    def __init__(
+        self,
+        num_parameters: int = 1,
+        init: float = 0.25,
+        device: DeviceLike | None = None,
+        dtype: DTypeLike | None = None,
+    ) -> None:
+        self.num_parameters, self.init = num_parameters, init
+        self.weight = Parameter(zeros(num_parameters, dtype, device))
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Go back to the starting slope."""
+        init.constant_(self.weight, self.init)
+
+    def forward(self, x: Any) -> Tensor:
+        return F.prelu(x, self.weight)
+
+    def extra_repr(self) -> str:
+        return f"num_parameters={self.num_parameters}"

@@ -2,164 +2,150 @@
 
 from __future__ import annotations
 
-from dataclasses import KW_ONLY, dataclass
-from typing import Any, Never
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY
+from typing import Any, ClassVar, dataclass_transform
+
+from numpy.lib.array_utils import normalize_axis_index
 
 from gradmaker.autograd import Tensor
+from gradmaker.autograd.tensor import assign
+from gradmaker.devices import dtypes
 from gradmaker.nn import functional as F
 from gradmaker.nn.module import Module
+from gradmaker.ops.families import operand
 from gradmaker.ops.movement import flatten
 from gradmaker.ops.porting import refuse_keywords
 
+__all__ = ["CosineSimilarity", "Dropout", "Flatten", "Identity", "Unflatten"]
+
+
+@dataclass_transform(eq_default=False)
+class Stateless(Module):
+    """`class Name(Stateless, calls=function)` is a layer whose fields are the function's keywords.
+
+    The fields are written as a dataclass's, and give the constructor and the `repr`. One named `inplace`
+    is not passed on: it has the result written to the input, as `x[...] = function(x)` would.
+    """
+
+    _function: ClassVar[Callable[..., Tensor]]
+    _fields: ClassVar[tuple[str, ...]]
+    _keywords: ClassVar[tuple[str, ...]]
+    _passes_mode: ClassVar[bool] = False  # whether the function takes `training`
+
+    def __init_subclass__(cls, calls: Callable[..., Tensor] | None = None) -> None:
+        super().__init_subclass__()
+        if calls is None:  # an ordinary subclass, such as a user's
+            return
+        cls._function = staticmethod(calls)
+        made: Any = dataclasses.dataclass(cls, eq=False, repr=False)
+        cls._fields = tuple(field.name for field in dataclasses.fields(made))
+        cls._keywords = (
+            *(name for name in cls._fields if name != "inplace"),
+            *["training"] * cls._passes_mode,
+        )
+        assign_fields = made.__init__
+
+        @functools.wraps(assign_fields)
+        def __init__(self: Stateless, *args: Any, **kwargs: Any) -> None:
+            refuse_keywords(cls.__name__, {key: x for key, x in kwargs.items() if key not in cls._fields})
+            assign_fields(self, *args, **kwargs)
+
+        made.__init__ = __init__
+
+    def forward(self, *inputs: Any, **named: Any) -> Tensor:
+        out = type(self)._function(*inputs, **named, **{name: getattr(self, name) for name in self._keywords})
+        if not vars(self).get("inplace"):
+            return out
+        x = inputs[0] if inputs else named["x"]
+        if not (isinstance(x, Tensor) and (x.dtype == out.dtype or x.dtype in dtypes.FLOATS)):
+            raise TypeError(f"{type(self).__name__} writes to a float tensor; leave out inplace=True")
+        if out is not x:
+            assign(x, out.astype(x.dtype))
+        return x
+
+    def extra_repr(self) -> str:
+        settings = {name: getattr(self, name) for name in self._fields if name not in self._buffer_is_saved}
+        return ", ".join(f"{name}={x!r}" for name, x in settings.items() if x or name != "inplace")
+
 
 class Identity(Module):
-    """Returns its input.
+    """Returns its input. It ignores the arguments that it is made with, so it can stand in for any layer.
 
     >>> gm.nn.Identity()(gm.ones(2)).tolist()
     [1.0, 1.0]
     """
 
+    def __init__(self, *_: Any, **__: Any) -> None:
+        pass
+
     def forward(self, x: Any) -> Any:
         return x
 
 
-class ReLU(Module):
-    """`max(x, 0)`.
-
-    >>> gm.nn.ReLU()(gm.tensor([-1.0, 2.0])).tolist()
-    [0.0, 2.0]
-    """
-
-    def forward(self, x: Any) -> Tensor:
-        return F.relu(x)
-
-
-class Sigmoid(Module):
-    """`1 / (1 + exp(-x))`.
-
-    >>> gm.nn.Sigmoid()(gm.zeros(1)).tolist()
-    [0.5]
-    """
-
-    def forward(self, x: Any) -> Tensor:
-        return F.sigmoid(x)
-
-
-class Tanh(Module):
-    """The hyperbolic tangent.
-
-    >>> gm.nn.Tanh()(gm.tensor([0, gm.inf])).tolist()
-    [0.0, 1.0]
-    """
-
-    def forward(self, x: Any) -> Tensor:
-        return F.tanh(x)
-
-
-@dataclass(eq=False)
-class GELU(Module):
-    """The Gaussian error linear unit.
-
-    >>> gm.nn.GELU()(gm.tensor([0.0, 10.0])).tolist()
-    [0.0, 10.0]
-    """
-
-    approximate: str = "none"
-
-    def forward(self, x: Any) -> Tensor:
-        return F.gelu(x, self.approximate)
-
-
-@dataclass(eq=False, init=False)
-class Softmax(Module):
-    """`exp(x)` scaled to sum to 1 along an axis.
-
-    >>> gm.nn.Softmax()(gm.ones(2)).tolist()
-    [0.5, 0.5]
-    """
-
-    axis: int
-
-    def __init__(self, axis: int = -1, **unknown: Never) -> None:
-        refuse_keywords("Softmax", unknown)
-        self.axis = axis
-
-    def forward(self, x: Any) -> Tensor:
-        return F.softmax(x, self.axis)
-
-
-@dataclass(eq=False, init=False)
-class Flatten(Module):
+class Flatten(Stateless, calls=flatten):
     """Joins a run of axes, by default all but the batch axis.
 
     >>> gm.nn.Flatten()(gm.ones((8, 3, 4))).shape
     (8, 12)
     """
 
-    start_axis: int
-    end_axis: int
-
-    def __init__(self, start_axis: int = 1, end_axis: int = -1, **unknown: Never) -> None:
-        refuse_keywords("Flatten", unknown)
-        self.start_axis, self.end_axis = start_axis, end_axis
-
-    def forward(self, x: Any) -> Tensor:
-        return flatten(x, self.start_axis, self.end_axis)
+    start_axis: int = 1
+    end_axis: int = -1
 
 
-@dataclass(eq=False)
-class Dropout(Module):
-    """In training, sets each element to 0 with probability `p`.
+def _unflatten(x: Any, axis: int, unflattened_size: Sequence[int]) -> Tensor:
+    x, sizes = operand(x), list(unflattened_size)
+    axis = normalize_axis_index(axis, x.ndim)
+    if -1 in sizes:
+        sizes[sizes.index(-1)] = x.shape[axis] // max(-math.prod(sizes), 1)
+    if math.prod(sizes) != x.shape[axis] or min(sizes, default=0) < 0:
+        raise ValueError(f"Unflatten cannot split axis {axis} of shape {x.shape} into {unflattened_size}")
+    out: Tensor = x.reshape((*x.shape[:axis], *sizes, *x.shape[axis + 1 :]))
+    return out
+
+
+class Unflatten(Stateless, calls=_unflatten):
+    """Splits an axis into several. One of their lengths may be -1.
+
+    >>> gm.nn.Unflatten(1, (3, -1))(gm.ones((8, 12))).shape
+    (8, 3, 4)
+    """
+
+    axis: int
+    unflattened_size: Sequence[int]
+
+
+class CosineSimilarity(Stateless, calls=F.cosine_similarity):
+    """The cosine of the angle between the vectors of two inputs along an axis.
+
+    >>> gm.nn.CosineSimilarity()(gm.tensor([[2.0, 0.0]]), gm.tensor([[-5.0, 0.0]])).tolist()
+    [-1.0]
+    """
+
+    axis: int = 1
+    eps: float = 1e-8
+
+
+class _Dropping(Stateless):
+    _passes_mode = True
+
+    def __post_init__(self) -> None:
+        if not 0 <= (p := vars(self)["p"]) <= 1:
+            raise ValueError(f"{type(self).__name__} needs p from 0 to 1, got {p}")
+
+
+class Dropout(_Dropping, calls=F.dropout):
+    """In training, sets each element to 0 with probability `p`, and divides the others by `1 - p`.
 
     >>> gm.nn.Dropout(0.5).eval()(gm.ones(2)).tolist()
     [1.0, 1.0]
     """
 
     p: float = 0.5
+    inplace: bool = False
     _: KW_ONLY
     mode: str = "upscale_in_train"
-
-    def forward(self, x: Any) -> Tensor:
-        return F.dropout(x, self.p, self.training, self.mode)
-
-
-@dataclass(eq=False)
-class MSELoss(Module):
-    """The mean squared error.
-
-    >>> gm.nn.MSELoss("sum")(gm.tensor([1.0, 2.0]), gm.zeros(2)).item()
-    5.0
-    """
-
-    reduction: str = "mean"
-
-    def forward(self, x: Any, target: Any) -> Tensor:
-        return F.mse_loss(x, target, self.reduction)
-
-
-@dataclass(eq=False)
-class CrossEntropyLoss(Module):
-    """Cross entropy of logits against labels or probabilities.
-
-    >>> print(f"{gm.nn.CrossEntropyLoss()(gm.zeros((1, 2)), gm.tensor([1])):.4f}")
-    0.6931
-    """
-
-    weight: Tensor | None = None
-    _: KW_ONLY
-    ignore_index: int = -100
-    reduction: str = "mean"
-    label_smoothing: float = 0.0
-
-    def __post_init__(self) -> None:
-        self.register_buffer("weight", self.weight)
-
-    def forward(self, logits: Any, target: Any) -> Tensor:
-        return F.cross_entropy(
-            logits,
-            target,
-            self.weight,
-            ignore_index=self.ignore_index,
-            reduction=self.reduction,
-            label_smoothing=self.label_smoothing,
-        )

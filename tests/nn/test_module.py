@@ -113,8 +113,11 @@ def test_train_and_eval_reach_every_module():
 
 def test_a_module_cannot_be_a_part_of_itself():
     model = Model()
-    with pytest.raises(ValueError, match="part of itself"):
-        model.tied.parent = model
+    model.tied.parent = model
+    for walk in (model.state_dict, model.eval, model.__repr__, lambda: list(model.parameters())):
+        with pytest.raises(ValueError, match=r"body\.0\.parent makes Model a part of itself"):
+            walk()
+    del model.tied.parent
     model.tied._parents = [model]
     assert len(list(model.modules())) == 4
 
@@ -220,8 +223,8 @@ def test_sequential_calls_in_order_and_slices_to_a_sequential():
 
 def test_repr():
     assert repr(nn.Sequential(nn.Linear(2, 3), nn.Sequential(nn.ReLU(), nn.Flatten()))).splitlines() == [
-        "Sequential(",
-        "  (0): Linear(in_features=2, out_features=3, bias=True)",
+        "Sequential(  # 9 parameters",
+        "  (0): Linear(in_features=2, out_features=3, bias=True)  # 9 parameters",
         "  (1): Sequential(",
         "    (0): ReLU()",
         "    (1): Flatten(start_axis=1, end_axis=-1)",
