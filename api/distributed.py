@@ -1,5 +1,8 @@
 """Training in several processes: `mpiexec -n 2 python train.py`."""
 
+import typing as _typing
+
+from gradmaker.ops import porting as _porting
 from gradmaker.training.distributed.collectives import all_gather, all_reduce, barrier, broadcast
 from gradmaker.training.distributed.parallel import DataParallel
 from gradmaker.training.distributed.world import local_rank, rank, world_size
@@ -14,3 +17,8 @@ __all__ = [
     "rank",
     "world_size",
 ]
+
+if not _typing.TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        _porting.missing_from(__name__, name)

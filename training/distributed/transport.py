@@ -47,11 +47,11 @@ def _sum(own: Array, divisor: int) -> Array:
     sent = [n * (i != rank) for i, n in enumerate(counts)], [start * own.itemsize for start in edges[:-1]]
     received = [part.nbytes * (i != rank) for i in range(size)]
     everyone.Alltoallv([_bytes(own), sent], [_bytes(theirs), received])
-    first, second, *others = *theirs[:rank], own.reshape(-1)[mine], *theirs[rank:]
+    terms = [*theirs[:rank], own.reshape(-1)[mine], *theirs[rank:]]
     wide = dtypes.compute_dtype(own.dtype)
     with np.errstate(all="ignore"):
-        total = np.add(first, second, out=part if wide == own.dtype else None, dtype=wide)
-        for term in others:
+        total = np.add(terms[0], terms[1], out=part if wide == own.dtype else None, dtype=wide)
+        for term in terms[2:]:
             total += term
         if divisor > 1:
             total /= divisor

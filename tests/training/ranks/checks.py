@@ -3,7 +3,9 @@
 import contextlib
 import copy
 import os
+import runpy
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -149,6 +151,15 @@ def check_losses_are_those_of_the_whole_batch():
     assert_like(model, reference)
 
 
+def check_steps_in_a_loop():
+    model, reference = DataParallel(network()), network()
+    step, whole_step = stepper(model), stepper(reference)
+    batches = tuple(map(gm.stack, zip(*[shard(batch(i)) for i in range(3)])))
+    _, losses = gm.scan(lambda carry, one: (carry, all_reduce(step(*one), "mean")), gm.zeros(()), batches)
+    close(losses, [whole_step(*batch(i)).item() for i in range(3)])
+    assert_like(model, reference)
+
+
 def check_no_sync():
     for mode in MODES:
         model, reference = DataParallel(network()), network()
@@ -241,6 +252,16 @@ def check_averaging_follows_the_model():
         model(gm.ones(5))
     inner = DataParallel(network()).module
     assert not is_averaged(inner)
+
+
+def check_gpu_tensors_go_through_the_host():
+    fake = runpy.run_path(str(Path(__file__).parents[2] / "devices" / "fake_cupy.py"))
+    sys.modules.update(cupy=fake["make"](1), cupyx=fake["make_cupyx"]())
+    for mode in MODES:
+        model = DataParallel(gm.nn.Linear(2, 1).to("cuda"))
+        mode(lambda x, model=model: model(x).sum().backward())(gm.full(2, float(RANK), device="cuda"))
+        grad = model.module.weight.grad
+        assert (str(grad.device), grad.tolist()) == ("cuda:0", [[MEAN_RANK] * 2])
 
 
 def check_mismatches_raise_on_every_rank():
