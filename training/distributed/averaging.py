@@ -82,7 +82,7 @@ class Averager(Finisher):
         else:
             sent = self.used_anywhere(used, None)
         terms = {
-            p: zeros(p.shape, p.dtype, p.device.runner) if total is None else total
+            p: zeros(p.shape, p.grad_dtype, p.device.runner) if total is None else total
             for p, total, is_sent in zip(parameters, totals, sent)
             if is_sent
         }

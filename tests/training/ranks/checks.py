@@ -223,6 +223,28 @@ def check_dtypes_and_buffers():
         assert model.module.seen.item() == 1
 
 
+def check_mixed_precision():
+    for mode in MODES:
+        model = DataParallel(Heads().to(gm.float16), find_unused_parameters=True)
+        for p in model.parameters():
+            p.grad_dtype = gm.float32
+        opt, scaler = gm.optim.SGD(model.parameters(), lr=0.1), gm.amp.GradScaler(init_scale=8.0)
+
+        @mode
+        def step(weight, model=model, opt=opt, scaler=scaler):
+            opt.zero_grad()
+            scaler.scale(model(gm.ones(5, gm.float16), RANK).sum() * weight).backward()
+            scaler.step(opt)
+            scaler.update()
+
+        before = model.module.heads[0].bias.numpy()
+        step(gm.tensor(np.inf if RANK == 1 else 1.0))  # one rank overflows, and all skip the step
+        assert (scaler.get_scale(), model.module.heads[0].bias.tolist()) == (4, before.tolist())
+        step(gm.tensor(1.0))
+        np.testing.assert_allclose(model.module.heads[0].bias.numpy(), before - 0.1 / SIZE, atol=1e-3)
+        assert same_everywhere(*model.parameters())
+
+
 def check_dropout_differs_and_other_draws_do_not():
     for mode in MODES:
         gm.random.seed(0)
