@@ -24,15 +24,11 @@ class PackedSequence(NamedTuple):
     padded: Tensor
     lengths: Tensor
 
-    @property
-    def data(self) -> NoReturn:
-        """PyTorch's layout is not kept."""
+    def __getattr__(self, name: str) -> NoReturn:
         raise AttributeError(
-            "a PackedSequence has no data, batch_sizes or sorted_indices here, only padded and lengths. "
-            "Use pad_packed_sequence, or packed._replace(padded=f(packed.padded))"
+            f"a PackedSequence has no {name} here, only padded and lengths. Use pad_packed_sequence, "
+            "or packed._replace(padded=f(packed.padded))"
         )
-
-    batch_sizes = sorted_indices = unsorted_indices = data
 
     def is_active(self) -> Tensor:
         """Whether each position is within its sequence, shaped to broadcast against `padded`."""
@@ -48,7 +44,10 @@ def _with_length(x: Tensor, length: int, value: float, left: bool = False) -> Te
 
 
 def pad_sequence(
-    sequences: Sequence[Any], batch_first: bool = False, padding_value: float = 0.0, padding_side: str = "right"
+    sequences: Sequence[Any],
+    batch_first: bool = False,
+    padding_value: float = 0.0,
+    padding_side: str = "right",
 ) -> Tensor:
     """Stack sequences `(time, ...)`, each padded to the length of the longest.
 
@@ -118,8 +117,12 @@ def pad_packed_sequence(
         raise TypeError(f"pad_packed_sequence takes a PackedSequence, not {type(sequence).__name__}")
     x, lengths = sequence
     if total_length is None:
-        total_length = int(lengths._values("pad_packed_sequence, unless it is given total_length=,").max(initial=0))
+        total_length = int(
+            lengths._values("pad_packed_sequence, unless it is given total_length=,").max(initial=0)
+        )
     elif total_length < len(x):
         require(lengths <= total_length, message=f"a sequence is longer than total_length={total_length}")
-    x = _with_length(where(sequence.is_active(), x, filled((), padding_value, x)), total_length, padding_value)
+    x = _with_length(
+        where(sequence.is_active(), x, filled((), padding_value, x)), total_length, padding_value
+    )
     return swapaxes(x, 0, 1) if batch_first else x, lengths

@@ -150,7 +150,8 @@ class _Layers(_Recurrent):
     def _run(self, x: Tensor, state: list[Tensor], active: Tensor | None) -> tuple[Tensor, list[Tensor]]:
         lasts: list[Any] = []
         for layer in range(self.num_layers):
-            x, outputs = dropout(x, self.dropout, self.training) if layer else x, []
+            x = dropout(x, self.dropout, self.training) if layer else x
+            outputs: list[Tensor] = []
             for suffix in self._suffixes(layer):
                 names = "weight_ih", "bias_ih", "weight_hh", "bias_hh", "weight_hr"
                 weight, bias, *hidden = [getattr(self, name + suffix, None) for name in names]
@@ -165,7 +166,7 @@ class _Layers(_Recurrent):
 
 
 class RNN(_Layers):
-    """`h = tanh(W_ih x + b_ih + W_hh h + b_hh)` along a sequence. Gives every step's output, and the last `h`.
+    """`h = tanh(W_ih x + b_ih + W_hh h + b_hh)` along a sequence. Gives every `h`, and the last.
 
     The state is `(layers * directions, batch, hidden_size)`, even with `batch_first`.
 

@@ -16,7 +16,7 @@ from gradmaker.ops.elementary import exp
 from gradmaker.ops.families import Shape, operand, real_layer
 from gradmaker.ops.layering import keeping, times
 from gradmaker.ops.logic import where
-from gradmaker.ops.movement import Axes
+from gradmaker.ops.movement import Axes, broadcast_to
 from gradmaker.ops.porting import refuse_keywords
 from gradmaker.ops.random import dropout
 from gradmaker.ops.reduction import axes_of, max_op, peak, sum_op
@@ -94,7 +94,8 @@ def softmin(x: Any, axis: Axes = -1, **unknown: Never) -> Tensor:
     return softmin_op(x, axis=axes_of(x, axis))
 
 
-def _attention_weights(query: Tensor, key: Tensor, mask: Tensor | None, causal: bool, scale: float) -> Tensor:
+def attention_weights(query: Tensor, key: Tensor, mask: Tensor | None, causal: bool, scale: float) -> Tensor:
+    """How much each query takes from each key."""
     scores = matmul(query, key.mT) * scale
     if causal:
         not_later = positions(key.shape[-2], key) <= positions(query.shape[-2], query, 1)
@@ -111,7 +112,19 @@ def attention(
     query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, *, causal: bool, scale: float
 ) -> Tensor:
     """`softmax(scale * query @ key.mT + mask) @ value`."""
-    return matmul(_attention_weights(query, key, mask, causal, scale), value)
+    return matmul(attention_weights(query, key, mask, causal, scale), value)
+
+
+def _shared_heads(x: Tensor, query: Tensor) -> Tensor:
+    """Keys or values, with each head repeated for its group of the query's heads."""
+    if min(x.ndim, query.ndim) < 3 or not x.shape[-3] or query.shape[-3] % x.shape[-3]:
+        raise ValueError(
+            f"enable_gqa needs shapes (..., heads, positions, features), where the heads of key and value "
+            f"divide those of the query; got {x.shape} for a query of shape {query.shape}"
+        )
+    (*batch, heads), rows, wanted = x.shape[:-2], x.shape[-2:], query.shape[-3]
+    groups = broadcast_to(x[..., None, :, :], (*batch, heads, wanted // heads, *rows))
+    return groups.reshape((*batch, wanted, *rows))
 
 
 def scaled_dot_product_attention(
@@ -122,10 +135,12 @@ def scaled_dot_product_attention(
     dropout_p: float = 0.0,
     is_causal: bool = False,
     scale: float | None = None,
+    enable_gqa: bool = False,
 ) -> Tensor:
     """Attention over the last two axes, `(positions, features)`. A query that may see no key gives zeros.
 
-    A boolean mask is True where a query may look; a float mask is added to the scores.
+    A boolean mask is True where a query may look; a float mask is added to the scores. With `enable_gqa`,
+    neighbouring heads of the query (the third axis from the end) share one head of the keys and values.
 
     >>> x, values = gm.ones((2, 1)), gm.tensor([[2.0], [6.0]])
     >>> F.scaled_dot_product_attention(x, x, values, is_causal=True).tolist()
@@ -143,7 +158,9 @@ def scaled_dot_product_attention(
         )
     if mask is not None and mask.dtype not in (dtypes.bool_, *dtypes.FLOATS):
         raise TypeError(f"attn_mask must be boolean or float, not {mask.dtype}; use attn_mask != 0")
+    if enable_gqa:
+        key, value = _shared_heads(key, query), _shared_heads(value, query)
     scale = 1 / math.sqrt(max(query.shape[-1], 1)) if scale is None else float(scale)
     if dropout_p:
-        return matmul(dropout(_attention_weights(query, key, mask, is_causal, scale), dropout_p), value)
+        return matmul(dropout(attention_weights(query, key, mask, is_causal, scale), dropout_p), value)
     return attention(query, key, value, mask, causal=bool(is_causal), scale=scale)
