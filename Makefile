@@ -3,16 +3,23 @@ PYTHON ?= python3
 BIN := .venv/bin
 PACKAGES := api autograd compiler debug devices nn ops training transforms
 
-.PHONY: demo test lint bench check-install FORCE
+.PHONY: demo distilgpt2 resnet18 test test-pretrained lint bench bench-pretrained check-install FORCE
 # Two runs of pip must not share one environment.
 .NOTPARALLEL:
 
 demo: .venv/with-tutorials
 	$(BIN)/python examples/mnist.py
 
+# These download their weights from huggingface.co, as does test-pretrained.
+distilgpt2 resnet18: .venv/with-examples
+	$(BIN)/python examples/$@.py
+
 # make test ARGS="-k conv"
 test: .venv/with-test
 	$(BIN)/python -m pytest $(ARGS)
+
+test-pretrained: .venv/with-test-pretrained
+	$(BIN)/python -m pytest tests/test_pretrained.py -m downloads $(ARGS)
 
 lint: .venv/with-lint
 	$(BIN)/ruff check .
@@ -23,6 +30,10 @@ lint: .venv/with-lint
 # make bench ARGS="cnn gpt --sizes odd"
 bench: .venv/with-bench
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# make bench-pretrained ARGS="--models resnet18 --runners jit"
+bench-pretrained: .venv/with-bench
+	$(BIN)/python -m benchmarks.pretrained $(ARGS)
 
 check-install:
 	PYTHON="$(PYTHON)" .ci/check-install

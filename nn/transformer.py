@@ -13,7 +13,8 @@ from gradmaker.nn import functional as F
 from gradmaker.nn import init
 from gradmaker.nn.attention import MultiheadAttention
 from gradmaker.nn.containers import ModuleList
-from gradmaker.nn.layers import LayerNorm, Linear
+from gradmaker.nn.layers import Linear
+from gradmaker.nn.normalization import LayerNorm
 from gradmaker.nn.module import Module
 from gradmaker.nn.stateless import Dropout
 from gradmaker.ops.creation import full

@@ -1,0 +1,1 @@
+"""Training steps of the two models in examples/, with random weights."""
