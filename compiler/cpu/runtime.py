@@ -31,12 +31,15 @@ HEADER_WORDS = 9
 """A workspace starts with a line for the failure flag, a null for slot 0, and the arrays' addresses."""
 
 # Words of the pool. Those that different threads write are on different cache lines.
-_BUSY, _THREADS, _TICKET, _ITEMS, _WORKSPACE, _PENDING = 0, 16, 32, 33, 34, 48
+_BUSY, _SPARE_STACK, _THREADS, _TICKET, _ITEMS, _WORKSPACE, _PENDING = 0, 1, 16, 32, 33, 34, 48
 _FIRST_THREAD, _THREAD_WORDS = 64, 32
 _RANGE, _ASLEEP, _LOCK = 0, 16, 17
 
 _SPINS = 1 << 14
 """How often an idle worker looks for work before it sleeps: a few hundred microseconds."""
+
+_STACK_BYTES = 16 << 20
+"""More than any kernel uses. Only the pages that are touched take memory."""
 
 _LIST_ITEMS = object.__basicsize__ + 8  # where CPython keeps a list's items
 _ARRAY_DATA = object.__basicsize__  # where NumPy's C API keeps an array's address
@@ -58,9 +61,36 @@ def _of_thread(pool: Value, thread: Value, word: int) -> Value:
     return _word(pool, thread * _THREAD_WORDS + (_FIRST_THREAD + word))
 
 
+def _address(builder: Builder, function: Any) -> Value:
+    return builder.constant(I64, ctypes.cast(function, ctypes.c_void_p).value or 0).view("p")
+
+
 def _system(builder: Builder, function: Any, *args: Value) -> None:
-    address = ctypes.cast(function, ctypes.c_void_p).value or 0
-    builder.call(builder.constant(I64, address).view("p"), VOID, *args)
+    builder.call(_address(builder, function), VOID, *args)
+
+
+def _on_large_stack(builder: Builder, pool: Value, body: Callable[[], Value]) -> Value:
+    """Run `body` on a stack from the heap: kernels keep rows and panels there, and a thread's may be small.
+
+    The thread's own has to do if there is no memory, and on Windows, which checks where the stack is.
+    """
+    if sys.platform == "win32":
+        return body()
+    libc, spare, zero = ctypes.CDLL(None), _word(pool, _SPARE_STACK), builder.constant(I64, 0)
+    stack = builder.atomic("xchg", spare, zero)
+    allocate = lambda: [builder.call(_address(builder, libc.malloc), I64, zero + _STACK_BYTES)]  # noqa: E731
+    (stack,) = builder.when(stack.eq(0), allocate, stack, rare=True)
+    # Room whose size is not constant makes LLVM find this function's values without the stack pointer.
+    room = builder.emit(POINTER, f"alloca i64, {(stack & 1) + 1}")
+    builder.emit(VOID, f"store volatile {zero}, {room}")
+    own = builder.external("llvm.stacksave.p0", POINTER)
+    top = ((stack + _STACK_BYTES) & -64).view("p")
+    builder.external("llvm.stackrestore.p0", VOID, stack.eq(0).select(own, top))
+    result = body()
+    builder.external("llvm.stackrestore.p0", VOID, own)
+    extra = builder.atomic("xchg", spare, stack)
+    builder.when(extra.ne(0), lambda: _system(builder, libc.free, extra), rare=True)
+    return result
 
 
 def _wait(builder: Builder, spins: Value) -> None:
@@ -193,7 +223,8 @@ def _call_stages(builder: Builder, plan: Value, workspace: Value, pool: Value) -
 
 def _run(builder: Builder, plan: Value, arrays: Value, pool: Value) -> Value:
     """Run a plan on a Python list of arrays, with the workspace first. Return whether it failed."""
-    return _call_stages(builder, plan, _workspace_of(builder, plan, arrays, lambda _: 0), pool)
+    workspace = _workspace_of(builder, plan, arrays, lambda _: 0)
+    return _on_large_stack(builder, pool, lambda: _call_stages(builder, plan, workspace, pool))
 
 
 def _repeat(
@@ -219,7 +250,7 @@ def _repeat(
         following = (start < stop).select(t + 1, t - 1)
         return goes_on & following.ne(stop) & failed.eq(0), [following, failed]
 
-    return builder.repeat(turn, start, start)[1]
+    return _on_large_stack(builder, pool, lambda: builder.repeat(turn, start, start)[1])
 
 
 def _stages(builder: Builder, plan: Value, workspace: Value, pool: Value) -> Value:
@@ -264,7 +295,7 @@ def _work(builder: Builder, pool: Value, thread: Value) -> None:
         builder.when(~is_new & is_tired, sleep, rare=True)
         return builder.constant(BIT, 1), [ticket, (is_new | is_tired).select(0, spins + 1)]
 
-    builder.repeat(turn, thread.like(0), thread.like(0))
+    _on_large_stack(builder, pool, lambda: builder.repeat(turn, thread.like(0), thread.like(0))[0])
 
 
 def _keep_for_ever(thing: object) -> None:
@@ -314,9 +345,34 @@ class Pool:
         for thread in range(1, self.threads):
             lock = words[_FIRST_THREAD + _THREAD_WORDS * thread + _LOCK] = new_lock()
             ctypes.pythonapi.PyThread_acquire_lock(ctypes.c_void_p(lock), 1)
-            threading.Thread(target=work, args=(self.address, thread), name="gradmaker", daemon=True).start()
+            worker = threading.Thread(target=work, args=(self.address, thread), name="gradmaker", daemon=True)
+            try:
+                worker.start()
+            except RuntimeError:  # the system allows no more
+                words[_THREADS] = self.threads = thread
+                break
 
 
-pool = cache(Pool)
+_pools: list[Pool] = []
+_starting = threading.RLock()
+
+
+@cache
+def pool() -> Pool:
+    """The only pool, however many threads ask for it at once."""
+    with _starting:
+        if not _pools:
+            _pools.append(Pool())
+        return _pools[0]
+
+
+def _forget_threads() -> None:
+    """A forked child has neither the workers nor a thread that was starting them."""
+    global _starting
+    _starting = threading.RLock()
+    _pools.clear()
+    pool.cache_clear()
+
+
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=pool.cache_clear)
+    os.register_at_fork(after_in_child=_forget_threads)
