@@ -5,23 +5,26 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
-from typing import Any
 
 from gradmaker.autograd import Program
 from gradmaker.autograd.program import Instruction
 from gradmaker.autograd.var import Var
 from gradmaker.compiler import products
 from gradmaker.compiler.graph import Graph, constant, memory_order
-from gradmaker.compiler.modes import Dims, Modes, by_axis, coalesce, packed
+from gradmaker.compiler.modes import Dims, Modes, by_axis, coalesce, count, packed
+from gradmaker.compiler.passes.simplify import INDEXING
 from gradmaker.compiler.tasks import Buffer, Task, View
 from gradmaker.devices import DType
-from gradmaker.devices.dtypes import COMPLEXES, bool_, int32, int64, uint64
+from gradmaker.devices.dtypes import COMPLEXES, bool_, float32, float64, int32, int64
 from gradmaker.ops.contraction import labels_of
 from gradmaker.ops.movement import Key, end_to_end
 from gradmaker.ops.sliding import window_keys
 
 Rule = Callable[["Lowering", Instruction], View]
 _RULES: dict[str, Rule] = {}
+
+SHORT_CUMSUM = 4096
+"""A running sum of more elements than this repays a library call."""
 
 
 def _rule(*names: str) -> Callable[[Rule], Rule]:
@@ -45,12 +48,18 @@ class Lowering(Graph):
         self.inputs = [self.views[x].buffer for x in program.inputs]
         self.program = program
         self.last_wait: Task | None = None
+        self.places: dict[tuple[View, int], View] = {}
+        self.checks: list[Task] = []  # what the next library call waits for, lest it meet refused values
 
     def run(self, any_layout: bool = False) -> list[tuple[Buffer, Dims]]:
         """Lower every op. Return a buffer of its own for each output, and the order of its axes there."""
         outputs = set(self.program.outputs)
+        used = outputs.union(x for step in self.program.ops for x in step.inputs if type(x) is Var)
         for step in self.program.ops:
-            if self._is_generated(step):
+            if step.name in INDEXING and step.outputs[0] not in used and self._is_generated(step):
+                for index, length in zip(step.inputs[1:], step.attrs.get("shape", step.inputs[0].shape)):
+                    _places(self, index, length)
+            elif self._is_generated(step):
                 self.views[step.outputs[0]] = _RULES.get(step.name, _elementwise)(self, step)
             else:
                 self._library_call(step)
@@ -76,6 +85,8 @@ class Lowering(Graph):
         variables = [x for x in (*step.inputs, *step.outputs) if type(x) is Var]
         if any(x.dtype in COMPLEXES or 0 in x.shape for x in variables):
             return False
+        if step.name == "cumsum":
+            return step.outputs[0].size <= SHORT_CUMSUM
         dtype = next((x.dtype for x in reversed(step.inputs) if type(x) is Var), bool_)
         return step.name in _RULES or (step.op.family.pointwise and self.pointwise(step.name, dtype))
 
@@ -83,7 +94,14 @@ class Lowering(Graph):
         variables = [x for x in step.inputs if type(x) is Var]
         inputs = [self.contiguous(self.views[x]) if x.size else Buffer(x.dtype, 0).whole for x in variables]
         self.views.update((x, Buffer(x.dtype, x.size).whole) for x in step.outputs)
-        self.add("library", step.name, inputs, [self.views[x] for x in step.outputs], step)
+        outputs = [self.views[x] for x in step.outputs]
+        task = self.add("library", step.name, inputs, outputs, step, self.checks)
+        self.checks = [task] if any(check.kind != "library" for check in self.checks) else self.checks
+
+    def refuse(self, is_bad: View) -> None:
+        """Fail if any of these booleans is true, which as an index is out of range for a length of 1."""
+        self.map("check_index", [is_bad], bool_, 1)
+        self.checks = [*self.checks, self.tasks[-1]]
 
     def spread(self, x: Var, shape: Dims) -> View:
         """The view of `x`, broadcast to `shape`."""
@@ -107,10 +125,19 @@ def _elementwise(low: Lowering, step: Instruction) -> View:
     views = [
         low.spread(x, out.shape) if type(x) is Var else constant(x, dtype, out.size) for x in step.inputs
     ]
+    if step.name == "pow" and dtype.kind == "i":
+        low.refuse(low.map("signbit", views[1:], bool_))
     return low.map(step.name, views, out.dtype, step.attrs.get("length"))
 
 
 _rule("cast")(_elementwise)
+
+
+@_rule("require")
+def _require(low: Lowering, step: Instruction) -> View:
+    x = step.inputs[0]
+    low.refuse(low.map("equal", [low.views[x], constant(0, x.dtype, x.size)], bool_))
+    return low.views[x]
 
 
 @_rule("full")
@@ -300,6 +327,27 @@ def _contract(low: Lowering, step: Instruction) -> View:
     return products.contract(low, views, uses, tuple(lengths[a] for a in loops), len(out), low.vector_bytes)
 
 
+def _on_integers(low: Lowering, op: str, x: View, *others: View | int, dtype: DType = int64) -> View:
+    views = [y if isinstance(y, View) else constant(y, int64, count(x.modes)) for y in others]
+    return low.map(op, [x, *views], dtype)
+
+
+def _places(low: Lowering, index: Var, length: int) -> View:
+    """An index, counted from the start. It is checked once, for a gather and its gradient alike."""
+    view = low.views[index]
+    if (view, length) not in low.places:
+        places = view if index.dtype == int64 else _on_integers(low, "cast", view)
+        if view.buffer.kind != "iota" or view.buffer.size > length:
+            if index.dtype.kind == "i":
+                from_end = _on_integers(low, "less", places, 0, dtype=bool_)
+                places = _on_integers(
+                    low, "where", from_end, _on_integers(low, "add", places, length), places
+                )
+            places = low.map("check_index", [places], int64, length)
+        low.places[view, length] = places
+    return low.places[view, length]
+
+
 def _indexed(
     low: Lowering, view: View, shape: Dims, indices: Sequence[Var], picked: Dims
 ) -> tuple[View, View]:
@@ -307,19 +355,10 @@ def _indexed(
     view, axes = low.axes(view, shape, range(len(indices)))
     batch = picked[: len(picked) - len(shape) + len(indices)]
     distance = None
-
-    def apply(op: str, *operands: Any, dtype: DType = int64, attrs: Any = None) -> View:
-        views = [x if isinstance(x, View) else constant(x, int64, math.prod(batch)) for x in operands]
-        return low.map(op, views, dtype, attrs)
-
     for index, length, axis in zip(indices, shape, axes):
-        place = low.spread(index, batch)
-        if index.dtype != int64:
-            place = apply("cast", place)
-        if index.dtype != uint64:
-            place = apply("where", apply("less", place, 0, dtype=bool_), apply("add", place, length), place)
-        term = apply("multiply", apply("check_index", place, attrs=length), axis[0][1] if axis else 0)
-        distance = term if distance is None else apply("add", distance, term)
+        places = low.broadcast(_places(low, index, length), index.shape, batch)
+        term = _on_integers(low, "multiply", places, axis[0][1] if axis else 0)
+        distance = term if distance is None else _on_integers(low, "add", distance, term)
     assert distance is not None
     rest = [mode for axis in axes[len(indices) :] for mode in axis]
     return view.along([(math.prod(batch), 0), *rest]), distance.along(
@@ -337,12 +376,41 @@ def _gather(low: Lowering, step: Instruction) -> View:
     )
 
 
+def _scattered(
+    low: Lowering, op: str, start: int, values: View, indices: Sequence[Var], picked: Dims, out: Var
+) -> View:
+    """A buffer that is `start` everywhere, until `op` combines each value with what is at its indices."""
+    target = Buffer(out.dtype, out.size).whole
+    cleared = low.store(constant(start, out.dtype, out.size), target)
+    rows, distance = _indexed(low, target, out.shape, indices, picked)
+    inputs, _ = low.in_common_loops([values], [rows.modes, distance.modes])
+    low.add("scatter", op, [*inputs, distance], [rows], after=[cleared])
+    return target
+
+
 @_rule("scatter_add")
 def _scatter_add(low: Lowering, step: Instruction) -> View:
-    (values, *indices), out = step.inputs, step.outputs[0]
-    target = Buffer(out.dtype, out.size).whole
-    cleared = low.store(constant(0, out.dtype, out.size), target)
-    rows, distance = _indexed(low, target, out.shape, indices, values.shape)
-    inputs, _ = low.in_common_loops([low.views[values]], [rows.modes, distance.modes])
-    low.add("scatter", "add", [*inputs, distance], [rows], after=[cleared])
-    return target
+    values, *indices = step.inputs
+    return _scattered(low, "add", 0, low.views[values], indices, values.shape, step.outputs[0])
+
+
+@_rule("last_writer")
+def _last_writer(low: Lowering, step: Instruction) -> View:
+    (targets,) = step.inputs
+    positions = Buffer(int64, targets.size, "iota").whole
+    return _scattered(low, "maximum", -1, positions, [targets], targets.shape, step.outputs[0])
+
+
+@_rule("cumsum")
+def _cumsum(low: Lowering, step: Instruction) -> View:
+    """A scatter takes one step at a time, so in a copy it can add each element to the next."""
+    (x,) = step.inputs
+    view, length = low.views[x], x.shape[-1]
+    if length == 1:
+        return view
+    is_long = x.dtype == float32 and length > 256  # as in the op's own kernel
+    sums = low.copy(low.map("cast", [view], float64) if is_long else view)
+    earlier = sums.along([(length - 1, 1), (x.size // length, length)])
+    inputs = [earlier, constant(0, int64, x.size - x.size // length)]
+    low.add("scatter", "add", inputs, [earlier._replace(offset=1)], after=[*sums.buffer.writers])
+    return low.map("cast", [sums], float32) if is_long else sums

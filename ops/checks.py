@@ -5,15 +5,16 @@ from __future__ import annotations
 from typing import Any
 
 from gradmaker.autograd import primitive, zero_maker
-from gradmaker.devices import Array, dtypes
-from gradmaker.ops.families import Elementwise
+from gradmaker.devices import Array
+from gradmaker.ops import batching
+from gradmaker.ops.families import Plain, same
 
 
-@primitive(Elementwise(dtypes.DTypes({dtypes.bool_})))
-def require(xp: Any, condition: Array, *, message: str) -> Array:
-    """`condition` itself, or a ValueError unless it holds everywhere."""
+@primitive(Plain(same, batch=batching.pointwise))
+def require(xp: Any, condition: Array, *shown: Array, message: str) -> Array:
+    """`condition` itself, or a ValueError unless it holds everywhere, with `shown` where it first fails."""
     if not xp.all(condition):
-        raise ValueError(message)
+        raise ValueError(message + "".join(f", got {x[~condition].ravel()[0]}" for x in shown))
     return condition
 
 

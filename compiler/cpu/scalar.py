@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from gradmaker.compiler.cpu import maths
-from gradmaker.compiler.cpu.ir import Builder, Type, Value
+from gradmaker.compiler.cpu.ir import Builder, Type, Value, Values
 from gradmaker.compiler.tasks import Task
 from gradmaker.devices import DType
-from gradmaker.devices.dtypes import HALVES, float16, limits
+from gradmaker.devices.dtypes import HALVES, float16, int64, limits, uint32, uint64
 
 
 def memory_type(dtype: DType, lanes: int = 1) -> Type:
@@ -45,7 +45,25 @@ def cast(x: Value, old: DType, new: DType) -> Value:
         x = maths.from_float16(x) if old == float16 else maths.from_bfloat16(x)
     if new in HALVES:
         return maths.to_float16(_round_to_odd(x)) if new == float16 else maths.to_bfloat16(x.to("f", 32))
+    if x.type.kind == "f" and new.kind in "iu":
+        x = _truncated(x, new)
     return x.ne(0) if new.kind == "b" else x.to(new.kind, 8 * new.itemsize)
+
+
+def _truncated(x: Value, dtype: DType) -> Value:
+    """A float as an integer of 32 or 64 bits. One that does not fit gives what NumPy gives here."""
+    if not x.builder.module.target.is_x86:
+        type = x.type.of(dtype.kind, max(32, 8 * dtype.itemsize))
+        name = f"llvm.fpto{'s' if dtype.kind == 'i' else 'u'}i.sat.{type.suffix}.{x.type.suffix}"
+        return x.builder.external(name, type, x, pure=True)
+
+    def signed(x: Value, bits: int) -> Value:
+        return (x.call("fabs") < 2.0 ** (bits - 1)).select(x.to("i", bits), 1 << (bits - 1))
+
+    if dtype == uint64:
+        is_high = x >= 2.0**63
+        return signed(is_high.select(x - 2.0**63, x), 64) ^ (is_high.to("i", 64) << 63)
+    return signed(x, 64 if dtype in (uint32, int64) else 32)
 
 
 def _round_to_odd(x: Value) -> Value:
@@ -71,14 +89,45 @@ def _abs(x: Value) -> Value:
     return x.call("fabs") if x.type.kind == "f" else (x < 0).select(-x, x) if x.type.kind == "i" else x
 
 
-def _divmod(x: Value, y: Value) -> tuple[Value, Value]:
-    """Floor division of integers. Dividing by 0 gives 0, and no divisor may make the processor trap."""
-    minus_one = y.eq(-1) & (y < 0)
-    divisor = (y.eq(0) | minus_one).select(1, y)
-    quotient, rest = x / divisor, x % divisor
-    borrows = rest.ne(0) & ((rest ^ divisor) < 0)
-    quotient = y.eq(0).select(0, minus_one.select(-x, borrows.select(quotient - 1, quotient)))
-    return quotient, borrows.select(rest + divisor, rest)
+def _safe_divisor(y: Value) -> Value:
+    """1 in place of the integers that can make the processor trap: 0 and -1."""
+    return (y.eq(0) | (y.eq(-1) & (y < 0))).select(1, y)
+
+
+def _fmod(x: Value, y: Value) -> Value:
+    return maths.fmod(x, y) if x.type.kind == "f" else x % _safe_divisor(y)
+
+
+def _borrows(x: Value, y: Value) -> Value:
+    """Whether the quotient that is rounded towards 0 is above the one that is rounded down."""
+    return _fmod(x, y).ne(0) & ((_fmod(x, y) < 0) ^ (y < 0))
+
+
+def _remainder(x: Value, y: Value) -> Value:
+    rest = _borrows(x, y).select(_fmod(x, y) + y, _fmod(x, y))
+    return maths.with_sign_of(rest, y) if x.type.kind == "f" else rest
+
+
+def _floor_divide(x: Value, y: Value) -> Value:
+    """The quotient that goes with the exact remainder. An integer divided by 0 gives 0."""
+    borrowed = _borrows(x, y).select(x.like(1), 0)
+    if x.type.kind != "f":
+        return y.eq(0).select(0, (y.eq(-1) & (y < 0)).select(-x, x / _safe_divisor(y) - borrowed))
+    nearly = (x - _fmod(x, y)) / y - borrowed
+    below = maths.floor(nearly)
+    whole = (nearly - below > 0.5).select(below + 1, below)
+    return y.eq(0).select(x / y, maths.with_sign_of(whole, x / y))
+
+
+def _power(x: Value, y: Value) -> Value:
+    if x.type.kind == "f":
+        return maths.power(x, y)
+
+    def next_bit(product: Value, square: Value, bits: Value) -> tuple[Value, Values]:
+        product = (bits & 1).ne(0).select(product * square, product)
+        return (bits > 1).any(), [product, square * square, bits >> 1]
+
+    return x.builder.repeat(next_bit, x.like(1), x, y)[0]
 
 
 def _shift(shift: Callable[[Value, Value], Value]) -> Callable[[Value, Value], Value]:
@@ -107,9 +156,10 @@ _OPS: dict[str, tuple[Callable[..., Value], str, int]] = {
     "negative": (operator.neg, "iuf", 1),
     "multiply": (operator.mul, "biuf", 1),
     "divide": (operator.truediv, "f", 8),
-    "floor_divide": (lambda x, y: _divmod(x, y)[0], "iu", 200),
-    "remainder": (lambda x, y: _divmod(x, y)[1], "iu", 200),
-    "pow": (maths.power, "f", 100),
+    "floor_divide": (_floor_divide, "iuf", 200),
+    "remainder": (_remainder, "iuf", 200),
+    "fmod": (_fmod, "iuf", 200),
+    "pow": (_power, "iuf", 100),
     "sqrt": (lambda x: x.call("sqrt"), "f", 10),
     "abs": (_abs, "biuf", 1),
     "sign": (lambda x: (x > 0).select(x.like(1), (x < 0).select(-1, x.eq(0).select(0, x))), "iuf", 3),

@@ -168,8 +168,9 @@ def stages_of(kernels: Sequence[Kernel], vector_bytes: int) -> list[list[Job]]:
             other, earlier = job_of[needed], cut_of[needed]
             shared = [view.buffer for view in needed.writes if view.buffer in buffers]
             in_step = all(earlier.stays_in_chunk(b) and cut.stays_in_chunk(b) for b in shared)
-            serial = job.units == other.units == 1 and not (job.is_library or other.is_library)
-            joins[other] = joins.get(other, True) and bool(serial or in_step)
+            serial = job.units == other.units == 1
+            is_native = not (job.is_library or other.is_library)
+            joins[other] = joins.get(other, True) and is_native and (serial or in_step)
         joins.update((job_of[needed], False) for needed in kernel.waits_for)
         units = job.units
         for other in sorted(joins, key=lambda other: -other.level):

@@ -13,10 +13,14 @@ from gradmaker.autograd.var import Var
 from gradmaker.compiler.passes.rewriting import Rewriter, rewrite
 from gradmaker.devices.dtypes import COMPLEXES, FLOATS, float32, float64
 from gradmaker.ops.contraction import labels_of
-from gradmaker.transforms.tracing import without_dead_ops
+from gradmaker.transforms.tracing import programs_in, without_dead_ops
 
 _EXACT = {"add", "subtract", "multiply", "divide", "negative", "cast"}
 """Ops that NumPy and generated code round alike, so that either may compute a constant."""
+
+
+INDEXING = ("gather", "scatter_add")
+"""Ops whose indices are checked even if the result is not used."""
 
 
 def _constant(new: Rewriter, value: Any) -> Any:
@@ -107,7 +111,26 @@ def transposed_products(new: Rewriter, step: Instruction) -> Var | None:
     return new.call("contract", *product.inputs, spec=f"{x},{y}->{out[::-1]}")
 
 
+def _without_idle_operands(program: Program) -> Program:
+    """`program`, where a gather or scatter that stays only to check its indices does so on zeros."""
+    needed, idle = set(program.outputs), set()
+    for step in reversed(program.ops):
+        is_used = not needed.isdisjoint(step.outputs)
+        if step.name in INDEXING and not is_used:
+            idle.add(step.outputs[0])
+            needed.update(step.inputs[1:])
+        elif is_used or step.op.checks or programs_in(step):
+            needed.update(x for x in step.inputs if type(x) is Var)
+
+    def on_zeros(new: Rewriter, step: Instruction) -> Instruction | None:
+        if step.outputs[0] not in idle:
+            return None
+        return step._replace(inputs=(_full(new, step.inputs[0], 0), *step.inputs[1:]))
+
+    return without_dead_ops(rewrite(program, [on_zeros])) if idle else program
+
+
 def simplify(program: Program) -> Program:
     """`program` with each distinct op once, the rules above applied, and dead ops gone."""
     rules = (copies, constants, neutral_operands, small_powers, small_sums, transposed_products)
-    return without_dead_ops(rewrite(program, rules))
+    return _without_idle_operands(without_dead_ops(rewrite(program, rules)))

@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradmaker.autograd import Tensor, primitive, zero_maker
+from gradmaker.autograd import Tensor
 from gradmaker.devices import (
-    Array,
     Device,
     DeviceLike,
     DType,
@@ -20,10 +19,10 @@ from gradmaker.devices import (
     dtypes,
     is_array,
 )
-from gradmaker.ops import batching
+from gradmaker.ops import checks
 from gradmaker.ops.casting import astype, detach
 from gradmaker.ops.creation import ShapeLike, as_shape, asarray, full
-from gradmaker.ops.families import Plain, Shape, holds_tensors, operand, plain_number, same
+from gradmaker.ops.families import Shape, holds_tensors, operand, plain_number
 from gradmaker.ops.random import draw_bits, float_dtype, fractions
 
 
@@ -46,25 +45,13 @@ def between(low: float, high: float) -> Domain:
     return Domain(f"from {low} to {high}", lambda x: (x >= low) & (x <= high))
 
 
-@primitive(Plain(same, batch=batching.pointwise))
-def check_parameter(xp: Any, valid: Array, values: Array, *, message: str) -> Array:
-    """`valid` itself, or a ValueError that shows the first of `values` for which it is false."""
-    if not valid.all():
-        raise ValueError(f"{message}, got {values[~valid].ravel()[0]}")
-    return valid
-
-
-check_parameter.grad_maker(zero_maker)
-check_parameter.checks = True
-
-
 def require(name: str, what: str, values: Any, domain: Domain) -> None:
     """Raise a ValueError unless all of a tensor or an array is in the domain: if traced, when it runs."""
     message = f"{name} needs {what} to be {domain.words}"
     if isinstance(values, Tensor):
-        check_parameter(domain.test(values), values, message=message)
+        checks.require(domain.test(values), values, message=message)
     else:
-        check_parameter.kernel(np, domain.test(values), values, message=message)
+        checks.require.kernel(np, domain.test(values), values, message=message)
 
 
 def rounding(given: Any) -> float:

@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from gradmaker.compiler.cpu.ir import Value
+from gradmaker.compiler.cpu.ir import Value, Values
 from gradmaker.compiler.cpu.maths import avx512
 
 FRACTION_BITS = {32: 23, 64: 52}
@@ -109,6 +109,27 @@ def ceil(x: Value) -> Value:
 def trunc(x: Value) -> Value:
     """`x` without its fraction."""
     return with_sign_of(floor(magnitude(x)), x)
+
+
+def fmod(x: Value, y: Value) -> Value:
+    """What is left of `x`, with its sign, after taking out `y` a whole number of times. It is exact."""
+    builder, defined = x.builder, (magnitude(x) < math.inf) & (magnitude(y) > 0)
+    dividend, divisor = defined.select(magnitude(x), 0), defined.select(magnitude(y), 1)
+
+    def double(multiple: Value) -> tuple[Value, Values]:
+        fits = multiple * 2 <= dividend
+        return fits.any(), [fits.select(multiple * 2, multiple)]
+
+    def take_out(rest: Value, multiple: Value) -> tuple[Value, Values]:
+        """One digit of a long division in base 2. The rest is below twice the multiple, so nothing rounds."""
+        goes_on = multiple > divisor
+        rest = (rest >= multiple).select(rest - multiple, rest)
+        return goes_on.any(), [rest, goes_on.select(multiple * 0.5, multiple)]
+
+    def divide() -> Value:
+        return builder.repeat(take_out, dividend, *builder.repeat(double, divisor))[0]
+
+    return defined.select(with_sign_of(builder.once(("fmod", str(x), str(y)), divide), x), math.nan)
 
 
 def hypot(x: Value, y: Value) -> Value:

@@ -92,8 +92,8 @@ RECORDS = [
         always(gm.float64),
     ),
     Record(
-        "check_parameter",
-        lambda x: gm.ops.check_parameter(x == x, x, message="it must be a number"),
+        "require_showing",
+        lambda x: gm.ops.require(x == x, x, message="it must be a number"),
         lambda x: x == x,
         unary(),
         ALL,
