@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+import timeit
 from collections.abc import Callable
 from itertools import chain, repeat
 from statistics import median
@@ -32,7 +33,7 @@ def batching() -> None:
     arrays = [np.resize(x.numpy(), (SAMPLES, *x.shape[1:])) for x in train.batch]
 
     def steps(batches: Any) -> Callable[[], Any]:
-        return lambda: [train.step(*next(batches)).item() for _ in range(10)]
+        return lambda: train.step(*next(batches)).item()
 
     def loaded(columns: Any, **options: Any) -> Any:
         data, size = gm.data.TensorDataset(*columns), len(train.batch[0])
@@ -44,9 +45,12 @@ def batching() -> None:
         "shuffled tensors": steps(loaded(map(gm.tensor, arrays))),
         "shuffled arrays, one worker": steps(loaded(arrays, num_workers=1)),
     }
-    times = median_seconds(calls, 150)
+    times = median_seconds(calls, 500)
     for name, seconds in times.items():
-        print(f"{name}: {seconds * 100:.3f} ms a step, {seconds / times['one batch, reused'] - 1:+.1%}")
+        print(f"{name}: {seconds * 1e3:.3f} ms a step, {seconds / times['one batch, reused'] - 1:+.1%}")
+    batches, count = loaded(arrays), SAMPLES // len(train.batch[0])
+    seconds = min(timeit.repeat(batches.__next__, number=count, repeat=9)) / count
+    print(f"the loader alone, with each epoch's shuffle: {seconds * 1e6:.0f} microseconds a batch")
 
 
 def checkpoints(path: str) -> None:
@@ -73,7 +77,7 @@ def checkpoints(path: str) -> None:
         ],
         "torch.load": lambda: torch.load(path + ".pt"),
     }
-    for name, seconds in median_seconds(calls, 5).items():
+    for name, seconds in median_seconds(calls, 9).items():
         print(f"{name}: {seconds:.2f} s for 300 MB")
 
 

@@ -80,7 +80,13 @@ def test_unusual_names(name, tmp_path):
 @posix
 def test_what_is_not_a_regular_file_is_refused(tmp_path):
     os.mkfifo(tmp_path / "pipe")
-    cases = {"": "directory", "pipe": "regular file", "missing/file": "No such file"}
+    (tmp_path / "loop").symlink_to("loop")
+    cases = {
+        "": "directory",
+        "loop": "symbolic links",
+        "pipe": "regular file",
+        "missing/file": "No such file",
+    }
     for name, message in cases.items():
         for action in (gm.load, lambda path: gm.save(1, path)):
             with pytest.raises(OSError, match=message) as raised:

@@ -47,7 +47,9 @@ def nested(depth):
 def every_kind():
     """What files/version-1.safetensors holds. Neither may ever change."""
     betas = (0.9, 0.999)
-    names = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 bfloat16 float32 float64 complex64"
+    names = (
+        "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 bfloat16 float32 float64 complex64"
+    )
     return {
         "tensors": {name: gm.tensor([[0, 1, 2]], dtype=name) for name in names.split()},
         "pairs": gm.tensor([1 + 2j], dtype=gm.complex128),
@@ -85,7 +87,7 @@ STATES = {
     "empty": [[], (), {}, collections.OrderedDict(), ""],
     "dots": {"a.b": ONE, "a": {"b": TWO}, "a.b~1": TWO, "": ONE},
     "reserved": {"__metadata__": ONE, "gradmaker.tree": TWO, "format": "np", "x": ["tensor", "format"]},
-    "text": {"名前\0\n\"": ONE, "\udcff": TWO, "?": "\udcff\\ 😀"},
+    "text": {'名前\0\n"': ONE, "\udcff": TWO, "?": "\udcff\\ 😀"},
     "deepest": nested(structure.MAX_DEPTH),
 }
 
@@ -148,6 +150,7 @@ def cycle():
         ([np.array(["a"])], r"obj\[0\], of dtype <U1.*tolist"),
         ([np.ma.masked_array([1], [True])], "MaskedArray"),
         ({"a": {1.5: 0}}, r"key 1.5 of obj\['a'\]"),
+        (np.ones((1,) * 64, complex), "64 axes"),
         ({True: 0}, "key True"),
         (cycle(), r"obj\['a'\]\[0\], which contains itself"),
         (nested(structure.MAX_DEPTH + 1), "more than 100 levels"),

@@ -67,7 +67,7 @@ KINDS = {
 @pytest.mark.parametrize("workers", [0, 2])
 def test_batches_and_length(options, expected, workers):
     loader = DataLoader(np.arange(5), num_workers=workers, **options)
-    assert epoch(loader) == epoch(loader) == expected and len(loader) == len(expected)
+    assert epoch(loader) == epoch(loader) == expected and len(loader) == len(iter(loader)) == len(expected)
 
 
 def test_each_epoch_has_a_fresh_order_that_follows_the_seed():
@@ -188,6 +188,18 @@ def test_a_loop_resumes_from_every_position(kind, workers):
         loader.load_state_dict(position)
         gm.random.set_state(state)
         assert list(run(loader)) == whole[i + 1 :]
+
+
+def test_set_epoch_keeps_a_loaded_position_only_in_its_own_epoch():
+    loader = DataLoader(range(9), 3, shuffle=True, seed=0)
+    first, second = epoch(loader), epoch(loader)
+    loader.set_epoch(0)
+    assert next(iter(loader)).tolist() == first[0]
+    position = loader.state_dict()
+    for number, expected in enumerate([first[1:], second]):
+        loader.load_state_dict(position)
+        loader.set_epoch(number)
+        assert epoch(loader) == expected
 
 
 def test_a_position_in_another_order_is_refused():

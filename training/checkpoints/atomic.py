@@ -26,6 +26,8 @@ def replacing(path: str) -> Iterator[BinaryIO]:
     target = os.path.realpath(path)
     folder, name = os.path.split(target)
     old = os.stat(target) if os.path.exists(target) else None
+    if old is None and os.path.islink(target):
+        raise OSError(errno.ELOOP, os.strerror(errno.ELOOP), path)
     if old and not os.access(target, os.W_OK):  # a rename would not ask
         raise PermissionError(errno.EACCES, "This file is read-only", path)
     temporary = os.path.join(folder, f".{name[:40]}.{os.urandom(8).hex()}.tmp")

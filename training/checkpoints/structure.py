@@ -138,6 +138,8 @@ class _Encoder:
                 f"gm.save cannot store {_where(path)}, of dtype {value.dtype}; use its .tolist(), "
                 "or a dtype that tensors can have"
             ) from None
+        if dtype == dtypes.complex128 and value.ndim == 64:  # its pairs would need an axis that NumPy lacks
+            raise ValueError(f"gm.save cannot store {_where(path)}, complex128 with 64 axes; reshape it")
         name = ".".join(map(str, path)).encode(errors="replace").decode()
         while name in self.entries or name == "__metadata__":
             name += f"~{len(self.entries)}"
@@ -159,7 +161,7 @@ def _cure(value: Any) -> str:
     if isinstance(value, np.random.Generator):
         return "save its .bit_generator.state"
     if is_array(value) or hasattr(value, "__dlpack__"):
-        return "make it a tensor, with gm.tensor"
+        return f"it is {type(value).__module__}'s, so convert it with gm.tensor"
     for like, plain in ((Mapping, dict), (str, str), (tuple, tuple), (Sequence | Set, list), (int, int)):
         if isinstance(value, like):
             return f"save {plain.__name__}() of it, since its type would not come back"

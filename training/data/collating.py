@@ -45,7 +45,8 @@ def _form(x: Any, where: str) -> tuple[str, Any]:
         return "keys", set(x)
     if isinstance(x, Sequence):
         return "length", len(x)
-    kind = f"an array of {x.dtype}" if is_array(x) else f"a {type(x).__name__}"
+    name = f"{type(x).__module__}.{type(x).__name__}".removeprefix("builtins.")
+    kind = f"an array of {x.dtype}" if is_array(x) else f"a {name}"
     raise TypeError(
         f"default_collate cannot stack {where}, which is {kind}; give tensors, arrays, numbers or strings in "
         "tuples, lists and dicts, or pass the loader a collate_fn"

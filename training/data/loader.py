@@ -115,6 +115,20 @@ class DataLoader:
         """
         return self._position.epoch
 
+    def set_epoch(self, epoch: int) -> None:
+        """Say which epoch the next loop is. A position that was loaded is kept if it lies in that epoch.
+
+        Only loops that `break` at the end of each epoch need this.
+
+        >>> loader = gm.data.DataLoader(range(4))
+        >>> loader.set_epoch(7)
+        >>> loader.epoch
+        7
+        """
+        epoch = _whole("epoch", epoch, 0)
+        if not self._is_resuming or epoch != self.epoch:
+            self._position, self._is_resuming = _Position(epoch), False
+
     def _source(self) -> Any:
         """What is gone through in an epoch."""
         return next(x for x in (self.batch_sampler, self.sampler, self.dataset) if x is not None)
@@ -140,7 +154,7 @@ class DataLoader:
         new.order = self._checked_order(first, new.order)
         shares = islice(enumerate(map(self._share, chain(first, steps))), new.batch, None)
         self._position, self._is_resuming = new, False
-        return _Epoch(self._jobs(shares, new.key, recording), new)
+        return _Epoch(self._jobs(shares, new.key, recording), new, self.__len__)
 
     def _steps(self, key: int, recording: bool) -> Iterator[list[Any]]:
         """What all ranks together get in each step: indices, lists of indices, or a stream's samples."""
@@ -243,9 +257,12 @@ def _plain(index: Any) -> Any:
 class _Epoch:
     """The batches of one loop. One that fails raises in its turn, and the rest can still be had."""
 
-    def __init__(self, jobs: Iterator[Job], position: _Position) -> None:
+    def __init__(self, jobs: Iterator[Job], position: _Position, length: Callable[[], int]) -> None:
         self._jobs: Iterator[Job] | None = jobs
-        self._position = position
+        self._position, self._length = position, length
+
+    def __len__(self) -> int:
+        return self._length()
 
     def __iter__(self) -> _Epoch:
         return self
