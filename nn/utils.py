@@ -68,22 +68,23 @@ def _total_norm(grads: list[Tensor], order: float) -> Tensor:
     return vector_norm(stack(norms), ord=order or 1)
 
 
-def _clip_on_host(grads: list[Tensor], max_norm: float) -> Tensor | None:
-    """The usual eager case at the speed of BLAS: the norm, or None if that takes more care."""
-    arrays = [grad._data for grad in grads]
-    kinds = {(type(x), x.dtype) for x in arrays}
-    if kinds not in ({(np.ndarray, dtypes.float32)}, {(np.ndarray, dtypes.float64)}):
-        return None
-    dtype, flat = arrays[0].dtype, [x.ravel("K") for x in arrays]
-    flat = [x[i : i + _BLOCK] for x in flat for i in range(0, x.size, _BLOCK)]
-    norm = math.sqrt(sum(map(float, map(np.vdot, flat, flat))))
-    if not 1e-9 < norm < 1e18:
-        return None
-    del arrays, flat  # so that each old gradient's memory can hold the next new one
-    if (factor := max_norm / (norm + 1e-6)) < 1:
-        for grad in grads:
-            assign(grad, wrap(np.asarray(grad._data * factor)))
-    return wrap(np.array(norm, dtype))
+def _is_plain(grads: list[Tensor], limit: float | Tensor) -> bool:
+    """Whether this is the usual eager call, in which NumPy alone costs a tenth of what ops do."""
+    kinds = {(type(grad._data), grad._data.dtype) for grad in grads}
+    is_uniform = kinds in ({(np.ndarray, dtypes.float32)}, {(np.ndarray, dtypes.float64)})
+    return is_uniform and current_mode().plain and not isinstance(limit, Tensor)
+
+
+def _quick_norm(grads: list[Tensor], order: float) -> float | None:
+    """The norm of plain gradients, or None if their powers come near the ends of float32's range."""
+    flat = [grad._data.ravel("K") for grad in grads]
+    blocks = (x[i : i + _BLOCK] for x in flat for i in range(0, x.size, _BLOCK))
+    if order == math.inf:
+        total, order = np.max([x[x.argmax()] for x in map(np.abs, blocks)]), 1
+    else:
+        halves = blocks if order == 2 else (np.abs(x) ** (order / 2) for x in blocks)
+        total = sum(float(x.dot(x)) for x in halves)
+    return float(total) ** (1 / order) if 1e-18 < total < 1e36 else None
 
 
 @no_grad()
@@ -107,10 +108,12 @@ def clip_grad_norm_(
     grads = [grad for grad in _gradients(parameters, "max_norm", max_norm) if grad._data.size]
     if not grads:
         return zeros((), dtypes.float32)
-    is_usual = order == 2 and current_mode().plain and not isinstance(max_norm, Tensor)
-    if is_usual and (norm := _clip_on_host(grads, float(max_norm))) is not None:
-        return norm
     with np.errstate(all="ignore"):
+        if order >= 1 and _is_plain(grads, max_norm) and (size := _quick_norm(grads, order)):
+            if (shrink := float(max_norm) / (size + 1e-6)) < 1:
+                for grad in grads:
+                    assign(grad, wrap(np.asarray(grad._data * shrink)))
+            return wrap(np.array(size, grads[0].dtype))
         norm = _total_norm(grads, order)
         if error_if_nonfinite:
             norm = finite_norm(norm)
@@ -135,8 +138,14 @@ def clip_grad_value_(parameters: Parameters, clip_value: float | Tensor, foreach
     grads = _gradients(parameters, "clip_value", clip_value)
     if any(grad.dtype in dtypes.COMPLEXES for grad in grads):
         raise TypeError("complex gradients have no order to be clipped by; use clip_grad_norm_")
-    for grad in grads:
-        assign(grad, clip(grad, -clip_value, clip_value).astype(grad.dtype))
+    if _is_plain(grads, clip_value):
+        with np.errstate(over="ignore"):
+            low, high = np.array([-clip_value, clip_value], grads[0].dtype)
+        for grad in grads:
+            assign(grad, wrap(np.asarray(grad._data.clip(low, high))))
+    else:
+        for grad in grads:
+            assign(grad, clip(grad, -clip_value, clip_value).astype(grad.dtype))
 
 
 def parameters_to_vector(parameters: Parameters) -> Tensor:

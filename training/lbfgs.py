@@ -8,11 +8,11 @@ from functools import partial
 from typing import Any
 
 from gradmaker.autograd import Tensor, TraceError, enable_grad, no_grad
-from gradmaker.autograd.tensor import assign
+from gradmaker.autograd.tensor import assign, wrap
 from gradmaker.autograd.tracer import is_tracing
 from gradmaker.autograd.tree import map_tree
 from gradmaker.autograd.var import user_line
-from gradmaker.devices import dtypes
+from gradmaker.devices import CPU, dtypes
 from gradmaker.nn.module import snapshot
 from gradmaker.ops.creation import zeros
 from gradmaker.ops.movement import concat
@@ -129,7 +129,7 @@ class LBFGS(Optimizer):
         def along(x: Tensor, d: Tensor, t: float) -> Point:
             self._move_to(x + t * d)
             loss, grad = evaluate()
-            return Point(t, loss, float(grad @ d), grad)
+            return Point(t, loss, float(_dot(grad, d)), grad)
 
         x, tolerance = _flat([master_of(p, self.state[p]) for p in params]), group["tolerance_change"]
         for name in state.keys() & {"d", "prev_flat_grad", "old_stps", "old_dirs"}:  # follow the parameters
@@ -141,7 +141,7 @@ class LBFGS(Optimizer):
             d = _direction(grad, state, group["history_size"])
             t = float(group["lr"]) / (1 if state["n_iter"] else max(1, float(abs(grad).sum())))
             state.update(n_iter=state["n_iter"] + 1, d=d, t=t, prev_flat_grad=grad, prev_loss=loss)
-            start = Point(0, loss, float(grad @ d), grad)
+            start = Point(0, loss, float(_dot(grad, d)), grad)
             if start.slope > -tolerance:
                 break
             if group["line_search_fn"]:
@@ -164,6 +164,11 @@ def _flat(tensors: list[Tensor]) -> Tensor:
     return concat([x.to(tensors[0].device, dtypes.compute_dtype(x.dtype)).reshape(-1) for x in wide])
 
 
+def _dot(x: Any, y: Any) -> Any:
+    """The product of two vectors. Between tensors, autocast would round `@` to 16 bits."""
+    return (x * y).sum() if isinstance(x, Tensor) else x @ y
+
+
 def _largest(x: Tensor) -> float:
     return float(abs(x).max()) if x.size else 0.0
 
@@ -174,15 +179,18 @@ def _direction(grad: Tensor, state: State, history_size: int) -> Tensor:
         state.update({name: [] for name in _HISTORY}, H_diag=1.0)
         return -grad
     step, change = state["d"] * float(state["t"]), grad - state["prev_flat_grad"]
-    if (curvature := float(step @ change)) > 1e-10:
+    if (curvature := float(_dot(step, change))) > 1e-10:
         for name, entry in zip(_HISTORY, (step, change, 1 / curvature)):
             state[name] = [*state[name], entry][-history_size:]
-        state["H_diag"] = curvature / float(change @ change)
-    history, d, weights = list(zip(*map(state.__getitem__, _HISTORY))), -grad, []
-    for step, change, inverse in reversed(history):
-        weights.append((step @ d) * float(inverse))
-        d = d - weights[-1] * change
+        state["H_diag"] = curvature / float(_dot(change, change))
+    # The loops are many small calls, which on the host go straight to NumPy.
+    bare: Callable[[Tensor], Any] = (lambda x: x._data) if grad.device is CPU else lambda x: x
+    history = [(bare(s), bare(y), float(r)) for s, y, r in zip(*map(state.__getitem__, _HISTORY))]
+    d, weights = -bare(grad), []
+    for s, y, inverse in reversed(history):
+        weights.append(_dot(s, d) * inverse)
+        d = d - weights[-1] * y
     d = d * float(state["H_diag"])
-    for step, change, inverse in history:
-        d = d + (weights.pop() - (change @ d) * float(inverse)) * step
-    return d
+    for s, y, inverse in history:
+        d = d + (weights.pop() - _dot(y, d) * inverse) * s
+    return d if isinstance(d, Tensor) else wrap(d)

@@ -68,10 +68,11 @@ def test_shared_parameters_and_arrays_are_clipped_once():
 
 
 @both_ways
-def test_clipping_values(wrap):
-    (p,) = with_gradients([-3, 0.5, np.inf], dtype=gm.bfloat16)
+@pytest.mark.parametrize("dtype", [gm.bfloat16, gm.float32], ids=str)
+def test_clipping_values(dtype, wrap):
+    (p,) = with_gradients([-3, 0.5, np.inf], dtype=dtype)
     wrap(lambda: clip_grad_value_(p, 2))()
-    assert (p.grad.dtype, p.grad.tolist()) == (gm.bfloat16, [-2, 0.5, 2])
+    assert (p.grad.dtype, p.grad.tolist()) == (dtype, [-2, 0.5, 2])
 
 
 @both_ways

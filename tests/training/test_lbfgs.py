@@ -6,6 +6,7 @@ import pytest
 import gradmaker as gm
 from gradmaker.autograd.tree import map_tree
 from gradmaker.optim import LBFGS
+from tests.devices.test_cupy_backend import gpu, install  # noqa: F401
 
 
 def rosenbrock(x):
@@ -112,3 +113,24 @@ def test_mistakes():
     ]:
         with pytest.raises(error, match=message):
             call()
+
+
+def test_the_state_follows_the_parameters_to_a_gpu(gpu):  # noqa: F811
+    def train(device):
+        layer = gm.nn.Linear(2, 1, bias=False).to(gm.float64)
+        layer.load_state_dict({"weight": [[-1.2, 1.0]]})
+        opt = LBFGS(layer.parameters(), max_iter=4, line_search_fn="strong_wolfe")
+
+        def closure():
+            opt.zero_grad()
+            loss = rosenbrock(layer.weight[0])
+            loss.backward()
+            return loss
+
+        for where in ("cpu", device):
+            layer.to(where)
+            opt.step(closure)
+        assert opt.state[layer.weight]["old_dirs"][0].device == device
+        return layer.weight[0].tolist()
+
+    assert train(gpu) == pytest.approx(train("cpu"), 1e-10)
