@@ -5,7 +5,6 @@ import tempfile
 import timeit
 from collections.abc import Callable
 from itertools import chain, repeat
-from statistics import median
 from time import perf_counter
 from typing import Any
 
@@ -17,15 +16,15 @@ from benchmarks.runners import trainer
 SAMPLES = 60_000
 
 
-def median_seconds(calls: dict[str, Callable[[], Any]], rounds: int) -> dict[str, float]:
-    """The calls take turns, so that a busy machine slows all alike."""
+def quick_seconds(calls: dict[str, Callable[[], Any]], rounds: int) -> dict[str, float]:
+    """The tenth percentile of each call's times. They take turns, so that a busy machine slows all alike."""
     times: dict[str, list[float]] = {name: [] for name in calls}
     for _ in range(rounds):
         for name, call in calls.items():
             start = perf_counter()
             call()
             times[name].append(perf_counter() - start)
-    return {name: median(seconds) for name, seconds in times.items()}
+    return {name: sorted(seconds)[rounds // 10] for name, seconds in times.items()}
 
 
 def batching() -> None:
@@ -45,7 +44,7 @@ def batching() -> None:
         "shuffled tensors": steps(loaded(map(gm.tensor, arrays))),
         "shuffled arrays, one worker": steps(loaded(arrays, num_workers=1)),
     }
-    times = median_seconds(calls, 500)
+    times = quick_seconds(calls, 500)
     for name, seconds in times.items():
         print(f"{name}: {seconds * 1e3:.3f} ms a step, {seconds / times['one batch, reused'] - 1:+.1%}")
     batches, count = loaded(arrays), SAMPLES // len(train.batch[0])
@@ -77,7 +76,7 @@ def checkpoints(path: str) -> None:
         ],
         "torch.load": lambda: torch.load(path + ".pt"),
     }
-    for name, seconds in median_seconds(calls, 9).items():
+    for name, seconds in quick_seconds(calls, 9).items():
         print(f"{name}: {seconds:.2f} s for 300 MB")
 
 

@@ -93,7 +93,9 @@ def main() -> None:
     model.fc = nn.Linear(model.fc.in_features, 10)
     losses = fine_tune(model, images[HELD_OUT:], labels[HELD_OUT:])
     print("Mean loss of every ten steps:", *(f"{x:.2f}" for x in np.reshape(losses, (-1, 10)).mean(axis=1)))
-    print(f"Accuracy on {HELD_OUT} held-out digits: {accuracy(model, images[:HELD_OUT], labels[:HELD_OUT]):.1%}")
+    print(
+        f"Accuracy on {HELD_OUT} held-out digits: {accuracy(model, images[:HELD_OUT], labels[:HELD_OUT]):.1%}"
+    )
 
 
 if __name__ == "__main__":

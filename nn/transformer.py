@@ -14,8 +14,8 @@ from gradmaker.nn import init
 from gradmaker.nn.attention import MultiheadAttention
 from gradmaker.nn.containers import ModuleList
 from gradmaker.nn.layers import Linear
-from gradmaker.nn.normalization import LayerNorm
 from gradmaker.nn.module import Module
+from gradmaker.nn.normalization import LayerNorm
 from gradmaker.nn.stateless import Dropout
 from gradmaker.ops.creation import full
 from gradmaker.ops.matrices import triu

@@ -32,7 +32,9 @@ def seeded():
 def assert_close(got, expected, name):
     """To 1e-4 of the largest element."""
     expected = np.asarray(expected.detach().numpy())
-    np.testing.assert_allclose(got.numpy(), expected, 0, 1e-4 * np.abs(expected).max(), err_msg=name, strict=True)
+    np.testing.assert_allclose(
+        got.numpy(), expected, 0, 1e-4 * np.abs(expected).max(), err_msg=name, strict=True
+    )
 
 
 def gradients(model):

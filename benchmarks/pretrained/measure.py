@@ -45,7 +45,9 @@ def from_jax() -> MoreOps:
         return jax.nn.standardize(x, (0, 1, 2), epsilon=1e-5) * weight + bias
 
     def pool3x3(x: Any) -> Any:
-        return lax.reduce_window(x, -np.inf, lax.max, (1, 3, 3, 1), (1, 2, 2, 1), [(0, 0), (1, 1), (1, 1), (0, 0)])
+        return lax.reduce_window(
+            x, -np.inf, lax.max, (1, 3, 3, 1), (1, 2, 2, 1), [(0, 0), (1, 1), (1, 1), (0, 0)]
+        )
 
     def on_images(function: Any) -> Any:
         return lambda x, *args: channels_first(function(channels_last(x), *args))
@@ -58,7 +60,9 @@ def trainer(model: str, runner: str, sizes: str = "standard") -> Trainer:
     chosen = RUNNERS[runner]
     adapter = import_module(f"benchmarks.frameworks.with_{chosen.framework}")
     more = from_jax() if chosen.framework == "jax" else from_functional(adapter.F)
-    return adapter.load(MODELS[model](np.random.default_rng(0), more, **SIZES[sizes][model]), **chosen.options)
+    return adapter.load(
+        MODELS[model](np.random.default_rng(0), more, **SIZES[sizes][model]), **chosen.options
+    )
 
 
 if __name__ == "__main__":

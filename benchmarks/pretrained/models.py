@@ -23,7 +23,15 @@ class MoreOps:
 
 
 def distilgpt2(
-    rng: Generator, more: MoreOps, *, blocks: int, width: int, heads: int, tokens: int, length: int, batch: int
+    rng: Generator,
+    more: MoreOps,
+    *,
+    blocks: int,
+    width: int,
+    heads: int,
+    tokens: int,
+    length: int,
+    batch: int,
 ) -> Problem:
     def loss(ops: Ops, p: Params, ids: Array, targets: Array) -> Array:
         def normed(x: Array, name: str) -> Array:
@@ -36,9 +44,14 @@ def distilgpt2(
             x = x + ops.linear(mixed.reshape(x.shape), *affine(p, f"{i}.out"))
             wide = ops.linear(normed(x, f"{i}.norm2"), *affine(p, f"{i}.up"))
             x = x + ops.linear(more.tanh_gelu(wide), *affine(p, f"{i}.down"))
-        return ops.cross_entropy(more.tied_linear(normed(x, "norm").reshape((-1, width)), p["tokens"]), targets)
+        return ops.cross_entropy(
+            more.tied_linear(normed(x, "norm").reshape((-1, width)), p["tokens"]), targets
+        )
 
-    params = {"tokens": normal(rng, tokens, width, scale=0.02), "positions": normal(rng, 1024, width, scale=0.02)}
+    params = {
+        "tokens": normal(rng, tokens, width, scale=0.02),
+        "positions": normal(rng, 1024, width, scale=0.02),
+    }
     for i in range(blocks):
         params |= norm(f"{i}.norm1", width) | norm(f"{i}.norm2", width)
         params |= layer(rng, f"{i}.qkv", width, 3 * width) | layer(rng, f"{i}.out", width, width)
@@ -51,7 +64,10 @@ def resnet18(rng: Generator, more: MoreOps, *, width: int, side: int, classes: i
     widths = [width << stage for stage in (0, 0, 0, 1, 1, 2, 2, 3, 3)]
     convs = {"stem": (3, width, 7, 2)}  # inputs, outputs, size, stride
     for i, (inputs, outputs) in enumerate(pairwise(widths)):
-        convs |= {f"{i}.first": (inputs, outputs, 3, outputs // inputs), f"{i}.second": (outputs, outputs, 3, 1)}
+        convs |= {
+            f"{i}.first": (inputs, outputs, 3, outputs // inputs),
+            f"{i}.second": (outputs, outputs, 3, 1),
+        }
         convs |= {f"{i}.shortcut": (inputs, outputs, 1, 2)} if outputs > inputs else {}
 
     def loss(ops: Ops, p: Params, x: Array, labels: Array) -> Array:
@@ -59,7 +75,9 @@ def resnet18(rng: Generator, more: MoreOps, *, width: int, side: int, classes: i
             if name not in convs:
                 return x
             *_, size, stride = convs[name]
-            return more.batch_norm(more.conv(x, p[f"{name}.weight"], stride, size // 2), *affine(p, f"{name}.norm"))
+            return more.batch_norm(
+                more.conv(x, p[f"{name}.weight"], stride, size // 2), *affine(p, f"{name}.norm")
+            )
 
         x = more.pool3x3(ops.relu(unit(x, "stem")))
         for i in range(len(widths) - 1):

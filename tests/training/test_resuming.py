@@ -24,7 +24,8 @@ def train(how, folder, resumes):
     model = gm.nn.Sequential(gm.nn.Linear(6, 8), gm.nn.ReLU(), gm.nn.Dropout(), gm.nn.Linear(8, 3))
     opt = gm.optim.Adam(model.parameters(), lr=0.1)
     loader = gm.data.DataLoader(data, 4, shuffle=True, num_workers=2)
-    parts = {"model": model, "opt": opt, "loader": loader}
+    schedule = gm.optim.lr_scheduler.MultiStepLR(opt, [2, 6])
+    parts = {"model": model, "opt": opt, "schedule": schedule, "loader": loader}
 
     def step(x, y):
         opt.zero_grad()
@@ -47,6 +48,7 @@ def train(how, folder, resumes):
     for _ in range(loader.epoch, 2):
         for x, y in loader:
             losses.append(run(x, y).item())
+            schedule.step()
             if len(losses) == 3:
                 save("middle")
     save("resumed" if resumes else "whole")
