@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 import weakref
 from collections.abc import Callable
@@ -22,6 +23,9 @@ else:
     Methods = object
 
 
+next_version = itertools.count(1).__next__
+
+
 class GradientLost(TypeError):
     """A tensor that is being recorded was asked for its bare elements."""
 
@@ -40,8 +44,8 @@ class Tensor(Methods):
     _node: Node | None
     _grad: Tensor | None
     _origin: Callable[[Tensor], Any] | None  # for a view: assigns a write back, and gives the next origin
-    _version: int  # counts writes
     _unrounded: bool  # set by `grad_dtype` alone, which lasts while a leaf is frozen
+    _version: int  # 0 until it is written to, and then different after each write
 
     def __init__(self, *_: object, **__: object) -> None:
         raise TypeError("make a tensor with gm.tensor(data), gm.zeros(shape) and the like")
@@ -367,4 +371,4 @@ def assign(target: Tensor, value: Tensor) -> None:
         if retains_grad and value.requires_grad:
             target.retain_grad()
     target._data = value._data
-    target._version += 1
+    target._version = next_version()

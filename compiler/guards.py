@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 import pickle
 import random
 from collections.abc import Callable, Iterable, Iterator
-from operator import getitem, is_
+from operator import getitem
 from typing import Any
 
 import numpy as np
 
 from gradmaker.autograd.node import Node
 from gradmaker.compiler.carried import Slot
+from gradmaker.compiler.cpu.checklist import Checklist
 from gradmaker.compiler.reach import ATOMS, Reach
 
 _GONE = (LookupError, AttributeError, ValueError)
@@ -31,7 +33,7 @@ def _is_equal(old: Any, new: Any) -> bool:
 
 
 class _Reads:
-    """Many reads of one kind, in columns, so that checking them all runs at the speed of C."""
+    """Many reads of one kind, and what they gave."""
 
     def __init__(self, read: Callable[[Any, Any], Any], places: Iterable[tuple[Any, Any]]) -> None:
         self.read = read
@@ -82,19 +84,30 @@ class Guards:
         """Guard one more attribute."""
         self._attributes.add(holder, name)
 
+    @functools.cached_property
+    def checklist(self) -> Checklist | None:
+        """What holds if nothing has changed, unless there are contents to compare as well."""
+        return None if self._copies else self._identities
+
+    @functools.cached_property
+    def _identities(self) -> Checklist:
+        checklist = Checklist()
+        for reads in (self._items, self._attributes):
+            for holder, key, value in zip(reads.holders, reads.keys, reads.values):
+                checklist.read(reads.read, holder, key, value)
+        for container, size in zip(self._sized, self._sizes):
+            checklist.length(container, size)
+        return checklist
+
+    @functools.cached_property
+    def _are_identical(self) -> Callable[..., Any]:
+        return self._identities.compiled()
+
     def hold(self) -> bool:
         """Whether everything is as it was."""
-        items, named = self._items, self._attributes
-        try:
-            is_identical = (
-                not self._copies
-                and list(map(len, self._sized)) == self._sizes
-                and all(map(is_, map(getitem, items.holders, items.keys), items.values))
-                and all(map(is_, map(getattr, named.holders, named.keys), named.values))
-            )
-        except _GONE:
-            return False
-        return is_identical or self.change() is None
+        if self._are_identical((), 0) is None:
+            return self.change() is None
+        return not any(copier() != old for copier, old in self._copies)
 
     def _changed(self) -> list[Slot]:
         return [*self._items.changed(), *self._attributes.changed()]

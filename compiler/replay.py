@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from operator import attrgetter, call, is_
+from itertools import starmap
+from operator import attrgetter
 from sys import getrefcount
 from typing import Any, NamedTuple
 
@@ -14,17 +14,16 @@ import numpy as np
 from gradmaker.autograd import Program, Tensor, TraceError
 from gradmaker.autograd.node import Node
 from gradmaker.autograd.program import TRACED, Place
-from gradmaker.autograd.tensor import wrap
+from gradmaker.autograd.tensor import next_version, wrap
 from gradmaker.autograd.tree import flatten
 from gradmaker.autograd.var import Var, refuse_leaked, user_line
 from gradmaker.compiler.arrays import aligned_empty, dense, is_aligned_array, result_array
+from gradmaker.compiler.cpu.checklist import Checklist, Wanted
 from gradmaker.compiler.functions import Function, compiled_call
 from gradmaker.compiler.pipeline import compile_program, raise_failure
 from gradmaker.devices import CPU, Array, as_device, as_dtype, device_of, transfer
 from gradmaker.ops.views import sources_of
 from gradmaker.transforms.tracing import Capture
-
-_data, _grad = attrgetter("_data"), attrgetter("_grad")
 
 
 def _unshared_count() -> int:
@@ -73,11 +72,11 @@ class Replay:
 
     def fits(self, arguments: Sequence[Any]) -> bool:
         """Whether the tensors that it reads, apart from the arguments, are of the types that were traced."""
-        return self._gradients_fit(arguments) and all(_is_like(tensor, var) for tensor, var in self._captured)
-
-    def _gradients_fit(self, arguments: Sequence[Any]) -> bool:
-        present = all(_is_like(place.tensor(arguments)._grad, var) for place, var in self._gradients)
-        return present and all(place.tensor(arguments)._grad is None for place in self.boundary.absent)
+        return (
+            all(_is_like(place.tensor(arguments)._grad, var) for place, var in self._gradients)
+            and all(place.tensor(arguments)._grad is None for place in self.boundary.absent)
+            and all(_is_like(tensor, var) for tensor, var in self._captured)
+        )
 
     def _refuse_hidden_writes(self, arguments: Sequence[Any]) -> None:
         """The trace took a view and its source, or a gradient given two ways, for separate tensors."""
@@ -132,11 +131,7 @@ class OnTape(Replay):
 
 
 class InPlace(Replay):
-    """For a training step. It overwrites parameters, optimizer state and gradients that nothing else holds.
-
-    A tensor is at home if its array is one that was made or checked here. Arrays are remembered weakly,
-    so that several compiled functions can share state without seeming to hold it.
-    """
+    """For a training step. It overwrites state and gradients that nothing else holds."""
 
     def __init__(self, program: Program) -> None:
         super().__init__(program)
@@ -145,76 +140,98 @@ class InPlace(Replay):
         captured = {id(x.holder): i for i, x in enumerate(reads) if _is_captured(x, "data")}
         grads = {i: x.holder for i, x in enumerate(writes, returned) if _is_captured(x, "grad")}
         updates = {
-            i: captured.pop(id(x.holder))
+            i: captured[id(x.holder)]
             for i, x in enumerate(writes, returned)
             if _is_captured(x, "data") and x.holder._origin is None
         }
-        held = [*updates.values(), *captured.values()]
-        passed = sorted(set(range(len(reads))).difference(held))
         fresh = [i for i in range(len(program.outputs)) if i not in grads and i not in updates]
         self._arranged = replace(
-            program,
-            inputs=tuple(program.inputs[i] for i in (*held, *passed)),
-            outputs=tuple(program.outputs[i] for i in (*grads, *updates, *fresh)),
+            program, outputs=tuple(program.outputs[i] for i in (*grads, *updates, *fresh))
         )
-        state = dict(enumerate([None] * len(grads) + list(range(len(updates)))))
-        self._executable, constants = compile_program(self._arranged, state)
-        self._passed = [reads[i] for i in passed] + [Place(tensor, "data") for tensor in constants]
+        self._executable, constants = compile_program(
+            self._arranged, dict(enumerate([*[None] * len(grads), *updates.values()]))
+        )
         self._fresh = [(program.outputs[i].shape, program.outputs[i].dtype) for i in fresh]
-        self._rest = self.boundary._replace(writes=tuple(writes[i - returned] for i in fresh[returned:]))
-        self._returns_one = self._rest.results == (TRACED,) and not (
-            self._rest.structure or self._rest.writes or self._rest.cleared or self._rest.effects
+        self._rest = rest = self.boundary._replace(
+            writes=tuple(writes[i - returned] for i in fresh[returned:])
         )
-        # The gradients, then the tensors that are overwritten, then those that are only read.
-        self._owners = list(grads.values())
-        self._grad_dtypes = [program.outputs[i].dtype for i in grads]
-        self._tensors = [wrap(()) for _ in grads] + [reads[i].holder for i in held]
-        self._written = len(state)
-        self._homes: list[Callable[[], Any]] = [lambda: None] * len(self._tensors)
-
-    def _is_ready(self, arrays: list[Array]) -> bool:
-        """Whether every tensor is at home, and nothing else holds what will be overwritten."""
-        grads = self._tensors[: len(self._owners)]
-        attached = sum(map(is_, map(_grad, self._owners), grads))
-        return (
-            all(map(is_, arrays, map(call, self._homes)))
-            and sum(map(getrefcount, arrays[: self._written])) == self._written * (_ALONE + 2)
-            and sum(map(getrefcount, grads)) == len(grads) * (_ALONE + 1) + attached
+        self._returns_one = rest.results == (TRACED,) and not (
+            rest.structure or rest.writes or rest.cleared or rest.effects
         )
+        # The holder of each input, the constants, and a tensor for each gradient, which is ours to keep.
+        self._tensors: list[Any] = [x.holder for x in reads] + constants + [wrap(()) for _ in grads]
+        self._owners = dict(enumerate(grads.values(), len(reads) + len(constants)))
+        self._live = [(i, x.holder) for i, x in enumerate(reads) if x.field == "live"]
+        types = [*program.inputs, *map(Var.like, constants), *(program.outputs[i] for i in grads)]
+        self._wanted = [
+            Wanted(i + 1, i, False, var, False, i in self._owners, self._owners.get(i))
+            for i, var in enumerate(types)
+        ]
+        for i, (holder, field) in enumerate(reads):
+            where = (holder, True) if type(holder) is int else (i, False)
+            self._wanted[i] = Wanted(i + 1, *where, types[i], field == "grad")
+        self._wanted += [
+            Wanted(at, i, False, types[i]) for at, i in enumerate(updates.values(), len(types) + 1)
+        ]
+        for i in updates.values():
+            self._wanted[i] = self._wanted[i]._replace(is_written=True)
+        self.checklist = Checklist()
+        # What is only read comes first, so that it counts as holding an array that is also to be written.
+        self.checklist.gather(
+            self._tensors,
+            sorted(self._wanted[: len(types)], key=attrgetter("is_written")) + self._wanted[len(types) :],
+        )
+        for holder, _ in self.boundary.absent:
+            if type(holder) is int:
+                self.checklist.argument(holder, None, "_grad")
+            else:
+                self.checklist.read(getattr, holder, "_grad", None)
+        self._gathered = self.checklist.compiled()
 
-    def _settle(self) -> list[Array]:
-        """Bring every tensor home, and return the arrays."""
-        for i, tensor in enumerate(self._tensors):
-            if i < len(self._owners):
-                self._tensors[i] = tensor = wrap(aligned_empty(self._owners[i].shape, self._grad_dtypes[i]))
-            elif i >= self._written:
-                tensor._data = dense(tensor._data)
-            elif sum(map(getrefcount, [tensor._data])) > _ALONE + 1 or not is_aligned_array(tensor._data):
-                old, tensor._data = tensor._data, aligned_empty(tensor.shape, tensor.dtype)
-                tensor._data[...] = old
-            self._homes[i] = weakref.ref(tensor._data)
-        return list(map(_data, self._tensors))
+    def _settled(self, arguments: Sequence[Any]) -> list[Any]:
+        """The arrays, as the checklist would give them, after copying any that must not be overwritten."""
+        arrays: list[Any] = [False]
+        for one in (one for one in self._wanted if one.is_written):
+            tensor = self._tensors[one.item]
+            holders = _ALONE + 2 + (one.owner is not None and one.owner._grad is tensor)
+            is_shared = one.owner is not None and sum(map(getrefcount, [tensor])) > holders
+            is_own = type(tensor._data) is np.ndarray and is_aligned_array(tensor._data)
+            if is_shared or not is_own or sum(map(getrefcount, [tensor._data])) > _ALONE + 1:
+                array = aligned_empty(one.like.shape, one.like.dtype)
+                if one.owner is None:
+                    array[...] = tensor._data
+                    tensor._data = array
+                else:
+                    self._tensors[one.item] = wrap(array)
+            self._tensors[one.item]._version = next_version()
+        for one in self._wanted:
+            tensor = (arguments if one.is_argument else self._tensors)[one.item]
+            arrays.append(dense((tensor._grad if one.of_grad else tensor)._data))
+        return arrays
 
     def __call__(self, arguments: Sequence[Any]) -> Any:
-        if (self._gradients or self.boundary.absent) and not self._gradients_fit(arguments):
+        result = self.run(self._gathered, tuple(arguments))
+        if result is not MISS or not self.fits(arguments):
+            return result
+        self._refuse_hidden_writes(arguments)
+        return self.run(lambda *_: self._settled(arguments), arguments)
+
+    def run(self, gathered: Callable[..., list[Any] | None], arguments: Sequence[Any]) -> Any:
+        """The result, or MISS if `gathered`, a compiled checklist that ends with this one's, gives None."""
+        for i, numbers in self._live:
+            self._tensors[i] = numbers()
+        arrays = gathered(arguments, next_version())
+        if arrays is None:
             return MISS
-        if self._rest.writes or self._gradients:
+        if self._rest.writes:
             self._refuse_hidden_writes(arguments)
-        passed = [dense(place.get(arguments)._data) for place in self._passed]
-        arrays = list(map(_data, self._tensors))
-        if not self._is_ready(arrays):
-            arrays.clear()
-            if not self.fits(arguments):
-                return MISS
-            arrays = self._settle()
-        inputs = arrays[len(self._owners) :] + passed
-        fresh = [result_array(shape, dtype) for shape, dtype in self._fresh]
-        if not self._executable([None, *inputs, *arrays[: self._written], *fresh]):
-            raise_failure(self._arranged, inputs[: len(self._arranged.inputs)])
-        for tensor in self._tensors[: self._written]:
-            tensor._version += 1
-        for owner, grad in zip(self._owners, self._tensors):
-            owner._grad = grad
+        attaches, fresh = arrays[0] is not None, list(starmap(result_array, self._fresh))
+        arrays += fresh
+        if not self._executable(arrays):
+            raise_failure(self._arranged, arrays[1 : 1 + len(self._arranged.inputs)])
+        if attaches:
+            for i, owner in self._owners.items():
+                owner._grad = self._tensors[i]
         return wrap(fresh[0]) if self._returns_one else self._rest.finish(arguments, list(map(wrap, fresh)))
 
 
