@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn, Protocol, runtime_checkable
@@ -17,6 +18,9 @@ from gradmaker.autograd.tensor import Tensor, wrap
 from gradmaker.autograd.tree import flatten, unflatten
 from gradmaker.autograd.var import TraceError, Var, user_line
 from gradmaker.devices import Array, Device, transfer
+
+MOST_OPS = 200_000
+"""The most op calls in one trace, those of the backward pass included."""
 
 UNREAD: Any = object()
 """The `_grad` of a stand-in until the traced function reads or sets it."""
@@ -54,6 +58,11 @@ class Tracer(Level):
 
     def apply(self, op: Op, operands: Sequence[Any], attrs: Attrs, recording: bool) -> Any:
         def write_down(arrays: Sequence[Any], attrs: Attrs) -> Any:
+            if len(self.instructions) == MOST_OPS:
+                raise TraceError(
+                    f"{user_line()}: the function calls more than {MOST_OPS:,} ops, and tracing unrolls "
+                    "every Python loop. Write the long loop with gm.scan, or compile only its body"
+                )
             out = op.variables(arrays, attrs, self.token)
             outputs = out if type(out) is tuple else (out,)
             self.instructions.append(Instruction(op, tuple(arrays), attrs, outputs, recording))
@@ -154,6 +163,20 @@ class Stateful(Protocol):
         """The entries that decide which ops it calls, as `(dict or list, keys or None for all)`."""
 
 
+class Varying:
+    """Stands for a number or a NumPy array that differs between calls of the function being traced."""
+
+    __slots__ = ()
+
+    def as_input(self) -> Tensor:
+        """The value as an input of the program. A number is a float64 or an int64."""
+        raise NotImplementedError
+
+    def as_constant(self) -> Any:
+        """The number in this call. The trace then holds only for that."""
+        raise NotImplementedError
+
+
 class Live:
     """Python numbers that a program reads afresh on each call, as one float64 vector."""
 
@@ -173,6 +196,15 @@ class Live:
 
 def live(source: Callable[[], Any], device: Device) -> Any:
     """The numbers that `source()` gives, nested alike, as 0-d tensors. A program asks again on each call."""
-    numbers, level = Live(source, device), current_mode().level
+    level = current_mode().level
+    given = [] if level is None else flatten(source())[0]
+    if any(isinstance(x, Varying) for x in given):
+        structure, constant = flatten(source())[1], [not isinstance(x, Varying) for x in given]
+        others = iter(live(lambda: list(itertools.compress(flatten(source())[0], constant)), device))
+        return unflatten(
+            structure,
+            [next(others) if c else x.as_input().to(device, float) for x, c in zip(given, constant)],
+        )
+    numbers = Live(source, device)
     vector = numbers() if level is None else level.read(Place(numbers, "live"), numbers()._data)
     return unflatten(numbers.structure, vector)

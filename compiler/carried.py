@@ -1,18 +1,42 @@
-"""State that a function carries from call to call by rebinding a name, as in `self.h = h.detach()`."""
+"""Names whose values keep changing: by the function, as in `self.h = h.detach()`, or between its calls."""
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Callable, Iterable
 from operator import getitem, setitem
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from gradmaker.autograd import Tensor
+from gradmaker.autograd.tracer import Varying
 from gradmaker.autograd.tree import flatten, map_tree
 from gradmaker.autograd.var import Var
 
 _lock = threading.RLock()
-"""Held while slots are empty, so that a call in another thread does not take None for its state."""
+"""Held while a trace has its stand-ins in slots, so that a call in another thread does not take them."""
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+
+def is_number(value: Any) -> bool:
+    """Whether `value` is a real number that can be an input of a program."""
+    return type(value) in (int, float) or issubclass(type(value), np.integer | np.floating)
+
+
+def is_plain_array(value: Any) -> bool:
+    """Whether `value` is a NumPy array that can be an input of a program."""
+    return type(value) is np.ndarray and value.dtype.kind in "biufc"
+
+
+class Hosted:
+    """An array argument that the function must get as an array, and not as a tensor."""
+
+    def __init__(self, array: Any) -> None:
+        self.array = array
 
 
 class Slot(NamedTuple):
@@ -22,13 +46,22 @@ class Slot(NamedTuple):
     holder: Any
     key: Any
 
+    @property
+    def identity(self) -> tuple[int, Any]:
+        """What tells it from other slots."""
+        return id(self.holder), self.key
+
     def holds_traced(self) -> bool:
-        """Whether it holds only tensors that a trace has just made."""
-        return self._holds_only(lambda x: type(x) is Tensor and type(x._data) is Var)
+        """Whether it holds only numbers, and tensors that a trace has just made."""
+        return self._holds_only(lambda x: is_number(x) or (type(x) is Tensor and type(x._data) is Var))
 
     def holds_state(self) -> bool:
-        """Whether it holds only tensors, or the None or number that such state is reset to."""
-        return self._holds_only(lambda x: type(x) in (Tensor, type(None), int, float))
+        """Whether it holds only tensors, numbers, arrays and None."""
+        return self._holds_only(lambda x: type(x) is Tensor or x is None or is_number(x) or is_plain_array(x))
+
+    def holds_no_array(self) -> bool:
+        """Whether nothing in it is a NumPy array."""
+        return self._holds_only(lambda x: not is_plain_array(x))
 
     def _holds_only(self, is_wanted: Callable[[Any], bool]) -> bool:
         if self.read is getitem and type(self.holder) not in (dict, list):
@@ -47,31 +80,35 @@ class Slot(NamedTuple):
 
 
 class Carrier:
-    """Runs a function with its state as one more argument and result, so that one trace fits every call.
+    """Runs a function with such values as one more argument and result, so that one trace fits every call.
 
-    The slots hold None while `compiled` checks its guards, which therefore never see the state change.
+    `jit(function, slots)` must give a compiled function whose guards pass over those slots.
     """
 
-    def __init__(self, function: Callable[..., Any], slots: list[Slot], jit: Callable[[Any], Any]) -> None:
+    def __init__(self, function: Callable[..., Any], slots: list[Slot], jit: Callable[..., Any]) -> None:
         def explicit(state: list[Any], args: Any, kwargs: Any) -> tuple[Any, dict[int, Any]]:
-            _swap(slots, state)
-            try:
-                result = function(*args, **kwargs)
-            finally:
-                after = _swap(slots, [None] * len(slots))
+            with _lock:
+                real = _swap(slots, state)
+                try:
+                    result = function(*args, **kwargs)
+                finally:
+                    after = _swap(slots, real)
+            for old, new in zip(state, after):
+                # An optimizer would go on reading the slot, and miss that the function sets it to a constant.
+                if isinstance(old, Varying) and is_number(new):
+                    old.as_constant()
             return result, {i: new for i, new in enumerate(after) if new is not state[i]}
 
-        self.slots, self.compiled = slots, jit(explicit)
+        self.slots, self.compiled = slots, jit(explicit, slots)
 
     def __call__(self, args: Any, kwargs: Any) -> Any:
-        args, kwargs = map_tree(lambda x: x, (args, kwargs))  # a copy, because a slot may be in one of them
         with _lock:
-            state = _swap(self.slots, [None] * len(self.slots))
-            try:
-                result, rebound = self.compiled(state, args, kwargs)
-                state = [rebound.get(i, old) for i, old in enumerate(state)]
-            finally:
-                _swap(self.slots, state)
+            state = [read(holder, key) for read, holder, key in self.slots]
+        result, rebound = self.compiled(
+            map_tree(lambda x: Hosted(x) if is_plain_array(x) else x, state), args, kwargs
+        )
+        with _lock:
+            _swap([self.slots[i] for i in rebound], rebound.values())
         return result
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import pickle
 import random
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from operator import getitem
 from typing import Any
 
@@ -15,6 +15,9 @@ from gradmaker.autograd.node import Node
 from gradmaker.compiler.carried import Slot
 from gradmaker.compiler.cpu.checklist import Checklist
 from gradmaker.compiler.reach import ATOMS, Reach
+
+LARGE, HUGE = 256 << 10, 64 << 20
+"""The bytes from which a NumPy array is better passed in than compared, and from which it is never copied."""
 
 _GONE = (LookupError, AttributeError, ValueError)
 
@@ -59,6 +62,10 @@ class _Reads:
             yield Slot(self.read, holder, key)
 
 
+def _contents(array: Any) -> object:
+    return array.shape, array.dtype, array.tobytes()
+
+
 def _generator_state(generator: Any) -> object:
     if isinstance(generator, random.Random):
         return object() if isinstance(generator, random.SystemRandom) else generator.getstate()
@@ -75,6 +82,7 @@ class Guards:
         self._sized = list({id(container): container for container in reach.sized}.values())
         self._sizes = list(map(len, self._sized))
         self._copies = [(copier, copier()) for copier in reach.copiers]
+        self._arrays = [(x, _contents(x) if x.nbytes <= HUGE else None) for x in reach.arrays]
         self._volatile = reach.volatile
         shared: list[Any] = [random, np.random]
         generators = [*reach.generators, *(module.random.__self__ for module in shared)]
@@ -87,7 +95,7 @@ class Guards:
     @functools.cached_property
     def checklist(self) -> Checklist | None:
         """What holds if nothing has changed, unless there are contents to compare as well."""
-        return None if self._copies else self._identities
+        return None if self._copies or self._arrays else self._identities
 
     @functools.cached_property
     def _identities(self) -> Checklist:
@@ -107,27 +115,60 @@ class Guards:
         """Whether everything is as it was."""
         if self._are_identical((), 0) is None:
             return self.change() is None
-        return not any(copier() != old for copier, old in self._copies)
+        return not (self._sets_changed() or self._changed_arrays())
+
+    def _sets_changed(self) -> bool:
+        return any(copier() != old for copier, old in self._copies)
+
+    def _changed_arrays(self, assumed: bool = True) -> list[Any]:
+        return [x for x, old in self._arrays if (assumed if old is None else _contents(x) != old)]
+
+    def _slots_of(self, arrays: Sequence[Any]) -> list[Slot] | None:
+        """The slots that hold these arrays, if each is in one."""
+        wanted = set(map(id, arrays))
+        found = [
+            (Slot(reads.read, holder, key), id(value))
+            for reads in (self._items, self._attributes)
+            for holder, key, value in zip(reads.holders, reads.keys, reads.values)
+            if id(value) in wanted
+        ]
+        is_whole = wanted == {array for _, array in found} and all(slot.holds_state() for slot, _ in found)
+        return [slot for slot, _ in found] if is_whole else None
+
+    def large_arrays(self) -> list[Slot]:
+        """The slots of the arrays that take long to compare."""
+        return self._slots_of([x for x, _ in self._arrays if x.nbytes >= LARGE]) or []
+
+    def moved(self) -> list[Slot] | None:
+        """The slots whose tensors, numbers or arrays have changed, or None if anything else has."""
+        if list(map(len, self._sized)) != self._sizes or self._sets_changed():
+            return None
+        rebound, overwritten = self._changed(), self._slots_of(self._changed_arrays())
+        if overwritten is None or not all(map(Slot.holds_state, rebound)):
+            return None
+        return list({slot.identity: slot for slot in rebound + overwritten}.values())
 
     def _changed(self) -> list[Slot]:
         return [*self._items.changed(), *self._attributes.changed()]
 
-    def change(self, but_for_state: bool = False) -> str | None:
-        """What is not as it was, in words, or None."""
+    def change(self, but_for_state: bool = False, assumed: bool = True) -> str | None:
+        """What is not as it was, in words, or None. Whether a huge array has changed is `assumed`."""
         if list(map(len, self._sized)) != self._sizes:
             return "a list, dict or object grew or shrank"
         for slot in self._changed():
             if not (but_for_state and slot.holds_traced()):
                 return f"the value of {slot.key!r} changed"
-        if any(copier() != old for copier, old in self._copies):
+        if self._sets_changed() or self._changed_arrays(assumed=False):
             return "the contents of an array or set changed"
+        if assumed and any(old is None for _, old in self._arrays):
+            return "it reads a very large NumPy array; pass it as an argument, or make it a tensor"
         return None
 
     def side_effect(self, but_for_state: bool = False) -> str | None:
         """What a function that has run since did, that a replay would not do."""
         if any(_generator_state(generator) != state for generator, state in self._draws):
             return "it draws from a Python or NumPy random generator (gm.random can be compiled)"
-        change = self.change(but_for_state)
+        change = self.change(but_for_state, assumed=False)
         return self._volatile or (change and f"it has a side effect: {change}")
 
     def carried(self) -> list[Slot]:

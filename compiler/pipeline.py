@@ -63,6 +63,13 @@ class _Compiled(NamedTuple):
     ops: list[Any]  # with their attributes; kept alive, because the key has their addresses
 
 
+class _Compilations(threading.local):
+    count = 0
+
+
+compilations = _Compilations()
+"""How many programs this thread has compiled."""
+
 _compiled: Recent[_Compiled] = Recent(128)
 
 
@@ -71,7 +78,8 @@ def compile_program(program: Program, state: Mapping[int, int | None], any_layou
 
     Programs that differ only in numbers share their code, which takes those numbers as inputs.
     """
-    primitives = without_dead_ops(without_dead_ops(program).decompose())
+    # Widened first, so that a number beside a 16-bit float is not rounded when it becomes an input.
+    primitives = widen(without_dead_ops(without_dead_ops(program).decompose()))
     found = numbers(primitives)
     key = structure(primitives, found), tuple(state.items()), any_layout
     texts, known = [repr(value) for value, _ in found.values()], _compiled.get(key)
@@ -79,11 +87,12 @@ def compile_program(program: Program, state: Mapping[int, int | None], any_layou
     varying = {site: number for (site, number), text in zip(found.items(), written) if text is None}
     if known is None or written != known.written:
         lifted = lift(primitives, varying) if varying else primitives
-        ready = simplify(widen(lifted))
+        ready = simplify(lifted)
         if any(map(programs_in, ready.ops)):
             from gradmaker.compiler.control import with_compiled_bodies
 
             ready = with_compiled_bodies(ready)
+        compilations.count += 1
         executable = Executable(ready, state, any_layout)
         users = [step for step in primitives.ops if not step.op.is_builtin]
         known = _compiled.put(key, _Compiled(executable, written, users))

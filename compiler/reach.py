@@ -28,9 +28,6 @@ from gradmaker.autograd.tracer import Stateful
 from gradmaker.compiler.carried import Slot
 from gradmaker.compiler.mentions import mentions
 
-LARGE_ARRAY = 64 << 20
-"""A NumPy array of more bytes than this is not compared on each call: tracing again is quicker."""
-
 ATOMS = {type(None), bool, int, float, complex, str, bytes, range, type(...)}
 
 _REFLECTION = "getattr hasattr vars __dict__ __getattribute__ attrgetter asdict astuple".split()  # noqa: SIM905
@@ -97,7 +94,9 @@ def _slots_of(thing: Any) -> dict[str, Any]:
 class Reach:
     """What can be reached from some objects, through any attribute at all if `whole`."""
 
-    def __init__(self, roots: Iterable[Any], whole: bool = False) -> None:
+    def __init__(self, roots: Iterable[Any], whole: bool = False, hidden: Collection[Any] = ()) -> None:
+        self._hidden = hidden  # the identities of slots to pass over
+        self.arrays: list[Any] = []
         self.items: dict[tuple[int, Any], Any] = {}  # the container, by its identity and a key
         self.attributes: list[tuple[Any, str]] = []
         self.sized: list[Any] = []
@@ -155,14 +154,17 @@ class Reach:
             self.sized.append(container)
             keys = range(len(container)) if isinstance(container, list) else list(container)
         for key in keys:
+            if (id(container), key) in self._hidden:
+                continue
             self.items[id(container), key] = container
             for found in (key, container[key]):
                 if type(found) not in ATOMS and id(found) not in self._seen and id(found) not in skip:
                     self._queue.append(found)
 
     def _attribute(self, holder: Any, name: str) -> None:
-        self._queue.append(getattr(holder, name))
-        self.attributes.append((holder, name))
+        if (id(holder), name) not in self._hidden:
+            self._queue.append(getattr(holder, name))
+            self.attributes.append((holder, name))
 
     def _visit(self, thing: Any) -> None:
         kind = type(thing)
@@ -216,10 +218,7 @@ class Reach:
     def _array(self, array: Any) -> None:
         if array.dtype.hasobject:
             self._queue += array.flat
-        if array.nbytes > LARGE_ARRAY:
-            self.volatile = "it reads a very large NumPy array; pass it as an argument, or make it a tensor"
-        else:
-            self.copiers.append(lambda: (array.shape, array.tobytes()))
+        self.arrays.append(array)
 
     def _function(self, function: FunctionType) -> None:
         space = function.__globals__

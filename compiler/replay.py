@@ -21,7 +21,7 @@ from gradmaker.compiler.arrays import aligned_empty, dense, is_aligned_array, re
 from gradmaker.compiler.cpu.checklist import Checklist, Wanted
 from gradmaker.compiler.functions import Function, compiled_call
 from gradmaker.compiler.pipeline import compile_program, raise_failure
-from gradmaker.devices import CPU, Array, as_device, as_dtype, device_of, transfer
+from gradmaker.devices import CPU, Array, Device, as_device, as_dtype, device_of, transfer
 from gradmaker.ops.views import sources_of
 from gradmaker.transforms.tracing import Capture
 
@@ -44,10 +44,10 @@ class _Lender(NamedTuple):
         return self
 
 
-def borrow(array: Array) -> Tensor:
+def borrow(array: Array, device: Device | None = None) -> Tensor:
     """A tensor on the memory of an array, for the length of one call."""
     tensor = wrap(
-        transfer(np.asarray(array, as_dtype(array.dtype)), as_device(None))
+        transfer(np.asarray(array, as_dtype(array.dtype)), as_device(device))
         if isinstance(array, np.ndarray)
         else array
     )

@@ -10,7 +10,7 @@ from typing import Any, NoReturn, SupportsIndex, TypeAlias
 import numpy as np
 
 from gradmaker.autograd import Tensor, primitive, zero_maker
-from gradmaker.autograd.tracer import constant
+from gradmaker.autograd.tracer import Varying, constant
 from gradmaker.devices import (
     Array,
     Device,
@@ -89,6 +89,8 @@ def tensor(
     dtype = None if dtype is None else as_dtype(dtype)
     if isinstance(data, Tensor):
         made = to(astype(detach(data), data.dtype if dtype is None else dtype, copy=True), device)
+    elif isinstance(data, Varying) and (dtype is None or dtype in dtypes.INEXACT):
+        made = to(operand(data) if dtype is None else data.as_input(), as_device(device), dtype).clone()
     elif holds_tensors(data):
         made = to(stacked(data, dtype), device)
     else:
@@ -167,6 +169,8 @@ def full(
     [[7, 7], [7, 7]]
     """
     shape = as_shape(shape)
+    if isinstance(fill_value, Varying) and isinstance(fill_value, float) and abs(fill_value) < 6e4:
+        fill_value = tensor(fill_value, dtype, device)  # which is within the range of every float dtype
     is_numpy_number = isinstance(fill_value, np.generic | np.ndarray) and fill_value.ndim == 0
     value = fill_value.item() if is_numpy_number else plain_number(fill_value)
     if type(value) not in dtypes.SCALAR_TYPES:

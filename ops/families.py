@@ -11,7 +11,7 @@ import numpy as np
 from gradmaker.autograd.mode import current_mode
 from gradmaker.autograd.op import BatchRule, Op, Rule, registry
 from gradmaker.autograd.tensor import Tensor
-from gradmaker.autograd.tracer import constant
+from gradmaker.autograd.tracer import Varying, constant
 from gradmaker.autograd.tree import flatten
 from gradmaker.devices import Device, DType, as_device, device_of, dtypes, is_array, to_array
 from gradmaker.devices.dtypes import INEXACT, INTEGERS, SCALAR_TYPES
@@ -29,6 +29,11 @@ def operand(x: Any) -> Tensor:
         return bare
     if holds_tensors(x):
         return stacked(x)
+    if isinstance(x, Varying):
+        dtype = (
+            x.dtype if hasattr(x, "dtype") else dtypes.scalar_dtype(float if isinstance(x, float) else int)
+        )
+        return x.as_input().to(None if is_array(x) else as_device(None), dtype)
     made: Tensor = constant(to_array(x, None, device_of(x) if is_array(x) else as_device(None)))
     return made
 
@@ -44,6 +49,8 @@ def with_precise_lists(args: Sequence[Any]) -> Sequence[Any]:
 
 def plain_number(x: Any) -> Any:
     """A NumPy scalar, or an instance of a subclass of int, as a Python number. Anything else as it is."""
+    if isinstance(x, Varying) and not is_array(x):
+        x = x.as_constant()
     if isinstance(x, np.generic):
         return x.item()
     return int(x) if isinstance(x, int) and type(x) is not bool else x
@@ -177,6 +184,8 @@ class Elementwise:
         return self._promote(op, args, beside)
 
     def _promote(self, op: Op, args: Sequence[Any], beside: Any) -> Sequence[Any]:
+        if any(isinstance(x, Varying) and not is_array(x) for x in args):
+            return self._promote_varying(op, args, beside)
         weak = args if current_mode().raw else list(map(plain_number, args))
         given = [x if type(x) in SCALAR_TYPES else operand(x) for x in with_precise_lists(weak)]
         numbers = [x for x in given if type(x) in SCALAR_TYPES]
@@ -190,6 +199,21 @@ class Elementwise:
         if self.result is _boolean and dtype in dtypes.HALVES:  # the kernel compares in float32
             given = [x if hasattr(x, "dtype") else _rounded(x, dtype) for x in given]
         return [in_dtype(x, dtype) if hasattr(x, "dtype") else _number_for(x, dtype) for x in given]
+
+    def _promote_varying(self, op: Op, args: Sequence[Any], beside: Any) -> Sequence[Any]:
+        """A number that changes becomes an input, in dtypes where that is the same as a weak number."""
+        varies = [isinstance(x, Varying) and not is_array(x) for x in args]
+        examples = [
+            (0.0 if isinstance(x, float | np.floating) else 0) if v else x for x, v in zip(args, varies)
+        ]
+        operands = self._promote(op, examples, beside)
+        like = next(x for x in operands if isinstance(x, Tensor))
+        if like.dtype in dtypes.HALVES or (like.dtype in INTEGERS and like.dtype != dtypes.int64):
+            return self._promote(op, list(map(plain_number, args)), beside)
+        return [
+            x.as_input().to(like.device.runner, like.dtype) if v else y
+            for x, y, v in zip(args, operands, varies)
+        ]
 
     def _common_dtype(self, op: Op, arrays: list[Any], numbers: list[Any]) -> DType:
         dtype = dtypes.common_dtype([x.dtype for x in arrays], [*numbers, 0.0] if self.floating else numbers)

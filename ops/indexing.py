@@ -15,9 +15,10 @@ from gradmaker.autograd import Patch, Tensor, composite
 from gradmaker.autograd.gradients import pull_back
 from gradmaker.autograd.mode import current_mode
 from gradmaker.autograd.tensor import assign, wrap
+from gradmaker.autograd.tracer import Varying
 from gradmaker.devices import Array, DTypeLike, device_of, dtypes
 from gradmaker.ops.casting import astype, detach
-from gradmaker.ops.creation import asarray, full, positions
+from gradmaker.ops.creation import arange, asarray, full, positions
 from gradmaker.ops.families import (
     Shape,
     broadcast_shape,
@@ -32,7 +33,7 @@ from gradmaker.ops.gathering import check_index, gather, last_writer
 from gradmaker.ops.logic import where
 from gradmaker.ops.movement import Key, along, broadcast, broadcast_to, get_slice, moveaxis, set_slice, sliced
 from gradmaker.ops.porting import refuse_keywords
-from gradmaker.ops.views import assign_slice, released
+from gradmaker.ops.views import assign_slice, read_only, released
 
 
 def _bound(bound: Any) -> int | None:
@@ -45,6 +46,8 @@ def _normalised(item: Any) -> Any:
         return slice(_bound(item.start), _bound(item.stop), _bound(item.step))
     if type(item) is int or item is None or item is Ellipsis:
         return item
+    if isinstance(item, Varying):
+        item = operand(item)
     if isinstance(item, int | np.integer) and type(item) is not bool:
         return int(item)
     if not isinstance(item, Tensor):
@@ -159,12 +162,51 @@ def _nothing(shape: Shape, like: Tensor) -> Tensor:
     return broadcast(filled((), 0, like), shape=shape)
 
 
+def _at_varying(x: Tensor, key: Key) -> Tensor | None:
+    """`x[key]`, if the key is basic but has numbers that change between calls, as `x[i : i + n]` does."""
+    ends = [[item.start, item.stop] if type(item) is slice else [item] for item in key]
+    varies = [any(isinstance(end, Varying) for end in pair) for pair in ends]
+    if not any(varies) or not all(
+        item is None or item is ... or isinstance(item, int | np.integer | slice) for item in key
+    ):
+        return None
+    picked, axis = getitem(x, tuple(slice(None) if v else item for item, v in zip(key, varies))), 0
+    for i, (item, v) in enumerate(zip(key, varies)):
+        if item is ...:
+            axis = picked.ndim - sum(
+                w or not isinstance(y, int | np.integer) for y, w in zip(key[i + 1 :], varies[i + 1 :])
+            )
+        elif type(item) is slice and v:
+            if item.step not in (None, 1):
+                return None
+            length = picked.shape[axis]
+            start, stop = (
+                _clamped(end, default, length) for end, default in ((item.start, 0), (item.stop, length))
+            )
+            picked = take(picked, arange(max(int(stop - start), 0), device=picked.device) + start, axis)
+            axis += 1
+        elif v:
+            picked = take(picked, operand(item), axis)
+        else:
+            axis += item is None or type(item) is slice
+    return read_only(picked, "a part that a changing number picks")
+
+
+def _clamped(end: Any, default: int, length: int) -> Any:
+    return default if end is None else max(end + length, 0) if end < 0 else min(end, length)
+
+
 def getitem(x: Tensor, key: Any) -> Tensor:
     """`x[key]`, in any of NumPy's forms.
 
     >>> gm.arange(6).reshape(2, 3)[::-1, [0, 2]].tolist()
     [[3, 5], [0, 2]]
     """
+    if (
+        not current_mode().plain
+        and (picked := _at_varying(x, key if type(key) is tuple else (key,))) is not None
+    ):
+        return picked
     items, is_basic = _parse(key)
     if not is_basic:
         on_host = _on_host(x, items)

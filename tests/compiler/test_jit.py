@@ -277,7 +277,7 @@ def test_a_changing_float_stops_compiling(compiles):
     x = gm.tensor([0.1, 0.2, 0.3])
     for scale in (0.3, 0.4, 1.0, 0.0, 0.7):
         assert_allclose(f(x, scale), f.__wrapped__(x, scale), rtol=1e-6)
-    assert len(compiles) == 2
+    assert f.compiles == 2
 
 
 def test_it_can_be_differentiated_from_outside_to_any_order():

@@ -1,0 +1,217 @@
+"""`Trace`: one run of a function, with what must hold for it to stand for another."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gradmaker.autograd import Program, Tensor
+from gradmaker.autograd.mode import Mode, current_mode
+from gradmaker.autograd.program import TRACED
+from gradmaker.autograd.tensor import wrap
+from gradmaker.autograd.tracer import Tracer
+from gradmaker.autograd.tree import Structure, flatten, map_tree, unflatten
+from gradmaker.autograd.var import Var
+from gradmaker.compiler.carried import Slot
+from gradmaker.compiler.cpu.checklist import Checklist
+from gradmaker.compiler.formulas import Formula, StandIn
+from gradmaker.compiler.guards import Guards
+from gradmaker.compiler.reach import Reach
+from gradmaker.compiler.replay import MISS, InPlace, replay_of
+from gradmaker.devices import Device
+from gradmaker.devices.dtypes import INEXACT, settings
+from gradmaker.ops import random
+from gradmaker.transforms.tracing import capture
+
+BY_VALUE = (int, str, bytes, range, np.dtype, Device, type(None))
+BY_TEXT = (float, complex, np.generic, slice)  # because NaN != NaN, and 0.0 == -0.0
+
+Shortcut = Callable[[tuple[Any, ...], dict[str, Any], Mode], Any]
+
+
+def _audit(function: Any) -> Callable[[], str | None]:
+    return Guards(Reach([function])).side_effect
+
+
+def _why_single_use(program: Program, kept: Sequence[Any]) -> str | None:
+    assert program.boundary is not None
+    known = {id(random.counter), *map(id, kept)}
+    written = [x.holder for x in program.boundary.writes if x.field == "data" and type(x.holder) is not int]
+    if not known.issuperset(map(id, written)):
+        return "it writes to a tensor that it may not find again, such as optimizer state that it clears"
+    if any(place.field == "birth" for place in program.boundary.writes):
+        return "it stores a tensor in an object; return it, in a tuple, list or dict if there are several"
+    if not all(x is TRACED or isinstance(x, (*BY_VALUE, *BY_TEXT)) for x in program.boundary.results):
+        return "it returns something other than tensors, numbers and strings in tuples, lists and dicts"
+    return None
+
+
+class Trace:
+    """Traces a call. Calling it with flat arguments of the same kinds gives the result, or MISS.
+
+    The guards pass over the `hidden` slots, and the arguments at `unguarded`.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        structure: Structure,
+        arguments: Sequence[Any],
+        hidden: Sequence[Slot],
+        unguarded: Collection[int] = (),
+        tracer: Tracer | None = None,
+    ) -> None:
+        others = [x for i, x in enumerate(arguments) if i not in unguarded and not isinstance(x, Tensor)]
+        roots = [settings, function, *others]
+        roots += [x._node.hooks for x in arguments if isinstance(x, Tensor) and x._node]
+        skipped = {slot.identity for slot in hidden}
+        reach = Reach(roots, hidden=skipped)
+        before = Guards(reach)
+        # An argument that is also, say, a parameter in a closure has to stay one tensor in the trace.
+        reachable = set(map(id, reach.tensors))
+        self._pinned = {i: x for i, x in enumerate(arguments) if id(x) in reachable}
+
+        def stored(result: Any) -> list[Tensor]:
+            nonlocal reach
+            reach = Reach(roots, hidden=skipped)
+            objects = [x for x in flatten(result)[0] if not isinstance(x, Tensor | StandIn)]
+            return reach.tensors + Reach(objects, whole=True).tensors
+
+        args, kwargs = unflatten(structure, arguments)
+        traced = self._traced = capture(function, args, kwargs, tracer or new_tracer(), self._pinned, stored)
+        self.single_use = before.side_effect() or _why_single_use(traced.program, reach.tensors)
+        self.carried = before.carried() if self.single_use else []  # what it rebinds, if it does no more
+        self.guards = Guards(reach)
+        captured = [one.tensor for one in traced.tracer.outsiders.values() if one.holder is one.tensor]
+        for tensor in captured:
+            if tensor.dtype in INEXACT:
+                self.guards.watch(tensor, "_node")
+            if tensor._node is not None:
+                self.guards.watch(tensor._node, "hooks")
+        self._captured = frozenset(map(id, captured)).difference(map(id, self._pinned.values()))
+        self.shortcut: Shortcut | None = None
+
+    @cached_property
+    def replay(self) -> Callable[[Sequence[Any]], Any]:
+        """The compiled program, which checks nothing but the types of the tensors that it reads."""
+        replay = replay_of(self._traced)
+        del self._traced
+        return replay
+
+    def __call__(self, arguments: Sequence[Any]) -> Any:
+        if self._pinned and not all(arguments[i] is tensor for i, tensor in self._pinned.items()):
+            return MISS
+        fits = self._captured.isdisjoint(map(id, arguments)) and self.guards.hold()
+        return self.replay(arguments) if fits else MISS
+
+    def make_shortcut(self, args: tuple[Any, ...], names: tuple[str, ...]) -> None:
+        """Prepare one check of everything, for arguments that are not nested, the last by these names."""
+        replay, mode, guards = self.replay, current_mode(), self.guards
+        if type(replay) is not InPlace or guards.checklist is None or self._pinned:
+            return
+        has_arrays = any(type(x) is np.ndarray for x in args)
+        writes_arguments = any(type(place.holder) is int for place in replay.boundary.writes)
+        if any(isinstance(x, Tensor) and x._node for x in args) or (has_arrays and writes_arguments):
+            return
+        checklist, others = Checklist(), [x for x in args if not isinstance(x, Tensor | np.ndarray)]
+        for i, x in enumerate(args):
+            if isinstance(x, Tensor | np.ndarray):
+                checklist.argument(i, type(x) if isinstance(x, Tensor) else Tensor, "__class__")
+                checklist.argument(i, None, "_node")
+            else:
+                checklist.argument(i, x)
+        gathered = (checklist + guards.checklist + replay.checklist).compiled()
+        gathered.more = guards, others  # type: ignore[attr-defined]
+        count, recording, autocast = len(args) - len(names), mode.recording, mode.autocast
+        run, captured, may_repeat = replay.run, self._captured, len(args) > 1 or bool(self._captured)
+
+        def shortcut(args: tuple[Any, ...], kwargs: dict[str, Any], mode: Mode) -> Any:
+            if (
+                len(args) != count
+                or not mode.plain
+                or mode.recording is not recording
+                or mode.autocast != autocast
+            ):
+                return MISS
+            if kwargs or names:
+                if tuple(kwargs) != names:
+                    return MISS
+                args += tuple(kwargs.values())
+            if may_repeat:
+                identities = set(map(id, args))
+                if len(identities) < len(args) or not captured.isdisjoint(identities):
+                    return MISS
+            if has_arrays:
+                args = tuple([wrap(x) if type(x) is np.ndarray else x for x in args])
+            return run(gathered, args)
+
+        self.shortcut = shortcut
+
+
+def new_tracer() -> Tracer:
+    """A tracer that can tell whether the body of a loop has side effects."""
+    return Tracer(audit=_audit)
+
+
+def _outline(program: Program) -> Any:
+    """What a trace with stand-ins has in common with the plain one, unless some code told them apart."""
+    boundary = program.boundary
+    assert boundary is not None
+    floats = {x.dtype for step in program.ops for x in step.outputs if x.size > 1 and x.dtype in INEXACT}
+    return repr(program.outputs), boundary.structure, [x.field for x in boundary.writes], floats
+
+
+class GeneralTrace:
+    """A trace for any values of the numbers and arrays at some positions. Making one may raise anything."""
+
+    shortcut = None
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        structure: Structure,
+        arguments: Sequence[Any],
+        hidden: Sequence[Slot],
+        positions: Sequence[int],
+        plain: Trace,
+    ) -> None:
+        tracer = new_tracer()
+        self._formula = formula = Formula(tracer, arguments, positions)
+        stand_ins = dict(zip(positions, formula.stand_ins))
+        given = [stand_ins.get(i, x) for i, x in enumerate(arguments)]
+        self._trace = trace = Trace(function, structure, given, hidden, positions, tracer)
+        program, steps = trace._traced.program, len(formula)
+        assert program.boundary is not None
+        for step in program.ops:  # showing a stand-in adds a step, which betrays one that an op has kept
+            repr(([x for x in step.inputs if type(x) is not Var], step.attrs))
+        is_clean = len(formula) == steps and all(hasattr(x, "__self__") for x in program.boundary.effects)
+        if (
+            formula.has_failed
+            or trace.single_use
+            or not is_clean
+            or _outline(program) != _outline(plain._traced.program)
+        ):
+            formula.refuse()
+        formula.finish()
+        self.guards, self.replay = trace.guards, trace.replay
+        self._gives_values = any(type(x) is StandIn for x in program.boundary.results)
+        self._fixed = {
+            i: repr(x)
+            for i, x in enumerate(arguments)
+            if i not in positions and isinstance(x, (int, *BY_TEXT))
+        }
+
+    def __call__(self, arguments: Sequence[Any]) -> Any:
+        found = all(repr(arguments[i]) == text for i, text in self._fixed.items()) and self._formula(
+            arguments
+        )
+        if not found:
+            return MISS
+        values, inputs = found
+        result = self._trace([*arguments, *inputs])
+        if result is MISS or not self._gives_values:
+            return result
+        return map_tree(lambda x: values[x._position] if type(x) is StandIn else x, result)
