@@ -1,5 +1,6 @@
 """Mixed precision."""
 
+from gradmaker.training.autocasting import autocast
 from gradmaker.training.scaling import GradScaler
 
-__all__ = ["GradScaler"]
+__all__ = ["GradScaler", "autocast"]

@@ -143,6 +143,13 @@ _SUSPENDING = {
 }
 
 
+class without_autocast(switching):
+    """For functions, such as least squares, whose matrix products must keep their precision."""
+
+    def changed(self, mode: Mode) -> Mode:
+        return Mode(mode.recording, mode.level, mode.raw, None, mode)
+
+
 class _GradMode(switching):
     recording: ClassVar[bool]
 

@@ -119,7 +119,7 @@ class Tensor(Methods):
         tensor._node = leaf_node(tensor) if requires_grad else None
         tensor._origin = None
         if tensor._node is not None and getattr(tensor, "_unrounded", False):
-            tensor._node.hooks = (unrounded,)
+            tensor._node.hooks = (unrounded, *tensor._node.hooks)
         return self
 
     @property

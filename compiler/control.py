@@ -57,7 +57,7 @@ class _CompiledLoop:
         arrays = [*carry, *operands[of.carries :], *self._constants, *carry, *stacked]
         if not self._executable.repeat(arrays, self._moves, of.length, of.reverse):
             loop.run(operands, {"of": of})  # NumPy's kernels say which index was bad
-            raise IndexError("an index is out of range")
+            raise IndexError("an index or another checked value is out of range")
         return [*carry, *stacked]
 
 

@@ -124,14 +124,8 @@ class Jitted:
         traces = self._cache.get(key) or []
         for trace in traces:
             if (result := trace(arguments)) is not MISS:
-                if (
-                    type(trace) is Trace
-                    and trace.shortcut is None
-                    and not common[-1]
-                    and _are_flat(args, kwargs, given)
-                ):
-                    trace.make_shortcut(tuple(given), tuple(kwargs))
-                self._shortcut = trace.shortcut
+                if type(trace) is Trace and not common[-1] and _are_flat(args, kwargs, given):
+                    self._shortcut = trace.shortcut(tuple(given), tuple(kwargs), bool(arrays))
                 return result
         loose = *common, *[type(x) if is_number(x) else kind for x, kind in zip(arguments, kinds)]
         family = self._families.get(loose) or self._families.put(loose, _Family())

@@ -106,4 +106,4 @@ def raise_failure(program: Program, inputs: Sequence[Array]) -> NoReturn:
     """Generated code only says that an index was bad. NumPy's kernels say which, so let them meet it."""
     with using(False, raw=True), np.errstate(all="ignore"):
         without_dead_ops(program).evaluate(inputs)
-    raise IndexError("an index is out of range")
+    raise IndexError("an index or another checked value is out of range")

@@ -92,7 +92,7 @@ class Trace:
             if tensor._node is not None:
                 self.guards.watch(tensor._node, "hooks")
         self._captured = frozenset(map(id, captured)).difference(map(id, self._pinned.values()))
-        self.shortcut: Shortcut | None = None
+        self._shortcuts: dict[bool, Shortcut | None] = {}
 
     @cached_property
     def replay(self) -> Callable[[Sequence[Any]], Any]:
@@ -107,15 +107,21 @@ class Trace:
         fits = self._captured.isdisjoint(map(id, arguments)) and self.guards.hold()
         return self.replay(arguments) if fits else MISS
 
-    def make_shortcut(self, args: tuple[Any, ...], names: tuple[str, ...]) -> None:
-        """Prepare one check of everything, for arguments that are not nested, the last by these names."""
+    def shortcut(self, args: tuple[Any, ...], names: tuple[str, ...], has_arrays: bool) -> Shortcut | None:
+        """One check of everything, for arguments that are not nested, the last by these names."""
+        if has_arrays not in self._shortcuts:
+            self._shortcuts[has_arrays] = self._new_shortcut(args, names, has_arrays)
+        return self._shortcuts[has_arrays]
+
+    def _new_shortcut(
+        self, args: tuple[Any, ...], names: tuple[str, ...], has_arrays: bool
+    ) -> Shortcut | None:
         replay, mode, guards = self.replay, current_mode(), self.guards
         if type(replay) is not InPlace or guards.checklist is None or self._pinned:
-            return
-        has_arrays = any(type(x) is np.ndarray for x in args)
+            return None
         writes_arguments = any(type(place.holder) is int for place in replay.boundary.writes)
         if any(isinstance(x, Tensor) and x._node for x in args) or (has_arrays and writes_arguments):
-            return
+            return None
         checklist, others = Checklist(), [x for x in args if not isinstance(x, Tensor | np.ndarray)]
         for i, x in enumerate(args):
             if isinstance(x, Tensor | np.ndarray):
@@ -148,7 +154,7 @@ class Trace:
                 args = tuple([wrap(x) if type(x) is np.ndarray else x for x in args])
             return run(gathered, args)
 
-        self.shortcut = shortcut
+        return shortcut
 
 
 def new_tracer() -> Tracer:
@@ -166,8 +172,6 @@ def _outline(program: Program) -> Any:
 
 class GeneralTrace:
     """A trace for any values of the numbers and arrays at some positions. Making one may raise anything."""
-
-    shortcut = None
 
     def __init__(
         self,

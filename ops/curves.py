@@ -6,6 +6,7 @@ import sys
 from typing import Any
 
 from gradmaker.autograd import Tensor, composite
+from gradmaker.autograd.mode import without_autocast
 from gradmaker.devices import dtypes
 from gradmaker.ops.arithmetic import abs, imag, real, sign, zeroed
 from gradmaker.ops.casting import astype
@@ -104,6 +105,7 @@ def polyval(p: Any, x: Any) -> Tensor:
     return polyval_op(p, x)
 
 
+@without_autocast()
 def polyfit(
     x: Any,
     y: Any,

@@ -87,6 +87,9 @@ def scatter_add_grad(grad: Tensor, *indices: Tensor) -> Any:
     return gather(grad, *indices), *[None] * len(indices)
 
 
+gather.checks = scatter_add.checks = True
+
+
 @scatter_add.batch_rule
 def scatter_add_batch(
     op: Op, mapped: Sequence[bool], values: Tensor, *indices: Tensor, shape: Shape

@@ -104,6 +104,15 @@ HABITS = (
     Habit("gm.manual_seed", "`gm.random.seed(n)`"),
     Habit("gm.inference_mode gm.set_grad_enabled", "`gm.no_grad()` or `gm.enable_grad()`"),
     Habit("gm.is_tensor", "`isinstance(x, gm.Tensor)`"),
+    Habit(
+        "gm.distributed.get_rank gm.distributed.get_world_size", "`gm.distributed.rank()` and `world_size()`"
+    ),
+    Habit(
+        "gm.distributed.init_process_group gm.distributed.destroy_process_group",
+        "no such call: start the script with `mpiexec -n 2`",
+    ),
+    Habit("gm.distributed.ReduceOp", '`x = gm.distributed.all_reduce(x, "sum")`'),
+    Habit("gm.distributed.DistributedDataParallel", "`gm.distributed.DataParallel(model)`"),
     Habit("gm.compile", "`gm.jit(f)`"),
     Habit("gm.func", "`gm.grad`, `gm.vmap`, `gm.jvp`, `gm.vjp`, `gm.jacobian` and `gm.hessian`"),
     Habit("gm.jacrev gm.jacfwd", "`gm.jacobian(f)(x)`"),

@@ -7,6 +7,7 @@ from typing import Any, Never
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from gradmaker.autograd import Tensor
+from gradmaker.autograd.mode import without_autocast
 from gradmaker.devices import DType, DTypeLike, device_of, dtypes
 from gradmaker.ops.arithmetic import clip, conj, maximum
 from gradmaker.ops.axes import converted, inexact, refuse_extras
@@ -107,6 +108,7 @@ def _weights(name: str, given: Any, rows: Tensor) -> Tensor:
     return weights
 
 
+@without_autocast()
 def cov(
     m: Any,
     y: Any = None,
@@ -139,6 +141,7 @@ def cov(
     return astype(squeeze(centred @ conj(weighted).T), result)
 
 
+@without_autocast()
 def corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: DTypeLike | None = None) -> Tensor:
     """Pearson's correlations of the rows of `x` and `y`, or of their columns.
 

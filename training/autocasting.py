@@ -16,7 +16,7 @@ from gradmaker.ops.porting import refuse_keywords
 
 LOW = frozenset(
     """
-    attention contract conv conv2d convolve convolve_transposed einsum linear matmul
+    attention contract convolve convolve_transposed einsum linear matmul
     """.split()  # noqa: SIM905
 )
 WIDE = frozenset(

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from gradmaker.autograd import Tensor
+from gradmaker.autograd.mode import without_autocast
 from gradmaker.devices import DeviceLike, DTypeLike
 from gradmaker.ops.creation import ShapeLike, positions
 from gradmaker.ops.distributions.continuous import unit_normal
@@ -13,6 +14,7 @@ from gradmaker.ops.linalg import cholesky
 from gradmaker.ops.logic import where
 
 
+@without_autocast()
 def multivariate_normal(
     mean: Any,
     cov: Any,

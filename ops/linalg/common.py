@@ -17,6 +17,7 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from gradmaker.autograd import Tensor, primitive
+from gradmaker.autograd.mode import current_mode
 from gradmaker.devices import Array, DType, backend_of, dtypes
 from gradmaker.ops import batching
 from gradmaker.ops.arithmetic import abs
@@ -72,8 +73,9 @@ def widened(*args: Any) -> tuple[Any, ...]:
 
 
 def narrowed(result: Tensor, dtype: DType) -> Tensor:
-    """A result that was computed from `widened` operands, rounded once."""
-    rounded: Tensor = in_dtype(result, dtype) if dtype in dtypes.HALVES else result
+    """A result that was computed from `widened` operands, rounded once, or under autocast not at all."""
+    is_narrow = dtype in dtypes.HALVES and current_mode().autocast is None
+    rounded: Tensor = in_dtype(result, dtype) if is_narrow else result
     return rounded
 
 

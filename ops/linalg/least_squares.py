@@ -6,6 +6,7 @@ import math
 from typing import Any, NamedTuple
 
 from gradmaker.autograd import Tensor, composite
+from gradmaker.autograd.mode import without_autocast
 from gradmaker.devices import dtypes
 from gradmaker.ops.casting import astype, detach
 from gradmaker.ops.creation import asarray
@@ -120,6 +121,7 @@ def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = None
     return narrowed(pinv_op(a, u, s, vh, _kept(a, s, rtol), truncates=rtol is not None), dtype)
 
 
+@without_autocast()
 def lstsq(a: Any, b: Any, rcond: float | None = None) -> LstsqResult:
     """The shortest `x` that minimises `norm(a @ x - b)`; the squared residuals, rank and singular values.
 

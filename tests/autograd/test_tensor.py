@@ -93,7 +93,7 @@ def test_a_running_total_is_replaced_like_a_scalar():
     assert [x.item() for x in path] == [2, 3, 4]
 
 
-@pytest.mark.parametrize("way_out", [np.asarray, float, complex, math.sin, np.sinc, copy.deepcopy])
+@pytest.mark.parametrize("way_out", [np.asarray, float, complex, math.sin, np.spacing, copy.deepcopy])
 def test_a_gradient_is_not_lost_silently(way_out):
     y = leaf(2.0) * 2
     with pytest.raises(TypeError, match=r"x\.(item|numpy|detach)\(\)"):

@@ -181,10 +181,7 @@ def reached(program: Program, marked: Sequence[bool], carries: int = 0) -> tuple
 
 def cannot_fail(program: Program) -> bool:
     """Whether running the program on values that it was not meant for does no harm."""
-    return not any(
-        step.op.checks or not step.op.is_builtin or step.name in ("gather", "scatter_add")
-        for step in program.decompose().ops
-    )
+    return not any(step.op.checks or not step.op.is_builtin for step in program.decompose().ops)
 
 
 def batched(
