@@ -92,6 +92,9 @@ class _Body:
 class switching(using):
     """A change of mode, for a `with` block or a decorated function. It can be used again and again."""
 
+    def __init__(self) -> None:
+        pass
+
     def changed(self, mode: Mode) -> Mode:
         """The mode inside, given that outside."""
         raise NotImplementedError
