@@ -1,4 +1,7 @@
-"""The models in examples/ against those of `transformers`: tiny and random, and with the published weights."""
+"""The models in examples/ against those of `transformers`: tiny and random, and with published weights.
+
+Ours run in float32, and PyTorch in float64: its float32 gradients of DistilGPT2 are 9e-4 away from those.
+"""
 
 import re
 
