@@ -79,7 +79,7 @@ class GPT2(nn.Module):
 
 
 def converted(published: Mapping[str, gm.Tensor]) -> dict[str, gm.Tensor]:
-    """The file's weights are `(in, out)`, where `nn.Linear` has `(out, in)`. Its causal masks are left out."""
+    """The file's weights are `(in, out)`, where `nn.Linear` has `(out, in)`. Its masks are left out."""
     return {
         key.removeprefix("transformer."): x.T if ".c_" in key else x
         for key, x in published.items()
@@ -102,7 +102,7 @@ def next_token_loss(model: GPT2, ids: gm.Tensor) -> gm.Tensor:
 
 @gm.jit
 def last_logits(model: GPT2, padded: gm.Tensor, last: gm.Tensor) -> gm.Tensor:
-    """Attention is causal, so what follows `last` has no effect, and one compiled shape serves every token."""
+    """Attention is causal, so what follows `last` has no effect, and one shape serves every token."""
     return model.logits(model.features(padded[None])[0, last])
 
 

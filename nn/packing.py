@@ -1,7 +1,8 @@
-"""Batches of sequences of different lengths."""
+"""`gm.nn.utils.rnn`: batches of sequences of different lengths."""
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple, NoReturn
 
@@ -12,6 +13,10 @@ from gradmaker.ops.creation import asarray, positions
 from gradmaker.ops.families import filled
 from gradmaker.ops.logic import where
 from gradmaker.ops.movement import concat, stack, swapaxes
+
+__all__ = ["PackedSequence", "pack_padded_sequence", "pack_sequence", "pad_packed_sequence", "pad_sequence"]
+
+sys.modules["gradmaker.nn.utils.rnn"] = sys.modules[__name__]  # as `os.path` is, so that it can be imported
 
 
 class PackedSequence(NamedTuple):
@@ -29,6 +34,11 @@ class PackedSequence(NamedTuple):
             f"a PackedSequence has no {name} here, only padded and lengths. Use pad_packed_sequence, "
             "or packed._replace(padded=f(packed.padded))"
         )
+
+    def to(self, *args: Any, **kwargs: Any) -> PackedSequence:
+        """The sequences on another device, or in another dtype."""
+        padded = self.padded.to(*args, **kwargs)
+        return PackedSequence(padded, self.lengths.to(padded.device))
 
     def is_active(self) -> Tensor:
         """Whether each position is within its sequence, shaped to broadcast against `padded`."""

@@ -113,6 +113,8 @@ def rnn_back(
         (xs, active, hiddens, befores, y_grads, grads[count:]),
         reverse=not reverse,
     )
+    if mode != "GRU" and grads[count] is None:  # the gates see only the sum, so one array serves for both
+        x_grads = hidden_grads
     weight_grad = contract(hidden_grads, befores[0], spec="tbj,tbk->jk")
     return (x_grads, weight_grad, hidden_grads.sum(axis=(0, 1)), *([] if total is None else [total]), *first)
 
@@ -128,16 +130,3 @@ def rnn_grad(
 
 assert rnn.maker is not None
 rnn.maker.takes_arrays = False  # `scan` needs tensors
-
-
-@rnn.forward_rule
-def rnn_forward(inputs: Sequence[Any], tangents: Sequence[Any], **attrs: Any) -> Any:
-    from gradmaker.transforms.forward import jvp
-
-    places = [i for i, tangent in enumerate(tangents) if tangent is not None]
-
-    def function(*values: Tensor) -> Any:
-        given = dict(zip(places, values))
-        return rnn.expand([given.get(i, x) for i, x in enumerate(inputs)], attrs)
-
-    return jvp(function, [inputs[i] for i in places], [tangents[i] for i in places])

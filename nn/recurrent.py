@@ -131,6 +131,10 @@ class _Layers(_Recurrent):
         axes = ("batch", "time") if batch_first else ("time", "batch")
         x = self._checked_input(input if packed is None else packed.padded, *axes)
         is_batched = x.ndim == 3
+        if packed is not None and not is_batched:
+            raise ValueError(
+                f"each packed sequence must be (time, {self.input_size}); add an axis of features"
+            )
         x = x[:, None] if not is_batched else swapaxes(x, 0, 1) if batch_first else x
         if not len(x):
             raise ValueError(f"{type(self).__name__} needs one step or more; see that batch_first is right")

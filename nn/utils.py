@@ -12,6 +12,7 @@ from gradmaker.autograd import Tensor, no_grad, primitive, zero_maker
 from gradmaker.autograd.mode import current_mode
 from gradmaker.autograd.tensor import assign, wrap
 from gradmaker.devices import Array, dtypes
+from gradmaker.nn import packing as rnn  # noqa: F401
 from gradmaker.ops.arithmetic import clip, minimum
 from gradmaker.ops.creation import zeros
 from gradmaker.ops.families import floating

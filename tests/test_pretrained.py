@@ -34,10 +34,9 @@ def seeded():
 
 def assert_close(got, expected, name):
     """To 1e-4 of the largest element."""
-    expected = np.asarray(expected.detach().numpy())
-    np.testing.assert_allclose(
-        got.numpy(), expected, 0, 1e-4 * np.abs(expected).max(), err_msg=name, strict=True
-    )
+    expected = expected.detach().numpy()
+    assert got.shape == expected.shape, name
+    assert np.abs(got.numpy() - expected).max() <= 1e-4 * np.abs(expected).max(), name
 
 
 def gradients(model):
@@ -47,9 +46,9 @@ def gradients(model):
 def assert_gpt2_matches(ours, theirs, ids, wrap):
     import torch
 
-    expected = theirs.eval()(torch.tensor(ids), labels=torch.tensor(ids))
-    expected.loss.backward()
-    assert_close(wrap(ours.eval())(gm.tensor(ids)), expected.logits, "logits")
+    expected = theirs.double().eval()(torch.tensor(ids)).logits
+    torch.nn.functional.cross_entropy(expected[:, :-1].mT, torch.tensor(ids[:, 1:])).backward()
+    assert_close(wrap(ours.eval())(gm.tensor(ids)), expected, "logits")
     wrap(lambda ids: distilgpt2.next_token_loss(ours, ids).backward())(gm.tensor(ids))
     wanted = distilgpt2.converted({key: gm.tensor(x.numpy()) for key, x in gradients(theirs).items()})
     assert wanted.keys() == gradients(ours).keys()
@@ -73,9 +72,9 @@ def assert_resnet_matches(ours, state, images, training, wrap):
         layer_type="basic",
         num_labels=ours.fc.out_features,
     )
-    theirs = transformers.ResNetForImageClassification(config).train(training)
+    theirs = transformers.ResNetForImageClassification(config).double().train(training)
     theirs.load_state_dict({resnet_key(key): x for key, x in state.items()})
-    expected = theirs(torch.tensor(images), labels=torch.tensor(labels))
+    expected = theirs(torch.tensor(images).double(), labels=torch.tensor(labels))
     expected.loss.backward()
 
     def run(images, labels):

@@ -5,7 +5,7 @@ import pytest
 
 import gradmaker as gm
 from gradmaker import nn
-from gradmaker.nn import packing as rnn
+from gradmaker.nn.utils import rnn
 from tests.nn.twins import assert_alike, normal, twins
 
 DEEP = {"num_layers": 2, "bidirectional": True}
@@ -35,7 +35,7 @@ def test_layers_match_pytorch(name, options):
     assert_alike(layers, x)
     assert_alike(layers, x, state_for(layers[0], 2))
     assert_alike(layers, normal(4, 3), state_for(layers[0]))
-    assert repr(layers[1])[:-1] in repr(layers[0]).replace("nonlinearity='relu', ", "")
+    assert repr(layers[0]).replace("nonlinearity='relu', ", "").startswith(repr(layers[1]))
 
 
 @pytest.mark.parametrize("name", ["GRU", "LSTM"])
@@ -79,6 +79,12 @@ def test_other_lengths_need_no_trace_and_are_checked():
     assert last.traces == 1
 
 
+def test_pytorchs_import_path_works():
+    from gradmaker.nn.utils.rnn import pad_sequence
+
+    assert pad_sequence is gm.nn.utils.rnn.pad_sequence
+
+
 def test_padding():
     sequences = [gm.tensor([1, 2, 3]), gm.tensor([4])]
     assert rnn.pad_sequence(sequences).tolist() == [[1, 4], [2, 0], [3, 0]]
@@ -108,6 +114,8 @@ def test_higher_orders_forward_mode_and_vmap(name, options):
     reverse = gm.grad(lambda x: (gradient(x) * v).sum())
     for product in (reverse(x), gm.jit(reverse)(x), gm.jvp(gradient, (x,), (v,))[1]):
         np.testing.assert_allclose(product.numpy(), expected, 1e-5, 1e-9)
+    recomputed = gm.jit(gm.grad(gm.checkpoint(lambda x: (layer(x)[0] ** 2).sum())))
+    np.testing.assert_allclose(recomputed(x).numpy(), gradient(x).numpy())
     np.testing.assert_allclose(gm.vmap(gradient, 1, 1)(x).numpy(), gradient(x).numpy())
 
 
@@ -132,6 +140,7 @@ def test_starting_weights_are_bounded_by_the_hidden_size():
         (lambda: nn.GRU(3, 5)(gm.ones((4, 2, 3)), gm.ones((1, 1, 5))), r"shape \(1, 2, 5\)"),
         (lambda: nn.GRU(3, 5)(gm.ones((0, 2, 3))), "one step or more"),
         (lambda: nn.GRUCell(3, 5)(gm.ones((2, 3)), gm.ones(5)), r"shape \(2, 5\)"),
+        (lambda: nn.GRU(2, 5)(rnn.pack_sequence([gm.ones(3), gm.ones(2)])), "an axis of features"),
         (lambda: nn.GRU(3, 5, proj_size=2), "only for an LSTM"),
         (lambda: nn.RNN(3, 5, nonlinearity="gelu"), "'tanh' or 'relu'"),
         (lambda: nn.RNN(3, 5, dropout=2), "from 0 to 1"),
