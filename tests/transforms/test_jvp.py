@@ -29,6 +29,11 @@ def test_trees():
     assert [x.item() for x in (*y.second[1:], *t.second[1:])] == [1, 2, 0, 0]
 
 
+def test_an_argument_without_a_tangent_may_be_anything():
+    _, t = gm.jvp(lambda x, i, note: x[i], (X, np.array([1]), "text"), (V, None, None))
+    assert t.tolist() == [10]
+
+
 def test_has_aux():
     _, t, aux = gm.jvp(lambda x: (x * x, {"x": x + 1, "note": "text"}), (3.0,), (1.0,), has_aux=True)
     assert (t.item(), float(aux["x"]), aux["note"]) == (6, 4, "text")
@@ -161,7 +166,8 @@ def test_a_tensor_that_is_stored_says_how_to_get_it_out():
     ("primals", "tangents", "error", "message"),
     [
         (X, V, TypeError, r"gm.jvp\(f, \(x,\), \(v,\)\)"),
-        ((X,), (V, V), ValueError, "tangents is not nested"),
+        ((X,), (V, V), ValueError, "tangent"),
+        (([X],), ([V, V],), ValueError, "tangents is not nested"),
         ((X,), (1.0,), ValueError, r"shape \(\).*\(2,\)"),
         ((X,), (V * 1j,), TypeError, r"pass its \.real"),
         ((np.arange(2),), (V,), TypeError, "int64"),

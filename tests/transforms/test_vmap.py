@@ -126,6 +126,16 @@ def test_backward_inside_is_refused():
     assert w.grad is None
 
 
+def test_a_hook_sees_one_example_whichever_side_the_gradient_is_taken_on():
+    def f(x):
+        h = x * x
+        h.register_hook(lambda grad: -grad.sum() * grad)
+        return h.sum()
+
+    assert gm.vmap(gm.grad(f))(X).tolist() == (-4 * X).tolist()
+    assert gm.grad(lambda x: gm.vmap(f)(x).sum())(X).tolist() == (-4 * X).tolist()
+
+
 def test_an_error_has_the_shapes_of_one_example():
     with pytest.raises(ValueError) as caught:
         gm.vmap(lambda x: x + gm.ones(5))(np.ones((77, 2)))
