@@ -1,0 +1,1 @@
+"""Probability distributions whose parameters are tensors, for policies and variational models."""
