@@ -24,7 +24,19 @@ from gradmaker.ops.core import *
 
 device = _devices.as_device
 
-_SUBMODULES = ("amp", "array_api", "data", "distributed", "fft", "linalg", "nn", "optim", "random", "special")
+_SUBMODULES = (
+    "amp",
+    "array_api",
+    "data",
+    "distributed",
+    "distributions",
+    "fft",
+    "linalg",
+    "nn",
+    "optim",
+    "random",
+    "special",
+)
 _ON_FIRST_USE = ("gradmaker.transforms", "gradmaker.ops.namespace", "gradmaker.training.checkpoints")
 _LOADED = {*dir()} - {"compiler", "devices"}
 
@@ -33,6 +45,7 @@ if _typing.TYPE_CHECKING:
     from gradmaker import array_api as array_api
     from gradmaker import data as data
     from gradmaker import distributed as distributed
+    from gradmaker import distributions as distributions
     from gradmaker import fft as fft
     from gradmaker import linalg as linalg
     from gradmaker import nn as nn

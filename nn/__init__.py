@@ -15,6 +15,7 @@ from gradmaker.nn import (
     resampling,
     stateless,
     transformer,
+    utils,
 )
 from gradmaker.nn.activations import *
 from gradmaker.nn.containers import *
@@ -31,7 +32,16 @@ from gradmaker.nn.state import functional_call, stack_module_state
 from gradmaker.nn.stateless import *
 from gradmaker.nn.transformer import *
 
-__all__ = ["Buffer", "Module", "Parameter", "functional", "functional_call", "init", "stack_module_state"]
+__all__ = [
+    "Buffer",
+    "Module",
+    "Parameter",
+    "functional",
+    "functional_call",
+    "init",
+    "stack_module_state",
+    "utils",
+]
 __all__ += activations.__all__
 __all__ += containers.__all__
 __all__ += convolutions.__all__

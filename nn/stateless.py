@@ -20,7 +20,13 @@ from gradmaker.ops.families import operand
 from gradmaker.ops.movement import flatten
 from gradmaker.ops.porting import refuse_keywords
 
-__all__ = ["CosineSimilarity", "Dropout", "Flatten", "Identity", "Unflatten"]
+__all__ = [
+    "CosineSimilarity",
+    "Dropout",
+    "Flatten",
+    "Identity",
+    "Unflatten",
+]
 
 
 @dataclass_transform(eq_default=False)
@@ -130,15 +136,7 @@ class CosineSimilarity(Stateless, calls=F.cosine_similarity):
     eps: float = 1e-8
 
 
-class _Dropping(Stateless):
-    _passes_mode = True
-
-    def __post_init__(self) -> None:
-        if not 0 <= (p := vars(self)["p"]) <= 1:
-            raise ValueError(f"{type(self).__name__} needs p from 0 to 1, got {p}")
-
-
-class Dropout(_Dropping, calls=F.dropout):
+class Dropout(Stateless, calls=F.dropout):
     """In training, sets each element to 0 with probability `p`, and divides the others by `1 - p`.
 
     >>> gm.nn.Dropout(0.5).eval()(gm.ones(2)).tolist()
@@ -149,3 +147,8 @@ class Dropout(_Dropping, calls=F.dropout):
     inplace: bool = False
     _: KW_ONLY
     mode: str = "upscale_in_train"
+    _passes_mode = True
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.p <= 1:
+            raise ValueError(f"Dropout needs p from 0 to 1, got {self.p}")

@@ -41,7 +41,9 @@ class Distribution:
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         """A draw that passes gradients to the parameters."""
-        raise NotImplementedError(f"{type(self).__name__} has no differentiable draw; use sample and log_prob")
+        raise NotImplementedError(
+            f"{type(self).__name__} has no differentiable draw; use sample and log_prob"
+        )
 
     def log_prob(self, value: Any) -> Tensor:
         """The logarithm of the probability or density of each value, which broadcasts against the batch."""
@@ -115,7 +117,10 @@ class Independent(Distribution):
     """
 
     def __init__(
-        self, base_distribution: Distribution, reinterpreted_batch_ndims: int, validate_args: bool | None = None
+        self,
+        base_distribution: Distribution,
+        reinterpreted_batch_ndims: int,
+        validate_args: bool | None = None,
     ) -> None:
         base, count = base_distribution, reinterpreted_batch_ndims
         if not 0 <= count <= len(base.batch_shape):

@@ -37,7 +37,7 @@ def _widened(x: Tensor) -> Tensor:
 
 
 def _inside(probs: Tensor) -> Tensor:
-    """Probabilities kept clear of 0 and 1, so that a softmax or sigmoid that saturates gives a finite loss."""
+    """Probabilities kept clear of 0 and 1, so that a saturated softmax or sigmoid gives a finite loss."""
     eps = float(np.finfo(probs.dtype).eps)
     return clip(probs, eps, 1 - eps)
 
@@ -173,7 +173,9 @@ class Bernoulli(Distribution):
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         probs = self.probs
-        return astype(random(self._draw_shape(sample_shape), probs.dtype, probs.device) < probs, self._given.dtype)
+        return astype(
+            random(self._draw_shape(sample_shape), probs.dtype, probs.device) < probs, self._given.dtype
+        )
 
     def log_prob(self, value: Any) -> Tensor:
         (_, log_no), (_, log_yes) = self._outcomes()

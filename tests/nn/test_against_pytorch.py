@@ -1,5 +1,7 @@
 """Layers and losses give PyTorch's values and gradients, from PyTorch's weights."""
 
+import inspect
+
 import numpy as np
 import pytest
 
@@ -10,6 +12,19 @@ torch = pytest.importorskip("torch")
 IMAGES = (2, 4, 7, 6)
 LABELS = np.array([2, 0, -100, 2, 1])
 VISIBLE = np.array([[True, False, True, True], [False] * 4, [True, True, True, False]])
+CHANCES, SIGNS = np.array([0.1, 0.3, 0.6, 0.8, 0.9]), np.array([-1, 1, -1, -1, 1])
+LONG_VECTORS = np.random.default_rng(0).normal(0, 100, (2, 5, 3))  # PyTorch adds 1e-12 to squared lengths
+PLAIN = "ReLU6 SELU SiLU Mish LogSigmoid Hardswish Tanhshrink Softsign GLU"
+ACTIVATIONS = [
+    *((name,) for name in PLAIN.split()),
+    *[("LeakyReLU", 0.2), ("ELU", 0.5), ("CELU", 0.5), ("Hardtanh", -2, 3), ("Softplus", 2, 5)],
+    *[("LogSoftmax", 0), ("Softmin", 0)],
+]
+
+
+def made(name, *args, **kwargs):
+    return lambda nn: getattr(nn, name)(*args, **kwargs)
+
 
 # A shape stands for random floats.
 LAYERS = {
@@ -48,6 +63,33 @@ LAYERS = {
         (5, 3),
         LABELS,
     ),
+    "Bilinear": (lambda nn: nn.Bilinear(4, 3, 2), (2, 5, 4), (2, 5, 3)),
+    "RMSNorm": (lambda nn: nn.RMSNorm((7, 6)), IMAGES),
+    "GroupNorm": (lambda nn: nn.GroupNorm(2, 4, 0.1), IMAGES),
+    "PReLU": (lambda nn: nn.PReLU(4), IMAGES),
+    "Unflatten": (lambda nn: nn.Unflatten(-1, (-1, 2)), IMAGES),
+    "CosineSimilarity": (lambda nn: nn.CosineSimilarity(), (5, 3), (5, 3)),
+    **{
+        name: (made(name, *settings), np.linspace(-7, 7, 12).reshape(3, 4)) for name, *settings in ACTIVATIONS
+    },
+    "L1Loss": (made("L1Loss"), (2, 3), (2, 3)),
+    "HuberLoss": (made("HuberLoss", "sum", 0.5), (2, 3), (2, 3)),
+    "SmoothL1Loss": (made("SmoothL1Loss", beta=0.5), (2, 3), (2, 3)),
+    "NLLLoss": (made("NLLLoss", ignore_index=-100), (5, 3), LABELS),
+    "BCELoss": (made("BCELoss"), CHANCES, CHANCES[::-1].copy()),
+    "BCEWithLogitsLoss": (
+        lambda nn: nn.BCEWithLogitsLoss(pos_weight=(gm if nn is gm.nn else torch).ones(5)),
+        (5,),
+        CHANCES,
+    ),
+    "KLDivLoss": (made("KLDivLoss", reduction="batchmean"), (5,), CHANCES),
+    "PoissonNLLLoss": (made("PoissonNLLLoss"), (5,), CHANCES * 5),
+    "PoissonNLLLoss full": (made("PoissonNLLLoss", False, True, reduction="none"), CHANCES, CHANCES * 5),
+    "GaussianNLLLoss": (made("GaussianNLLLoss", full=True, eps=0.2), (5, 2), (5, 2), CHANCES),
+    "MarginRankingLoss": (made("MarginRankingLoss", 0.5), (5,), (5,), SIGNS),
+    "HingeEmbeddingLoss": (made("HingeEmbeddingLoss", 0.5), CHANCES, SIGNS),
+    "CosineEmbeddingLoss": (made("CosineEmbeddingLoss", -0.5), *LONG_VECTORS, SIGNS),
+    "TripletMarginLoss": (made("TripletMarginLoss", 2.0, 3, swap=True), (5, 3), (5, 3), (5, 3)),
     "Sequential": (
         lambda nn: nn.Sequential(
             nn.Conv2d(4, 2, 3), nn.Sequential(nn.Tanh(), nn.Flatten(), nn.Linear(40, 3))
@@ -96,6 +138,46 @@ def test_layers(name):
     assert_agree(ours, theirs, inputs)
     for mine, other in zip(ours.parameters(), theirs.parameters(), strict=True):
         assert_close(mine.grad, other.grad)
+
+
+def test_shared_layers_have_pytorchs_parameter_names_and_defaults():
+    renamed = {"axis": "dim", "start_axis": "start_dim", "end_axis": "end_dim"}
+    differences = set()
+    for part in (gm.nn.activations, gm.nn.layers, gm.nn.losses, gm.nn.normalization, gm.nn.stateless):
+        for name in {*part.__all__} & {*torch.nn.__dict__} - {"Identity"}:
+            ours, theirs = (inspect.signature(getattr(nn, name)).parameters for nn in (gm.nn, torch.nn))
+            for key, mine in ours.items():
+                other = theirs.get(renamed.get(key, key))
+                if other is None or other.default != mine.default:
+                    differences.add(f"{name}.{key}")
+    assert differences == {
+        *("Softmax.axis", "LogSoftmax.axis", "Softmin.axis"),
+        *("Dropout.mode", "BCEWithLogitsLoss.ignore_index"),
+    }
+
+
+TRACKING = {
+    "BatchNorm1d": (made("BatchNorm1d", 3), (5, 3)),
+    "BatchNorm2d averaging": (made("BatchNorm2d", 4, momentum=None, affine=False), IMAGES),
+    "BatchNorm3d untracked": (made("BatchNorm3d", 2, 0.1, track_running_stats=False), (2, 2, 3, 2, 2)),
+    "InstanceNorm1d of one sample": (made("InstanceNorm1d", 3), (3, 5)),
+    "InstanceNorm2d tracked": (made("InstanceNorm2d", 4, 1e-3, 0.3, True, True), IMAGES),
+}
+
+
+@pytest.mark.parametrize("compiled", [False, True], ids=["eager", "jit"])
+@pytest.mark.parametrize("name", TRACKING)
+def test_running_statistics(name, compiled):
+    build, shape = TRACKING[name]
+    ours, theirs = build(gm.nn).to(gm.float64), build(torch.nn).double()
+    call = gm.jit(ours) if compiled else ours
+    for step, training in enumerate([True, True, False, True, False]):
+        ours.train(training), theirs.train(training)
+        assert_agree(call, theirs, [np.random.default_rng(step).normal(step, 2, shape)])
+        assert list(ours.state_dict()) == list(theirs.state_dict())
+        for key, expected in theirs.state_dict().items():
+            assert_close(ours.state_dict()[key], expected)
+    assert not compiled or call.traces == 2
 
 
 @pytest.mark.parametrize("options", ATTENTION.values(), ids=ATTENTION)

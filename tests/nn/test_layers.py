@@ -137,6 +137,13 @@ REFUSED = {
     "max_pool2d needs": lambda: F.max_pool2d(MATRIX, 2),
     "last axes": lambda: nn.LayerNorm(3)(MATRIX),
     "padding_idx 3": lambda: nn.Embedding(3, 2, 3),
+    "4 axes": lambda: nn.BatchNorm2d(2)(MATRIX),
+    "num_groups=2": lambda: nn.GroupNorm(2, 3),
+    "same leading axes": lambda: nn.Bilinear(2, 2, 1)(MATRIX, MATRIX[:1]),
+    "cannot split axis 1": lambda: nn.Unflatten(1, (3, -1))(MATRIX),
+    "p from 0 to 1": lambda: nn.Dropout(50),
+    "got False": lambda: nn.MSELoss(False),
+    r"target of shape \(3,\)": lambda: nn.CosineEmbeddingLoss()(MATRIX, MATRIX, gm.ones((3, 1))),
     "approximate": lambda: F.gelu(MATRIX, "fast"),
     "must end in": lambda: F.scaled_dot_product_attention(MATRIX, MATRIX.T, MATRIX),
 }
@@ -146,3 +153,38 @@ REFUSED = {
 def test_errors_say_what_is_wrong(message):
     with pytest.raises(ValueError, match=message):
         REFUSED[message]()
+
+
+def test_batch_norm_of_one_value_a_channel_leaves_its_statistics(run):
+    layer = nn.BatchNorm2d(2, momentum=None)
+    with pytest.raises(ValueError, match="one value a channel"):
+        run(layer)(gm.ones((1, 2, 1, 1)))
+    assert [x.tolist() for x in layer.buffers()] == [[0, 0], [1, 1], 0]
+
+
+def test_a_bad_label_in_a_compiled_step_leaves_the_statistics():
+    layer, loss = nn.BatchNorm1d(2), nn.CrossEntropyLoss([1.0, 2.0])
+    with pytest.raises(IndexError, match="label -1"):
+        gm.jit(lambda x, y: loss(layer(x), y))(gm.ones((2, 2)), gm.tensor([0, -1]))
+    assert [x.tolist() for x in layer.buffers()] == [[0, 0], [1, 1], 0]
+
+
+def test_a_pretrained_table_is_copied_and_frozen():
+    table = gm.ones((2, 1), gm.float64)
+    layer = nn.Embedding.from_pretrained(table, padding_idx=0)
+    table[0] = 5
+    assert (
+        layer([0]).tolist() == [[1]] and layer.weight.dtype == gm.float64 and not layer.weight.requires_grad
+    )
+
+
+def test_channel_dropout_drops_whole_channels():
+    out = nn.Dropout2d()(gm.ones((4, 8, 2, 2)))
+    assert set(out.sum(axis=(2, 3)).ravel().tolist()) == {0, 8}
+
+
+def test_losses_check_values_when_they_run(run):
+    with pytest.raises(ValueError, match="targets of 1 and -1"):
+        run(nn.HingeEmbeddingLoss())(gm.ones(2), gm.tensor([0, 1]))
+    with pytest.raises(ValueError, match="negative var"):
+        run(nn.GaussianNLLLoss())(gm.ones(2), gm.ones(2), gm.tensor([1.0, -1.0]))
