@@ -46,7 +46,7 @@ class Buffer(Tensor):
         self.persistent = persistent
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return *super().__reduce__(), (None, {"persistent": self.persistent})
+        return *super().__reduce__()[:2], (None, {"persistent": self.persistent})
 
 
 class Scalar(Tensor):

@@ -52,8 +52,8 @@ def _fitted(value: Any, old: Tensor) -> Tensor | str:
     """`value` as a tensor like `old`, or what is wrong with it."""
     try:  # Python's floats go through NumPy, so that they are not rounded to the default dtype first
         new = detach(asarray(np.asarray(value) if isinstance(value, list | tuple | float) else value))
-    except (TypeError, ValueError):
-        return f"is a {type(value).__name__}, not a tensor or an array of numbers"
+    except (TypeError, ValueError) as error:
+        return f"is a {type(value).__name__} that cannot be read as an array of numbers ({error})"
     if new.shape != old.shape:
         return f"has shape {new.shape}, not {old.shape}"
     if _kind(new.dtype) > _kind(old.dtype):

@@ -18,6 +18,11 @@ from gradmaker.ops.families import Shape, operand
 from gradmaker.ops.movement import broadcast_to
 
 
+def _has_precision(x: Any) -> bool:
+    """Whether this is a tensor or an array. Numbers, NumPy's too, and lists take the dtype of the others."""
+    return hasattr(x, "dtype") and not isinstance(x, np.generic)
+
+
 class Distribution:
     """A batch of distributions of `batch_shape`, each over values of `event_shape`.
 
@@ -91,13 +96,13 @@ class Distribution:
 
     def _value(self, value: Any, like: Tensor) -> Tensor:
         """An argument of `log_prob` as a tensor that fits the batch. Python's numbers become like `like`."""
-        x = operand(value) if hasattr(value, "dtype") else asarray(value, like.dtype, like.device.runner)
+        x = operand(value) if _has_precision(value) else asarray(value, like.dtype, like.device.runner)
         self._broadcast(x.shape, self.batch_shape)
         return x
 
     def _floats(self, *values: Any) -> list[Tensor]:
         """Parameters as float tensors of one dtype. Those that are so already stay the same objects."""
-        given = [inexact(operand(x)).dtype for x in values if hasattr(x, "dtype")]
+        given = [inexact(operand(x)).dtype for x in values if _has_precision(x)]
         dtype = dtypes.common_dtype(given) if given else dtypes.get_default_dtype()
         if dtype not in dtypes.FLOATS:
             raise TypeError(f"{type(self).__name__} needs real parameters, not {dtype}")

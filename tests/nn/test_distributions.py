@@ -77,6 +77,11 @@ def test_masked_logits_give_finite_results(run):
     np.testing.assert_allclose(grad, [0.5 + math.log(2) / 4, 0, -0.5 - math.log(2) / 4], rtol=1e-5)
 
 
+def test_numbers_take_the_dtype_of_the_tensors():
+    assert Normal(gm.zeros(1, gm.float16), np.sqrt(2)).log_prob(np.sqrt(2)).dtype == gm.float16
+    assert Normal(0.1, gm.ones((), gm.float64)).mean.item() == 0.1
+
+
 def test_certainty():
     assert Categorical([0.0, 2.0]).sample((50,)).tolist() == [1] * 50
     assert kl_divergence(Categorical([1.0, 1.0]), Categorical([0.0, 1.0])).item() == math.inf
