@@ -6,36 +6,23 @@ from gradmaker.ops import more_losses
 from tests.ops.record import REALS, Data, Record, Sample, floating, positive
 
 
-BIG = Data(130, 127)
+def loss(name, formula, *inputs):
+    def reference(*arrays, reduction="mean"):
+        losses = formula(*(1.0 * x for x in arrays))
+        return losses.mean() if reduction == "mean" else losses
 
-
-def loss(name, reference, *samples):
+    samples = [Sample(*(x(3, 19) for x in inputs)), Sample(*(x(5500, 3) for x in inputs), reduction="none")]
     return Record(name, getattr(more_losses, name), reference, samples, REALS, floating)
 
 
 def triplet(anchor, positive, negative):
-    near, far = (np.linalg.norm(1.0 * anchor - other + 1e-6, axis=-1) for other in (positive, negative))
-    return np.maximum(1 + near - far, 0).mean()
+    near, far = (np.linalg.norm(anchor - other + 1e-6, axis=-1) for other in (positive, negative))
+    return np.maximum(1 + near - far, 0)
 
 
 RECORDS = [
-    loss(
-        "margin_ranking_loss",
-        lambda x1, x2, y, margin: np.maximum(margin - y * (1.0 * x1 - x2), 0).mean(),
-        Sample(Data(3, 19), Data(3, 19), Data(3, 19), 0.5),
-        Sample(BIG, BIG, BIG, 0.0),
-    ),
-    loss("triplet_margin_loss", triplet, Sample(Data(5, 3), Data(5, 3), Data(5, 3)), Sample(BIG, BIG, BIG)),
-    loss(
-        "poisson_nll_loss",
-        lambda x, y: (np.exp(1.0 * x) - 1.0 * y * x).mean(),
-        Sample(Data(3, 19), positive(3, 19)),
-        Sample(BIG, positive(130, 127)),
-    ),
-    loss(
-        "gaussian_nll_loss",
-        lambda x, y, var: (np.log(1.0 * var) + (1.0 * x - y) ** 2 / var).mean() / 2,
-        Sample(Data(3, 19), Data(3, 19), positive(3, 1)),
-        Sample(BIG, BIG, positive(130, 127)),
-    ),
+    loss("margin_ranking_loss", lambda x1, x2, y: np.maximum(y * (x2 - x1), 0), Data, Data, Data),
+    loss("triplet_margin_loss", triplet, Data, Data, Data),
+    loss("poisson_nll_loss", lambda x, y: np.exp(x) - y * x, Data, positive),
+    loss("gaussian_nll_loss", lambda x, y, var: (np.log(var) + (x - y) ** 2 / var) / 2, Data, Data, positive),
 ]
