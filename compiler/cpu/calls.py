@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,8 +12,8 @@ from gradmaker.autograd.var import Var
 from gradmaker.compiler.cpu import loops, matmul, runtime, schedule, transpose
 from gradmaker.compiler.cpu.body import describe
 from gradmaker.compiler.cpu.ir import POINTER, Module
-from gradmaker.compiler.cpu.machine import MachineCode
-from gradmaker.compiler.cpu.plan import Chunked, Plan
+from gradmaker.compiler.cpu.linking import Linked
+from gradmaker.compiler.cpu.plan import Chunked, Plan, Pointer
 from gradmaker.compiler.kernels import Kernel
 from gradmaker.compiler.modes import Dims
 from gradmaker.devices import Array
@@ -21,15 +21,22 @@ from gradmaker.devices import Array
 _TILED: dict[str, Any] = {"contract": matmul.emit, "transpose": transpose.emit}
 
 
-def _function(module: Module, kernel: Kernel, dims: Dims) -> str:
-    """The name of the function `(arguments, failure flag)` that runs a kernel with these loop lengths."""
-    emit = _TILED.get(kernel.kind, loops.emit)
+def _function(module: Module, kernel: Kernel, dims: Dims) -> tuple[str, int]:
+    """The name of the function `(arguments, failure flag)` that runs a kernel with these loop lengths.
+
+    If the number that comes with it is not 0, it is one more argument: the length of the outermost loop.
+    """
+    emit, length = _TILED.get(kernel.kind, loops.emit), 0
     if kernel.kind in _TILED:
         shape: list[Any] = [kernel.writes[0].buffer.dtype.itemsize, *map(kernel.strides, kernel.views)]
     else:
         shape = [describe(kernel)]
+        dims, length = loops.opened(dims, shape[0], module.target.vector_bytes)
+        shape.append(bool(length))
     key = kernel.kind, dims, *shape
-    return module.function(key, [POINTER, POINTER], lambda *args: emit(*args, dims, *shape), kernel.kind)
+    return module.function(
+        key, [POINTER, POINTER], lambda *args: emit(*args, dims, *shape), kernel.kind
+    ), length
 
 
 @dataclass(order=True)
@@ -75,17 +82,19 @@ class NativeCall:
         start = len(self._words)
         for cut in one.job.cuts:
             views = cut.kernel.views
-            assert len(views) <= runtime.MOST_ARGUMENTS
-            self._words += _function(module, cut.kernel, one.dims(cut, chunk)), len(views)
+            assert len(views) < runtime.MOST_ARGUMENTS
+            name, length = _function(module, cut.kernel, one.dims(cut, chunk))
+            self._words += name, len(views) + bool(length)
             for view in views:
                 self._words += plan.pointer(one, cut, view)
+            self._words += Pointer(0, length) if length else ()
         return start
 
-    def link(self, code: MachineCode) -> None:
+    def link(self, functions: Mapping[str, Linked]) -> None:
         """Put in the kernels' addresses, and set `address` to that of the finished plan."""
-        addresses = {name: code.address(name) for name in set(self._words) if type(name) is str}
+        addresses = {name: functions[name].address for name in set(self._words) if type(name) is str}
         calls = np.array([addresses.get(word, word) for word in self._words], np.int64)
-        self._kept: list[Any] = [code, calls]
+        self._kept: list[Any] = [functions, calls]
         head, first = [len(self._stages), self._arrays], calls.ctypes.data
         for is_shared, items in self._stages:
             self._kept.append(np.array([(x.chunk, x.calls, first + 8 * x.start) for x in items], np.int64))

@@ -15,7 +15,8 @@ from gradmaker.compiler.arrays import aligned_empty
 from gradmaker.compiler.cpu import runtime, scalar
 from gradmaker.compiler.cpu.calls import LibraryCall, NativeCall
 from gradmaker.compiler.cpu.ir import Module
-from gradmaker.compiler.cpu.machine import MachineCode, host
+from gradmaker.compiler.cpu.linking import SharingModule
+from gradmaker.compiler.cpu.machine import host
 from gradmaker.compiler.cpu.plan import Chunked, Plan
 from gradmaker.compiler.cpu.schedule import stages_of
 from gradmaker.compiler.fusion import Policy, fuse
@@ -39,7 +40,7 @@ class Executable:
     """
 
     def __init__(self, program: Program, state: Mapping[int, int | None], any_layout: bool = False) -> None:
-        module = Module(host())
+        module = SharingModule(host())
         vector_bytes = module.target.vector_bytes
         lowering = Lowering(program, scalar.is_generated, vector_bytes)
         lowered = lowering.run(any_layout)
@@ -53,10 +54,10 @@ class Executable:
         self._bytes, self._thread_bytes = plan.shared_bytes, plan.thread_bytes
         self._stretch = 1 + 50_000_000 // (plan.cycles + 100)
         self._calls = _calls_of(plan, module, arrays)
-        code = MachineCode(module)
+        module.link()
         for call in self._calls:
             if isinstance(call, NativeCall):
-                call.link(code)
+                call.link(module.functions)
         weakref.finalize(self, _workspaces.clear)
 
     def _workspace(self, threads: int) -> Array:

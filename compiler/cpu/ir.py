@@ -304,7 +304,7 @@ class Builder:
 
     def call(self, function: Value | str, result: Type, *args: Value, pure: bool = False) -> Value:
         """Call a function of this module by name, or any function through a pointer."""
-        callee = function.name if isinstance(function, Value) else f"@{function}"
+        callee = function.name if isinstance(function, Value) else self.module.callee(function)
         text = f"call {_spell(result)} {callee}({', '.join(map(str, args))})"
         return self.pure(result, text) if pure else self.emit(result, text)
 
@@ -430,6 +430,10 @@ class Module:
             width = f'nounwind {attributes} "min-legal-vector-width"="{8 * self.target.vector_bytes}"'
             self._definitions.append(f"{head} {width} {{\n{builder.text()}\nret {result or 'void'}\n}}")
         return self._names[key]
+
+    def callee(self, name: str) -> str:
+        """How a call names a function."""
+        return f"@{name}"
 
     def __str__(self) -> str:
         tables = [f"{name} = {text}" for text, name in self.tables.items()]

@@ -26,10 +26,19 @@ LONG_ROW = 4096
 """A value that a later pass needs is saved on the stack, unless its row is longer: then it is recomputed."""
 
 
+def opened(dims: Dims, body: Body, vector_bytes: int) -> tuple[Dims, int]:
+    """Lengths whose code serves for any longer outermost loop, and that loop's length; or `dims` and 0."""
+    unit = vector_bytes // 4 if len(dims) == 1 else 1  # the last vector's mask is part of the code
+    fewest = max(LONG_SUM, LONG_ROW) + 1 if 0 in body.reduced else 2  # long rows are all treated alike
+    return (dims, 0) if dims[0] < fewest * unit else ((fewest * unit + dims[0] % unit, *dims[1:]), dims[0])
+
+
 class _Nest(Evaluator):
     """A kernel with its loops."""
 
-    def __init__(self, builder: Builder, body: Body, dims: Dims, table: Value, failed: Value) -> None:
+    def __init__(
+        self, builder: Builder, body: Body, dims: Dims, table: Value, failed: Value, is_open: bool
+    ) -> None:
         super().__init__(builder, body, table, failed)
         self.dims, self.last, self.inner = dims, len(dims) - 1, body.reduced
         itemsize = 8 if any(step.dtype == float64 for step in self.steps) else 4
@@ -37,6 +46,10 @@ class _Nest(Evaluator):
         for step in self.steps:
             if step.role == "scatter" and not (self.is_uniform(step.operands[1]) and self.strides[-1][-1]):
                 self.width = 1  # lanes might add to the same element
+        self.turns: dict[int, Value] = {}  # of the loops whose length is an argument
+        if is_open:
+            length = builder.load(I64, table.offset(len(body.strides), 8))
+            self.turns[0] = length if self.last else length >> (self.width.bit_length() - 1)
 
     def walk(
         self, loops: Sequence[int], at: Point, body: Callable[..., Values | None], *carried: Value
@@ -52,9 +65,13 @@ class _Nest(Evaluator):
             def vector(start: Value, used: int, *values: Value) -> Values | None:
                 return body(Point(entered | {self.last: start}, Lanes(self.width, used)), *values)
 
-            return vectors.blocks(self.builder, self.dims[-1], self.width, vector, *values)
+            return vectors.blocks(
+                self.builder, self.dims[-1], self.width, vector, *values, whole=self.turns.get(self.last)
+            )
 
-        return vectors.nest(self.builder, [self.dims[loop] for loop in plain], inside, *carried)
+        return vectors.nest(
+            self.builder, [self.turns.get(loop, self.dims[loop]) for loop in plain], inside, *carried
+        )
 
     def run(self) -> None:
         start = Point({}, Lanes(1, 1))
@@ -177,6 +194,6 @@ class _Row:
             self.values[i] = total.to(*register_type(step.dtype)[:2])
 
 
-def emit(builder: Builder, table: Value, failed: Value, dims: Dims, body: Body) -> None:
-    """Write the kernel's code."""
-    _Nest(builder, body, dims, table, failed).run()
+def emit(builder: Builder, table: Value, failed: Value, dims: Dims, body: Body, is_open: bool) -> None:
+    """Write the kernel's code. If it `is_open`, a last argument gives the length of the outermost loop."""
+    _Nest(builder, body, dims, table, failed, is_open).run()

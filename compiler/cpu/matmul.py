@@ -14,7 +14,7 @@ from functools import partial
 from typing import NamedTuple
 
 from gradmaker.compiler.cpu import vectors
-from gradmaker.compiler.cpu.ir import BIT, POINTER, VOID, Builder, Type, Value, Values
+from gradmaker.compiler.cpu.ir import BIT, I64, POINTER, VOID, Builder, Type, Value, Values
 from gradmaker.compiler.cpu.vectors import Lanes
 from gradmaker.compiler.modes import Dims
 from gradmaker.compiler.products import PANEL
@@ -39,7 +39,7 @@ class Tile(NamedTuple):
     type: Type
     rows: tuple[tuple[int, int], ...]  # where each row is in A and in C
     columns: int
-    terms: tuple[Loop, ...]
+    terms: tuple[Loop, ...]  # the first has length 0 if that is an argument
 
 
 def _masks(builder: Builder, type: Type, columns: int) -> list[tuple[int, Value | None]]:
@@ -48,7 +48,7 @@ def _masks(builder: Builder, type: Type, columns: int) -> list[tuple[int, Value 
     return [(start, Lanes(type.lanes, min(type.lanes, columns - start)).mask(builder)) for start in starts]
 
 
-def _tile(builder: Builder, a: Value, b: Value, c: Value, adding: Value, tile: Tile) -> None:
+def _tile(builder: Builder, a: Value, b: Value, c: Value, adding: Value, depth: Value, tile: Tile) -> None:
     type, rows, columns, terms = tile
     size, masks = type.bits // 8, _masks(builder, type, columns)
 
@@ -66,7 +66,7 @@ def _tile(builder: Builder, a: Value, b: Value, c: Value, adding: Value, tile: T
 
     zeros = [builder.constant(type, 0)] * (len(rows) * len(masks))
     places = [(c.offset(row + start, size), mask) for _, row in rows for start, mask in masks]
-    totals = vectors.nest(builder, [loop.length for loop in terms], add_term, *zeros)
+    totals = vectors.nest(builder, [loop.length or depth for loop in terms], add_term, *zeros)
     totals = builder.when(
         adding, lambda: [builder.load(type, *at) + total for at, total in zip(places, totals)], *totals
     )
@@ -153,9 +153,14 @@ class _Product:
             places = tuple(
                 (sum(i * r.a for i, r in zip(p, rows)), sum(i * r.c for i, r in zip(p, rows))) for p in points
             )
-            key = Tile(self.type, places, columns, tuple(terms))
-            name = self.builder.module.function(key, [POINTER] * 3 + [BIT], partial(_tile, tile=key), "tile")
-            self.builder.call(name, VOID, *pointers, adding)
+            depth = terms[0].length if terms else 0
+            key = Tile(
+                self.type, places, columns, (*[loop._replace(length=0) for loop in terms[:1]], *terms[1:])
+            )
+            name = self.builder.module.function(
+                key, [POINTER] * 3 + [BIT, I64], partial(_tile, tile=key), "tile"
+            )
+            self.builder.call(name, VOID, *pointers, adding, self.builder.constant(I64, depth))
 
         self._split(self.rows, self.most_rows, pointers, tile)
 

@@ -25,16 +25,25 @@ def width_for(length: int, widest: int) -> int:
 
 
 def blocks(
-    builder: Builder, length: int, size: int, body: Callable[..., Values | None], *carried: Value
+    builder: Builder,
+    length: int,
+    size: int,
+    body: Callable[..., Values | None],
+    *carried: Value,
+    whole: Value | None = None,
 ) -> Values:
-    """Run `carried = body(start, count, *carried)` on blocks of `size`, then on the rest of `length`."""
-    whole, rest = divmod(length, size)
-    results = builder.loop(whole, lambda i, *values: body(scaled(i, size), size, *values), *carried)
-    return (body(builder.constant(I64, whole * size), rest, *results) or ()) if rest else results
+    """Run `carried = body(start, count, *carried)` on blocks of `size`, then on the rest of `length`.
+
+    If it is given, `whole` counts the blocks instead.
+    """
+    count, rest = divmod(length, size)
+    end = scaled(whole or builder.constant(I64, count), size)
+    results = builder.loop(whole or count, lambda i, *values: body(scaled(i, size), size, *values), *carried)
+    return (body(end, rest, *results) or ()) if rest else results
 
 
 def nest(
-    builder: Builder, lengths: Sequence[int], body: Callable[..., Values | None], *carried: Value
+    builder: Builder, lengths: Sequence[int | Value], body: Callable[..., Values | None], *carried: Value
 ) -> Values:
     """Run `carried = body(indices, *carried)` at each point of a loop nest."""
 

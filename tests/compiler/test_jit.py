@@ -12,14 +12,15 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import gradmaker as gm
 import gradmaker.nn.functional as F
-from gradmaker.compiler.cpu import executable, runtime
+from gradmaker.compiler import pipeline
+from gradmaker.compiler.cpu import runtime
 
 
 @pytest.fixture
 def compiles(monkeypatch):
-    """A list that grows by one each time that machine code is made."""
-    made, original = [], executable.MachineCode
-    monkeypatch.setattr(executable, "MachineCode", lambda module: made.append(module) or original(module))
+    """A list that grows by one each time that a program is compiled."""
+    made, original = [], pipeline.Executable
+    monkeypatch.setattr(pipeline, "Executable", lambda *args: made.append(args) or original(*args))
     return made
 
 
