@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import gradmaker as gm
 import gradmaker.nn.functional as F
 from gradmaker.compiler import memory
-from gradmaker.compiler.cpu import executable, machine
+from gradmaker.compiler.cpu import linking, machine
 from gradmaker.compiler.cpu.ir import Target
 from tests.compiler.random_programs import compiling_for, targets
 
@@ -121,7 +121,7 @@ def test_a_step_compiles_for_aarch64(monkeypatch):
         parsed.verify()
         raise Compiled(machine.target_machine(module.target).emit_assembly(parsed))
 
-    monkeypatch.setattr(executable, "MachineCode", assemble)
+    monkeypatch.setattr(linking, "MachineCode", assemble)
     step = gm.grad(lambda w, x: F.cross_entropy(F.gelu(x @ w.T), gm.arange(9)))
     with (
         compiling_for(Target("aarch64-linux-gnu", "generic", frozenset({"neon"}))),
