@@ -55,6 +55,10 @@ class Slot(NamedTuple):
         """Whether it holds only numbers, and tensors that a trace has just made."""
         return self._holds_only(lambda x: is_number(x) or (type(x) is Tensor and type(x._data) is Var))
 
+    def holds_unborn(self) -> bool:
+        """Whether it holds only such things, and not numbers alone."""
+        return self.holds_traced() and not self._holds_only(is_number)
+
     def holds_state(self) -> bool:
         """Whether it holds only tensors, numbers, arrays and None."""
         return self._holds_only(lambda x: type(x) is Tensor or x is None or is_number(x) or is_plain_array(x))
@@ -104,9 +108,17 @@ class Carrier:
     def __call__(self, args: Any, kwargs: Any) -> Any:
         with _lock:
             state = [read(holder, key) for read, holder, key in self.slots]
-        result, rebound = self.compiled(
-            map_tree(lambda x: Hosted(x) if is_plain_array(x) else x, state), args, kwargs
-        )
+        try:
+            made = self.compiled(
+                map_tree(lambda x: Hosted(x) if is_plain_array(x) else x, state), args, kwargs
+            )
+        except BaseException as error:
+            if "step_result" in vars(error):  # Ctrl-C came too late to stop the step
+                vars(error)["step_result"] = self._finish(*vars(error)["step_result"])
+            raise
+        return self._finish(*made)
+
+    def _finish(self, result: Any, rebound: dict[int, Any]) -> Any:
         with _lock:
             _swap([self.slots[i] for i in rebound], rebound.values())
         return result

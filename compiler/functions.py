@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from gradmaker.autograd.tensor import wrap
 from gradmaker.autograd.tracer import Tracer
 from gradmaker.autograd.var import Var
 from gradmaker.compiler.arrays import dense, result_array
+from gradmaker.compiler.caching import cached_property
 from gradmaker.compiler.pipeline import Code, Recent, compile_program, raise_failure
 from gradmaker.devices import Array
 from gradmaker.ops.families import movement

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import pickle
 import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from gradmaker.autograd.node import Node
+from gradmaker.compiler.caching import cached_property
 from gradmaker.compiler.carried import Slot
 from gradmaker.compiler.cpu.checklist import Checklist
 from gradmaker.compiler.reach import ATOMS, Reach
@@ -92,12 +92,12 @@ class Guards:
         """Guard one more attribute."""
         self._attributes.add(holder, name)
 
-    @functools.cached_property
+    @cached_property
     def checklist(self) -> Checklist | None:
         """What holds if nothing has changed, unless there are contents to compare as well."""
         return None if self._copies or self._arrays else self._identities
 
-    @functools.cached_property
+    @cached_property
     def _identities(self) -> Checklist:
         checklist = Checklist()
         for reads in (self._items, self._attributes):
@@ -107,7 +107,7 @@ class Guards:
             checklist.length(container, size)
         return checklist
 
-    @functools.cached_property
+    @cached_property
     def _are_identical(self) -> Callable[..., Any]:
         return self._identities.compiled()
 
@@ -170,6 +170,13 @@ class Guards:
             return "it draws from a Python or NumPy random generator (gm.random can be compiled)"
         change = self.change(but_for_state, assumed=False)
         return self._volatile or (change and f"it has a side effect: {change}")
+
+    def undo(self) -> None:
+        """Put back what was in the slots where a call that failed has left tensors with no values."""
+        for reads in (self._items, self._attributes):
+            for holder, key, value in zip(reads.holders, reads.keys, reads.values):
+                if (slot := Slot(reads.read, holder, key)).holds_unborn():
+                    slot.swap(value)
 
     def carried(self) -> list[Slot]:
         """The places where a function that has run since left new tensors, if it did nothing else."""

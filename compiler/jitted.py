@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 import warnings
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
@@ -24,6 +25,7 @@ from gradmaker.compiler.replay import MISS, borrow
 from gradmaker.compiler.traces import BY_TEXT, BY_VALUE, GeneralTrace, Shortcut, Trace
 from gradmaker.devices import device_of, is_array
 from gradmaker.devices.dtypes import ALL
+from gradmaker.devices.locks import new_lock
 
 SIGNATURES, VARIANTS = 64, 8
 """How many kinds of arguments a function remembers, and how many traces for each."""
@@ -91,7 +93,8 @@ class Jitted:
         self._cache: Recent[list[Trace | GeneralTrace]] = Recent(SIGNATURES)
         self._families: Recent[_Family] = Recent(SIGNATURES)
         self._shortcut: Shortcut | None = None
-        self._calls = self.traces = self.compiles = 0
+        self._lock = new_lock()  # held while tracing, which leaves tensors with no values in the user's state
+        self._calls = self._finished = self.traces = self.compiles = 0
         self.reason: str | None = None
         self.reasons: Counter[str] = Counter()
         self._single_use: str | None = None
@@ -101,7 +104,9 @@ class Jitted:
         return self if instance is None else MethodType(self, instance)
 
     def __reduce__(self) -> Any:
-        return Jitted, (self.__wrapped__,)
+        name = getattr(self, "__qualname__", "")
+        is_global = getattr(sys.modules.get(self.__module__), name, None) is self
+        return name if is_global else (Jitted, (self.__wrapped__,))
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         mode, shortcut = current_mode(), self._shortcut
@@ -121,7 +126,7 @@ class Jitted:
         key = *common, *kinds
         if self._hidden:
             arguments = [x.array if type(x) is Hosted else x for x in arguments]
-        traces = self._cache.get(key) or []
+        traces, count = self._cache.get(key) or [], self._finished
         for trace in traces:
             if (result := trace(arguments)) is not MISS:
                 if type(trace) is Trace and not common[-1] and _are_flat(args, kwargs, given):
@@ -133,22 +138,37 @@ class Jitted:
             if (result := trace(arguments)) is not MISS:
                 family.wasted = 0
                 return result
-        is_carried = family.carrier or self._starts_carrying(family)
-        if is_carried and (result := self._carry(family, args, kwargs)) is not MISS:
-            return result
-        changed = traces and (traces[0].guards.change() or "a gradient, or the type of a tensor, changed")
-        self._count(self._single_use or changed or "its arguments had a new shape, dtype or value")
-        compiled = compilations.count
-        try:
-            hosted = [i for i, x in enumerate(given) if type(x) is Hosted]
-            return self._trace(key, family, structure, arguments, hosted)
-        finally:
-            self.compiles += compilations.count - compiled
+        with self._lock:
+            if count != self._finished:  # another thread has just traced it
+                return self._call(args, kwargs, mode)
+            is_carried = family.carrier or self._starts_carrying(family)
+            if is_carried and (result := self._carry(family, args, kwargs)) is not MISS:
+                return result
+            changed = traces and (traces[0].guards.change() or "a gradient, or the type of a tensor, changed")
+            self._count(self._single_use or changed or "its arguments had a new shape, dtype or value")
+            compiled = compilations.count
+            undo: list[Callable[[], None]] = []
+            try:
+                hosted = [i for i, x in enumerate(given) if type(x) is Hosted]
+                return self._trace(key, family, structure, arguments, hosted, undo)
+            except BaseException:
+                for one in undo:
+                    one()
+                raise
+            finally:
+                self.compiles += compilations.count - compiled
+                self._finished += 1
 
     def _trace(
-        self, key: Hashable, family: _Family, structure: Structure, arguments: list[Any], hosted: list[int]
+        self,
+        key: Hashable,
+        family: _Family,
+        structure: Structure,
+        arguments: list[Any],
+        hosted: list[int],
+        undo: list[Any],
     ) -> Any:
-        trace = Trace(self.__wrapped__, structure, arguments, self._hidden, hosted)
+        trace = Trace(self.__wrapped__, structure, arguments, self._hidden, hosted, undo=undo)
         self._single_use, family.guards = trace.single_use, trace.guards
         numbers = {i: _kind(x) for i, x in enumerate(arguments) if is_number(x)}
         # The first arguments of a function with hidden slots are their values, which are known to change.

@@ -17,6 +17,7 @@ from gradmaker.compiler.passes.numbers import lift, numbers, structure
 from gradmaker.compiler.passes.simplify import simplify
 from gradmaker.compiler.passes.widen import widen
 from gradmaker.devices import Array
+from gradmaker.devices.locks import new_lock
 from gradmaker.transforms.tracing import programs_in, without_dead_ops
 
 T = TypeVar("T")
@@ -26,7 +27,7 @@ class Recent(Generic[T]):
     """A cache that forgets what was used longest ago."""
 
     def __init__(self, size: int) -> None:
-        self._size, self._lock = size, threading.RLock()
+        self._size, self._lock = size, new_lock()
         self._items: OrderedDict[Hashable, T] = OrderedDict()
         self._last: tuple[Hashable, T | None] = None, None  # comparing a key is quicker than hashing it
 

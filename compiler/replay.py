@@ -22,6 +22,8 @@ from gradmaker.compiler.cpu.checklist import Checklist, Wanted
 from gradmaker.compiler.functions import Function, compiled_call
 from gradmaker.compiler.pipeline import compile_program, raise_failure
 from gradmaker.devices import CPU, Array, Device, as_device, as_dtype, device_of, transfer
+from gradmaker.devices.locks import new_lock
+from gradmaker.ops import random
 from gradmaker.ops.views import sources_of
 from gradmaker.transforms.tracing import Capture
 
@@ -187,6 +189,10 @@ class InPlace(Replay):
             else:
                 self.checklist.read(getattr, holder, "_grad", None)
         self._gathered = self.checklist.compiled()
+        self._lock = None
+        if grads or updates:  # threads take turns; with the generator's own lock, no two draw the same
+            draws = any(reads[i].holder is random.counter for i in updates.values())
+            self._lock = random.lock if draws else new_lock()
 
     def _settled(self, arguments: Sequence[Any]) -> list[Any]:
         """The arrays, as the checklist would give them, after copying any that must not be overwritten."""
@@ -218,6 +224,12 @@ class InPlace(Replay):
 
     def run(self, gathered: Callable[..., list[Any] | None], arguments: Sequence[Any]) -> Any:
         """The result, or MISS if `gathered`, a compiled checklist that ends with this one's, gives None."""
+        if self._lock is None:
+            return self._run(gathered, arguments)
+        with self._lock:
+            return self._run(gathered, arguments)
+
+    def _run(self, gathered: Callable[..., list[Any] | None], arguments: Sequence[Any]) -> Any:
         for i, numbers in self._live:
             self._tensors[i] = numbers()
         arrays = gathered(arguments, next_version())
@@ -227,8 +239,17 @@ class InPlace(Replay):
             self._refuse_hidden_writes(arguments)
         attaches, fresh = arrays[0] is not None, list(starmap(result_array, self._fresh))
         arrays += fresh
-        if not self._executable(arrays):
+        try:
+            is_sound = self._executable(arrays)
+        except BaseException as error:  # Ctrl-C: what was written in place must not be ahead of the rest
+            if vars(error).pop("came_after_the_step", False):
+                vars(error)["step_result"] = self._finish(arguments, attaches, fresh)
+            raise
+        if not is_sound:
             raise_failure(self._arranged, arrays[1 : 1 + len(self._arranged.inputs)])
+        return self._finish(arguments, attaches, fresh)
+
+    def _finish(self, arguments: Sequence[Any], attaches: bool, fresh: list[Array]) -> Any:
         if attaches:
             for i, owner in self._owners.items():
                 owner._grad = self._tensors[i]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from gradmaker.autograd.tensor import wrap
 from gradmaker.autograd.tracer import Tracer
 from gradmaker.autograd.tree import Structure, flatten, map_tree, unflatten
 from gradmaker.autograd.var import Var
+from gradmaker.compiler.caching import cached_property
 from gradmaker.compiler.carried import Slot
 from gradmaker.compiler.cpu.checklist import Checklist
 from gradmaker.compiler.formulas import Formula, StandIn
@@ -53,6 +53,7 @@ class Trace:
     """Traces a call. Calling it with flat arguments of the same kinds gives the result, or MISS.
 
     The guards pass over the `hidden` slots, and the arguments at `unguarded`.
+    `undo` gets what to call if the call fails before the tensors that the function stored have values.
     """
 
     def __init__(
@@ -63,6 +64,7 @@ class Trace:
         hidden: Sequence[Slot],
         unguarded: Collection[int] = (),
         tracer: Tracer | None = None,
+        undo: list[Callable[[], None]] | None = None,
     ) -> None:
         others = [x for i, x in enumerate(arguments) if i not in unguarded and not isinstance(x, Tensor)]
         roots = [settings, function, *others]
@@ -70,6 +72,8 @@ class Trace:
         skipped = {slot.identity for slot in hidden}
         reach = Reach(roots, hidden=skipped)
         before = Guards(reach)
+        if undo is not None:
+            undo.append(before.undo)
         # An argument that is also, say, a parameter in a closure has to stay one tensor in the trace.
         reachable = set(map(id, reach.tensors))
         self._pinned = {i: x for i, x in enumerate(arguments) if id(x) in reachable}

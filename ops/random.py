@@ -10,7 +10,6 @@ from __future__ import annotations
 import math
 import operator
 import os
-import threading
 from typing import Any
 
 import numpy as np
@@ -19,6 +18,7 @@ from gradmaker.autograd import Tensor, composite, no_grad, zero_maker
 from gradmaker.autograd.mode import current_mode
 from gradmaker.autograd.tensor import assign, wrap
 from gradmaker.devices import Device, DeviceLike, DTypeLike, as_device, as_dtype, device_of, dtypes
+from gradmaker.devices.locks import new_lock
 from gradmaker.ops.casting import astype, clone, detach, to
 from gradmaker.ops.creation import ShapeLike, as_shape, asarray, iota
 from gradmaker.ops.families import Promoting, Shape, movement, operand
@@ -26,7 +26,7 @@ from gradmaker.ops.logic import where
 
 STEP = 0x9E3779B97F4A7C15
 counter = wrap(np.array(int.from_bytes(os.urandom(8)), np.uint64))
-_lock = threading.RLock()
+lock = new_lock()
 
 
 def mix(z: Any) -> Any:
@@ -68,14 +68,14 @@ def set_state(state: Any) -> None:
         raise ValueError(
             f"a state is one uint64, as get_state gives it; got {state.dtype} of shape {state.shape}"
         )
-    with _lock, no_grad():
+    with lock, no_grad():
         assign(counter, state)
 
 
 def reserve(shape: Shape, device: Device) -> Tensor:
     """The counter, which is then moved past a draw for each element."""
     level, stride = current_mode().level, math.prod(shape) * STEP % 2**64
-    with _lock, no_grad():
+    with lock, no_grad():
         count, which = (1, 0) if level is None else level.copies()  # under `vmap`, each draws its own
         start = detach(counter)
         assign(counter, start + count * stride % 2**64)

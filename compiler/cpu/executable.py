@@ -72,13 +72,19 @@ class Executable:
         """Run, and return whether every index was in range. If not, no state has been changed."""
         pool = runtime.pool()
         arrays[0] = workspace = self._workspace(pool.threads)
+        failed: list[int | None] = []
         try:
             for call in self._calls:
                 if isinstance(call, LibraryCall):
-                    call(arrays)
-                elif pool.run(call.address, arrays, pool.address):
+                    failed.append(call(arrays))
+                else:  # noted from C, before Python can raise for a Ctrl-C that came during the call
+                    failed += itertools.starmap(pool.run, [(call.address, arrays, pool.address)])
+                if failed[-1]:
                     return False
             return True
+        except BaseException as error:
+            vars(error)["came_after_the_step"] = len(failed) == len(self._calls) and not any(failed)
+            raise
         finally:
             _workspaces.append(workspace)
 

@@ -25,6 +25,7 @@ import numpy as np
 
 from gradmaker.compiler.cpu.ir import BIT, I32, I64, POINTER, VOID, Builder, Module, Type, Value, Values
 from gradmaker.compiler.cpu.machine import MachineCode, host
+from gradmaker.devices.locks import new_lock
 
 MOST_ARGUMENTS = 2048
 HEADER_WORDS = 9
@@ -354,7 +355,7 @@ class Pool:
 
 
 _pools: list[Pool] = []
-_starting = threading.RLock()
+_starting = new_lock()
 
 
 @cache
@@ -367,9 +368,6 @@ def pool() -> Pool:
 
 
 def _forget_threads() -> None:
-    """A forked child has neither the workers nor a thread that was starting them."""
-    global _starting
-    _starting = threading.RLock()
     _pools.clear()
     pool.cache_clear()
 

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import gradmaker as gm
 import gradmaker.nn.functional as F
 from gradmaker.compiler import memory
-from gradmaker.compiler.cpu import linking, machine
+from gradmaker.compiler.cpu import executable, linking, machine
 from gradmaker.compiler.cpu.ir import Target
 from tests.compiler.random_programs import compiling_for, targets
 

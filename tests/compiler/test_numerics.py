@@ -155,7 +155,7 @@ INDEXERS = {
 }
 
 
-@pytest.mark.parametrize("use", ["in the loss", "after the update"])
+@pytest.mark.parametrize("use", ["in the loss", "after the update", "not at all"])
 @pytest.mark.parametrize("name", INDEXERS)
 def test_a_bad_index_changes_nothing(name, use):
     w = gm.tensor(np.arange(16.0).reshape(4, 4) / 16, requires_grad=True)
