@@ -15,13 +15,16 @@ from gradmaker.ops.layering import per_channel
 from gradmaker.ops.movement import Axes, assemble, flip, get_slice, moveaxis, reshape_op
 from gradmaker.ops.reducers import sum_op
 from gradmaker.ops.sliding import (
+    LANES,
     Margins,
     axis_names,
+    channels_last,
     even_margins,
     for_each_rank,
     images,
     padded_shape,
     per_axis,
+    row_major,
     window_counts,
     windows,
     with_margins,
@@ -58,6 +61,13 @@ def _tight(lengths: Shape, size: Shape, stride: Shape, padding: Margins, dilatio
     return tuple((a, b + m - n) for (a, b), m, n in zip(padding, covered, lengths))
 
 
+def _stored_for(x: Tensor, channels: int, groups: int) -> Tensor:
+    """`x`, laid out for a result whose `channels` are too few in each group to fill vectors, if they are."""
+    if 2 * channels < LANES <= x.shape[-1]:
+        return row_major(x)
+    return channels_last(x, x.ndim - 2) if channels == groups else x
+
+
 def _with_bias(out: Tensor, bias: Tensor | None) -> Tensor:
     return out if bias is None else out + per_channel(bias, out)
 
@@ -79,6 +89,7 @@ def convolve(
 ) -> Tensor:
     """Each window of `x` (batch, channels, positions) times each filter of `weight`, summed."""
     (at, within, _), size = _labels(len(stride)), weight.shape[2:]
+    x = _stored_for(x, weight.shape[0], groups)
     padded = with_margins(x, _tight(x.shape[2:], size, stride, padding, dilation))
     seen = windows(padded, size=size, stride=stride, dilation=dilation)
     # Channels come last in memory, because they fill vectors whatever the size of the image.
@@ -146,6 +157,8 @@ def convolve_transposed(
     rank, lengths, size = len(stride), x.shape[2:], weight.shape[2:]
     at, within, place = _labels(rank)
     shape = transposed_shape(lengths, size, stride, padding, dilation)
+    # A lone window has no stride. With one as long as itself, it is a plain product.
+    stride = tuple(s if m > 1 else n for s, m, n in zip(stride, lengths, shape))
     strides = [-(-n // s) for n, s in zip(shape, stride)]  # the last of which may be cut short
     tap_step, input_step = zip(
         *[(s // math.gcd(s, d), d // math.gcd(s, d)) for s, d in zip(stride, dilation)]
@@ -156,6 +169,7 @@ def convolve_transposed(
         max(phase.start + (phase.depth - 1) * step for phase in phases) + m
         for phases, step, m in zip(by_axis, input_step, strides)
     ]
+    x = _stored_for(x, weight.shape[1] * groups, groups)
     padded = with_margins(x, tuple((-a, b - n) for a, b, n in zip(starts, ends, lengths)))
     ones, pieces, keys = (1,) * rank, [], []
     interleaved = "".join(map("".join, zip(at, place)))
@@ -191,6 +205,8 @@ def correlate_channels(
     x: Tensor, y: Tensor, *, stride: Shape, padding: Margins, dilation: Shape, groups: int
 ) -> Tensor:
     """The gradient of the filters of `convolve`, if that of its result is `y`."""
+    if y.shape[1] == groups:
+        x, y = channels_last(x, len(stride)), channels_last(y, len(stride))
     (at, within, _), padded = _labels(len(stride)), with_margins(x, padding)
     size = window_counts(padded.shape[2:], y.shape[2:], dilation, stride)
     seen = _grouped(windows(padded, size=size, stride=stride, dilation=dilation), 1, groups)

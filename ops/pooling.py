@@ -23,6 +23,8 @@ from gradmaker.ops.movement import Axes, reshape_op
 from gradmaker.ops.reducers import first_hit, is_extreme, kept, max_op, mean_op, min_op, sum_op
 from gradmaker.ops.sliding import (
     Margins,
+    by_position,
+    channels_last,
     even_margins,
     for_each_rank,
     images,
@@ -48,7 +50,7 @@ def _last(rank: int, x: Tensor) -> Shape:
 
 def _candidates(x: Tensor, padding: Margins, **window: Shape) -> Tensor:
     lowest = np.iinfo(x.dtype).min if x.dtype.kind in "iu" else -np.inf
-    return windows(with_margins(x, padding, lowest), **window)
+    return windows(with_margins(channels_last(x, len(padding)), padding, lowest), **window)
 
 
 @composite(_greatest, compile_from=1 << 12)
@@ -71,6 +73,7 @@ def _hits(x: Tensor, out: Tensor, padding: Margins, **window: Shape) -> Tensor:
 def max_pool_grad(
     grad: Tensor, x: Tensor, out: Tensor, *, size: Shape, stride: Shape, padding: Margins, dilation: Shape
 ) -> Tensor:
+    grad, out = channels_last(grad, len(size)), channels_last(out, len(size))
     hits = _hits(x, out, padding, size=size, stride=stride, dilation=dilation)
     axis = _last(len(size), hits)
     ranks, first = first_hit(hits, axis)
@@ -193,17 +196,19 @@ def _bins(length: int, count: int, beside: Tensor) -> tuple[Tensor, Tensor]:
 @composite(averaging, compile_from=1 << 12)
 def adaptive_avg_pool(x: Tensor, *, shape: Shape) -> Tensor:
     """The means of windows that share the last axes among the positions of `shape`."""
-    for axis, count in zip(_last(len(shape), x), shape):
-        length, after = x.shape[axis], (1,) * (x.ndim - 1 - axis)
-        if length % count == 0:
-            split = x.reshape((*x.shape[:axis], count, length // count, *x.shape[axis + 1 :]))
-            x = mean_op(split, axis=(axis + 1,), keepdims=False)
-            continue
-        places, lengths = _bins(length, count, x)
+    rank = len(shape)
+    if not any(n % m for n, m in zip(x.shape[-rank:], shape)):
+        split = [k for n, m in zip(x.shape[-rank:], shape) for k in (m, n // m)]
+        within = tuple(range(x.ndim - rank + 1, x.ndim + rank, 2))
+        return mean_op(x.reshape((*x.shape[:-rank], *split)), axis=within, keepdims=False)
+
+    def resize(x: Tensor, axis: int) -> Tensor:
+        (places, lengths), after = _bins(x.shape[axis], shape[axis], x), (1,) * (x.ndim - 1 - axis)
         is_new = (positions(places.shape[1], x) < lengths).reshape(places.shape + after)
         total = sum_op(where(is_new, take(x, places, axis), 0), axis=(axis + 1,), keepdims=False)
-        x = total / astype(lengths, x.dtype).reshape((count, *after))
-    return x
+        return total / astype(lengths, x.dtype).reshape((shape[axis], *after))
+
+    return by_position(x, rank, resize)
 
 
 def _output_shape(x: Tensor, rank: int, output_size: Sizes) -> Shape:

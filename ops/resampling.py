@@ -12,15 +12,15 @@ from gradmaker.autograd import Tensor, composite
 from gradmaker.devices import DType, dtypes
 from gradmaker.ops import batching
 from gradmaker.ops.arithmetic import clip, floor, maximum, minimum
-from gradmaker.ops.casting import astype, clone
+from gradmaker.ops.casting import astype
 from gradmaker.ops.creation import positions
 from gradmaker.ops.families import Plain, Shape, operand
 from gradmaker.ops.indexing import take
 from gradmaker.ops.logic import where
-from gradmaker.ops.movement import Axes, broadcast, expand_dims, reshape_op
+from gradmaker.ops.movement import Axes, broadcast, reshape_op
 from gradmaker.ops.pooling import adaptive_avg_pool, averaging
 from gradmaker.ops.reducers import sum_op
-from gradmaker.ops.sliding import per_axis
+from gradmaker.ops.sliding import by_position, per_axis
 
 Steps = tuple[float, ...]
 """For each axis, how far apart the result's elements are, in positions of the input."""
@@ -44,15 +44,18 @@ def _counted(length: int, x: Tensor, dtype: DType) -> Tensor:
 @composite(Plain(computes=True, batch=batching.leading), compile_from=1 << 12)
 def resize_nearest(x: Tensor, *, shape: Shape, steps: Steps, centred: bool) -> Tensor:
     """For each position of `shape`, the element under its first corner or under its centre."""
-    for axis, count, step in zip(range(x.ndim - len(shape), x.ndim), shape, steps):
-        before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-        if count % length == 0 and step == length / count:
-            repeated = broadcast(expand_dims(x, axis + 1), shape=(*before, length, count // length, *after))
-            x = reshape_op(repeated, shape=(*before, count, *after))
-        else:  # in float32, whose rounding decides PyTorch's choice on a border
-            place = (_counted(count, x, dtypes.float32) + 0.5 * centred) * step
-            x = take(x, minimum(astype(place, dtypes.int64), length - 1), axis)
-    return x
+    lead, lengths = x.shape[: -len(shape)], x.shape[-len(shape) :]
+    if all(m % n == 0 and step == n / m for n, m, step in zip(lengths, shape, steps)):
+        single = x.reshape((*lead, *(k for n in lengths for k in (n, 1))))
+        repeated = (*lead, *(k for n, m in zip(lengths, shape) for k in (n, m // n)))
+        return reshape_op(broadcast(single, shape=repeated), shape=lead + shape)
+
+    def resize(x: Tensor, axis: int) -> Tensor:
+        # In float32, whose rounding decides PyTorch's choice on a border.
+        place = (_counted(shape[axis], x, dtypes.float32) + 0.5 * centred) * steps[axis]
+        return take(x, minimum(astype(place, dtypes.int64), lengths[axis] - 1), axis)
+
+    return by_position(x, len(shape), resize)
 
 
 def _tent(distance: Tensor) -> Tensor:
@@ -69,18 +72,18 @@ def _cubic(distance: Tensor, slope: float) -> Tensor:
 def _taps(
     x: Tensor, length: int, count: int, step: float, cubic: bool, corners: bool, antialias: bool
 ) -> tuple[Tensor, Tensor]:
-    """The positions that each of `count` results is mixed from, as its column, and their weights."""
+    """The positions that each of `count` results is mixed from, as its row, and their weights."""
     dtype = dtypes.float64 if x.dtype in (dtypes.float64, dtypes.complex128) else dtypes.float32
-    which = _counted(count, x, dtype)
+    which = _counted(count, x, dtype)[:, None]
     centre = which * step if corners and not antialias else (which + 0.5) * step - 0.5
     widening = max(step, 1.0) if antialias else 1.0
     reach = math.ceil((1 + cubic) * widening)
-    places = floor(centre) + (_counted(2 * reach, x, dtype)[:, None] - (reach - 1))
+    places = floor(centre) + (_counted(2 * reach, x, dtype) - (reach - 1))
     distance = abs(places - centre) / widening
     weights = _cubic(distance, -0.5 if antialias else -0.75) if cubic else _tent(distance)
     if antialias:  # which leaves out what is beyond the ends, where the others repeat the end
         weights = where((places >= 0) & (places < length), weights, 0)
-        weights = weights / sum_op(weights, axis=(0,), keepdims=True)
+        weights = weights / sum_op(weights, axis=(1,), keepdims=True)
     return clip(astype(places, dtypes.int64), 0, length - 1), weights
 
 
@@ -89,12 +92,15 @@ def resize_smoothly(
     x: Tensor, *, shape: Shape, steps: Steps, cubic: bool, corners: bool, antialias: bool
 ) -> Tensor:
     """Linear or cubic interpolation at the positions of `shape`."""
-    for axis, count, step in reversed(list(zip(range(x.ndim - len(shape), x.ndim), shape, steps))):
-        if (count, step) != (x.shape[axis], 1):
-            places, weights = _taps(x, x.shape[axis], count, step, cubic, corners, antialias)
-            terms = take(x, places, axis) * weights.reshape(weights.shape + (1,) * (x.ndim - 1 - axis))
-            x = sum_op(terms, axis=(axis,), keepdims=False)
-    return x
+
+    def resize(x: Tensor, axis: int) -> Tensor:
+        if (shape[axis], steps[axis]) == (x.shape[axis], 1):
+            return x
+        places, weights = _taps(x, x.shape[axis], shape[axis], steps[axis], cubic, corners, antialias)
+        terms = take(x, places, axis) * weights.reshape(weights.shape + (1,) * (x.ndim - 1 - axis))
+        return sum_op(terms, axis=(axis + 1,), keepdims=False)
+
+    return by_position(x, len(shape), resize)
 
 
 def _scales(scale_factor: float | Sequence[float], rank: int) -> tuple[float, ...]:
@@ -159,8 +165,7 @@ def interpolate(
         return adaptive_avg_pool(x, shape=shape)
     if not _RANKS[mode]:
         return resize_nearest(x, shape=shape, steps=steps, centred=mode == "nearest-exact")
-    if mode != "bicubic" and not antialias:  # as in PyTorch, an axis that keeps its length is left alone
+    if mode != "bicubic" or antialias:  # as in PyTorch, an axis that keeps its length is left alone
         steps = tuple(1.0 if n == m else step for n, m, step in zip(lengths, shape, steps))
     options = {"cubic": mode == "bicubic", "corners": bool(align_corners), "antialias": bool(antialias)}
-    out = resize_smoothly(x, shape=shape, steps=steps, **options)
-    return clone(x) if out is x else out
+    return resize_smoothly(x, shape=shape, steps=steps, **options)

@@ -11,14 +11,17 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 
-from gradmaker.autograd import Tensor, primitive
+from gradmaker.autograd import Tensor, composite, primitive
 from gradmaker.devices import Array, DType
 from gradmaker.ops import batching
 from gradmaker.ops.families import Plain, Shape, filled, movement, operand
-from gradmaker.ops.movement import Axes, Key, assemble, get_slice, set_slice
+from gradmaker.ops.movement import Axes, Key, assemble, get_slice, moveaxis, permute, reshape_op, set_slice
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+LANES = 16
+"""How many channels fill a vector."""
 
 Margins = tuple[tuple[int, int], ...]
 """How much is added before and after each of the last axes. A negative number cuts that much off."""
@@ -108,6 +111,37 @@ def overlap_add_grad(grad: Tensor, x_shape: Shape, *, stride: Shape, dilation: S
 
 windows.batch_rule(batching.moving)
 overlap_add.batch_rule(batching.moving)
+
+
+@composite(Plain(batch=batching.leading))
+def row_major(x: Tensor) -> Tensor:
+    """`x`, stored with its axes in order, and likewise its gradient. Vectors then run along the last axis."""
+    if x.size == 0:
+        return reshape_op(x, shape=x.shape)
+    # A window slides by one stride, so even the compiler has to make the flat tensor.
+    return windows(x.reshape(x.size), size=(1,), stride=(1,), dilation=(1,)).reshape(x.shape)
+
+
+@row_major.grad_maker
+def row_major_grad(grad: Tensor) -> Tensor:
+    return row_major(grad)
+
+
+def channels_last(x: Tensor, rank: int) -> Tensor:
+    """`x`, stored with its channels last if they fill a vector, in which a stride then leaves no gaps."""
+    axis = -rank - 1
+    if x.shape[axis] < LANES or x.size < 1 << 12:
+        return x
+    return moveaxis(row_major(moveaxis(x, axis, -1)), -1, axis)
+
+
+def by_position(x: Tensor, rank: int, resize: Callable[[Tensor, int], Tensor]) -> Tensor:
+    """Call `resize(x, axis)` for each of the last axes, moved to the front so that `take` picks long rows."""
+    first, last = range(rank), range(-rank, 0)
+    x = row_major(moveaxis(x, last, first))
+    for axis in reversed(first):
+        x = resize(x, axis)
+    return permute(row_major(x), axes=(*range(rank, x.ndim), *first))
 
 
 def per_axis(value: Axes, rank: int, name: str, least: int = 1) -> Shape:

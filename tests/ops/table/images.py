@@ -2,6 +2,7 @@
 
 import numpy as np
 
+import gradmaker as gm
 import gradmaker.nn.functional as F
 from tests.ops.record import NUMBERS, REALS, Data, Record, Sample, floating
 
@@ -39,6 +40,7 @@ def fold(x, output_size, size):
 
 
 RECORDS = [
+    Record("row_major", gm.ops.row_major, np.copy, [Sample(Data(2, 3, 4)), Sample(Data()), Sample(Data(2, 0))]),
     Record(
         "adaptive_avg_pool",
         F.adaptive_avg_pool2d,
