@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from gradmaker.autograd import Tensor
@@ -11,10 +12,10 @@ from gradmaker.devices import DeviceLike, DTypeLike
 from gradmaker.nn import functional as F
 from gradmaker.nn import init
 from gradmaker.nn.module import Module, Parameter
+from gradmaker.nn.stateless import Stateless
 from gradmaker.ops.convolution import margins_of, transposed_shape
 from gradmaker.ops.creation import zeros
 from gradmaker.ops.families import Shape
-from gradmaker.ops.layering import refuse_inplace
 from gradmaker.ops.movement import Axes
 from gradmaker.ops.sliding import even_margins, images, per_axis
 
@@ -146,20 +147,15 @@ class _ConvTranspose(_Filters):
         )
 
 
-class _ChannelDropout(Module):
-    _rank: ClassVar[int]
+@dataclass(eq=False, repr=False)
+class _ChannelDropout(Stateless):
+    p: float = 0.5
+    inplace: bool = False
+    _passes_mode = True
 
-    def __init__(self, p: float = 0.5, inplace: bool = False) -> None:
-        refuse_inplace(f"dropout{self._rank}d", inplace)
-        if not 0 <= p <= 1:
-            raise ValueError(f"{type(self).__name__} needs p from 0 to 1, got {p}")
-        self.p = p
-
-    def forward(self, x: Any) -> Tensor:
-        return (F.dropout1d, F.dropout2d, F.dropout3d)[self._rank - 1](x, self.p, self.training)
-
-    def extra_repr(self) -> str:
-        return f"p={self.p}, inplace=False"
+    def __post_init__(self) -> None:
+        if not 0 <= self.p <= 1:
+            raise ValueError(f"{type(self).__name__} needs p from 0 to 1, got {self.p}")
 
 
 class Conv1d(_Conv):
@@ -222,31 +218,25 @@ class ConvTranspose3d(_ConvTranspose):
     _rank = 3
 
 
-class Dropout1d(_ChannelDropout):
+class Dropout1d(_ChannelDropout, calls=F.dropout1d):
     """In training, sets each channel of sequences to 0 with probability `p`.
 
     >>> gm.nn.Dropout1d(0.2)(gm.ones((8, 3, 6))).shape
     (8, 3, 6)
     """
 
-    _rank = 1
 
-
-class Dropout2d(_ChannelDropout):
+class Dropout2d(_ChannelDropout, calls=F.dropout2d):
     """In training, sets each channel of images to 0 with probability `p`.
 
     >>> gm.nn.Dropout2d(0.2)(gm.ones((8, 3, 6, 6))).shape
     (8, 3, 6, 6)
     """
 
-    _rank = 2
 
-
-class Dropout3d(_ChannelDropout):
+class Dropout3d(_ChannelDropout, calls=F.dropout3d):
     """In training, sets each channel of volumes to 0 with probability `p`.
 
     >>> gm.nn.Dropout3d(0.2)(gm.ones((8, 3, 6, 6, 6))).shape
     (8, 3, 6, 6, 6)
     """
-
-    _rank = 3

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,6 +10,7 @@ import numpy as np
 from gradmaker.autograd import Tensor
 from gradmaker.nn import functional as F
 from gradmaker.nn.module import Module
+from gradmaker.nn.stateless import Stateless
 from gradmaker.ops.movement import Axes
 
 __all__ = [
@@ -37,8 +37,7 @@ __all__ = [
 ]
 
 
-@dataclass(eq=False, repr=False)
-class Upsample(Module):
+class Upsample(Stateless, calls=F.interpolate):
     """Resizes `(batch, channels, *positions)`, as `F.interpolate` does.
 
     >>> gm.nn.Upsample(scale_factor=2)(gm.tensor([[[1, 2]]])).tolist()
@@ -55,17 +54,12 @@ class Upsample(Module):
         if (scale := self.scale_factor) is not None:
             self.scale_factor = tuple(map(float, scale)) if isinstance(scale, Sequence) else float(scale)
 
-    def forward(self, x: Any) -> Tensor:
-        options = self.mode, self.align_corners, self.recompute_scale_factor
-        return F.interpolate(x, self.size, self.scale_factor, *options)
-
     def extra_repr(self) -> str:
         amount = f"size={self.size}" if self.scale_factor is None else f"scale_factor={self.scale_factor}"
         return f"{amount}, mode={self.mode!r}"
 
 
-@dataclass(eq=False)
-class PixelShuffle(Module):
+class PixelShuffle(Stateless, calls=F.pixel_shuffle):
     """Trades channels for resolution.
 
     >>> gm.nn.PixelShuffle(2)(gm.ones((8, 12, 3, 3))).shape
@@ -74,12 +68,8 @@ class PixelShuffle(Module):
 
     upscale_factor: int
 
-    def forward(self, x: Any) -> Tensor:
-        return F.pixel_shuffle(x, self.upscale_factor)
 
-
-@dataclass(eq=False)
-class PixelUnshuffle(Module):
+class PixelUnshuffle(Stateless, calls=F.pixel_unshuffle):
     """Trades resolution for channels.
 
     >>> gm.nn.PixelUnshuffle(2)(gm.ones((8, 3, 6, 6))).shape
@@ -88,12 +78,8 @@ class PixelUnshuffle(Module):
 
     downscale_factor: int
 
-    def forward(self, x: Any) -> Tensor:
-        return F.pixel_unshuffle(x, self.downscale_factor)
 
-
-@dataclass(eq=False)
-class Unfold(Module):
+class Unfold(Stateless, calls=F.unfold):
     """Makes a column of each window of images.
 
     >>> gm.nn.Unfold(2)(gm.ones((8, 3, 4, 4))).shape
@@ -105,12 +91,8 @@ class Unfold(Module):
     padding: Axes = 0
     stride: Axes = 1
 
-    def forward(self, x: Any) -> Tensor:
-        return F.unfold(x, self.kernel_size, self.dilation, self.padding, self.stride)
 
-
-@dataclass(eq=False)
-class Fold(Module):
+class Fold(Stateless, calls=F.fold):
     """Adds each column to its window of an image.
 
     >>> gm.nn.Fold(4, 2)(gm.ones((8, 12, 9))).shape
@@ -122,9 +104,6 @@ class Fold(Module):
     dilation: Axes = 1
     padding: Axes = 0
     stride: Axes = 1
-
-    def forward(self, x: Any) -> Tensor:
-        return F.fold(x, self.output_size, self.kernel_size, self.dilation, self.padding, self.stride)
 
 
 class _Pad(Module):

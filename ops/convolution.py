@@ -63,7 +63,7 @@ def _tight(lengths: Shape, size: Shape, stride: Shape, padding: Margins, dilatio
 
 def _stored_for(x: Tensor, channels: int, groups: int) -> Tensor:
     """`x`, laid out for a result whose `channels` are too few in each group to fill vectors, if they are."""
-    if 2 * channels < LANES <= x.shape[-1]:
+    if 2 * channels < LANES <= x.shape[-1] and x.size >= 1 << 12:
         return row_major(x)
     return channels_last(x, x.ndim - 2) if channels == groups else x
 

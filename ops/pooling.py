@@ -69,17 +69,42 @@ def _hits(x: Tensor, out: Tensor, padding: Margins, **window: Shape) -> Tensor:
     return hits
 
 
+def _first_hits(x: Tensor, out: Tensor, padding: Margins, **window: Shape) -> Tensor:
+    hits = _hits(x, channels_last(out, len(padding)), padding, **window)
+    ranks, first = first_hit(hits, _last(len(padding), hits))
+    return ranks == first
+
+
 @max_pool.grad_maker
-def max_pool_grad(
-    grad: Tensor, x: Tensor, out: Tensor, *, size: Shape, stride: Shape, padding: Margins, dilation: Shape
+def max_pool_grad(grad: Tensor, x: Tensor, out: Tensor, **attrs: Any) -> Tensor:
+    return to_greatest(grad, x, out, **attrs)
+
+
+@composite(_greatest, compile_from=1 << 12)
+def to_greatest(
+    grad: Tensor,
+    x: Tensor,
+    greatest: Tensor,
+    *,
+    size: Shape,
+    stride: Shape,
+    padding: Margins,
+    dilation: Shape,
 ) -> Tensor:
-    grad, out = channels_last(grad, len(size)), channels_last(out, len(size))
-    hits = _hits(x, out, padding, size=size, stride=stride, dilation=dilation)
-    axis = _last(len(size), hits)
-    ranks, first = first_hit(hits, axis)
-    spread = where(ranks == first, kept(grad, hits.shape, axis), 0)
+    """`grad`, added where each window of `x` first has its greatest. As an op, it compiles in `vmap`."""
+    is_first = _first_hits(x, greatest, padding, size=size, stride=stride, dilation=dilation)
+    grad = kept(channels_last(grad, len(size)), is_first.shape, _last(len(size), is_first))
     shape = padded_shape(x.shape, padding)
-    return without_margins(overlap_add(spread, shape=shape, stride=stride, dilation=dilation), padding)
+    spread = overlap_add(where(is_first, grad, 0), shape=shape, stride=stride, dilation=dilation)
+    return without_margins(spread, padding)
+
+
+@to_greatest.grad_maker
+def to_greatest_grad(outer: Tensor, x: Tensor, greatest: Tensor, *, padding: Margins, **window: Shape) -> Any:
+    picked = where(
+        _first_hits(x, greatest, padding, **window), windows(with_margins(outer, padding), **window), 0
+    )
+    return sum_op(picked, axis=_last(len(padding), picked), keepdims=False), None, None
 
 
 @composite(_greatest, compile_from=1 << 12)

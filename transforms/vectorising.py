@@ -17,7 +17,7 @@ from gradmaker.autograd.tensor import assign, local
 from gradmaker.autograd.tree import flatten, map_tree, unflatten
 from gradmaker.autograd.var import Var, user_line
 from gradmaker.devices import CPU, Array, device_of, dtypes, is_array
-from gradmaker.ops import batching, convolution  # noqa: F401
+from gradmaker.ops import batching, sliding  # noqa: F401
 from gradmaker.ops.batching import batch_size
 from gradmaker.ops.creation import asarray, iota
 from gradmaker.ops.families import Plain

@@ -56,7 +56,9 @@ def test_examples_that_share_filters_are_one_batch():
 
 
 def test_vmap_over_no_examples():
-    grads = gm.vmap(gm.grad(lambda w, x: F.conv1d(x, w).sum()), (None, 0))(gm.ones((4, 3, 2)), gm.ones((0, 3, 6)))
+    grads = gm.vmap(gm.grad(lambda w, x: F.conv1d(x, w).sum()), (None, 0))(
+        gm.ones((4, 3, 2)), gm.ones((0, 3, 6))
+    )
     assert grads.shape == (0, 4, 3, 2)
 
 
@@ -86,7 +88,9 @@ def test_transposed_filters_start_within_the_bound_of_their_second_axis():
     assert layer.weight.shape == (100, 4, 4) and 0.24 < abs(layer.weight).max().item() <= 0.25
 
 
-@pytest.mark.parametrize(("rank", "ndim", "lead"), [(1, 2, 1), (1, 3, 2), (2, 3, 2), (2, 4, 2), (3, 4, 1), (3, 5, 2)])
+@pytest.mark.parametrize(
+    ("rank", "ndim", "lead"), [(1, 2, 1), (1, 3, 2), (2, 3, 2), (2, 4, 2), (3, 4, 1), (3, 5, 2)]
+)
 def test_whole_channels_are_dropped(rank, ndim, lead):
     x = gm.ones((20,) * lead + (2,) * (ndim - lead))
     rows = getattr(nn, f"Dropout{rank}d")(0.75)(x).reshape(20**lead, -1).numpy()

@@ -163,7 +163,7 @@ LAYERS = [(rank, f"{name}{rank}d", args) for rank in (1, 2, 3) for name, *args i
 @pytest.mark.parametrize(("rank", "name", "args"), LAYERS)
 def test_layers(rank, name, args):
     ours, theirs = getattr(gm.nn, name)(*args).eval(), getattr(torch.nn, name)(*args).eval()
-    assert ours.extra_repr() == theirs.extra_repr()
+    assert ours.extra_repr() == theirs.extra_repr().removesuffix(", inplace=False")
     theirs.load_state_dict({key: torch.tensor(value.numpy()) for key, value in ours.state_dict().items()})
     x = np.random.default_rng(0).standard_normal((2, 4, *(6,) * rank), dtype=np.float32)
     expected = theirs(torch.tensor(x)).detach().numpy()

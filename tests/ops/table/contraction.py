@@ -129,7 +129,7 @@ RECORDS = [
             Sample(Data(0, 2, 3, 3), Data(3, 2, 2, 2)),
             Sample(Data(3, 5, 17, 18), Data(7, 5, 3, 3), padding=1),
             Sample(Data(3, 5, 17, 18), Data(7, 5, 3, 2), stride=2),
-            Sample(Data(2, 17, 11, 12), Data(17, 1, 3, 3), stride=(2, 1), groups=17),
+            Sample(Data(2, 18, 11, 12), Data(18, 1, 3, 3), stride=(2, 1), groups=18),
         ],
         result=floating,
     ),
@@ -173,7 +173,7 @@ RECORDS = [
             Sample(Data(1, 1, 3, 3, high=0), 2, 1, 1),
             Sample(Data(0, 1, 2, 2), 2),
             Sample(Data(3, 5, 17, 18), 2),
-            Sample(Data(2, 17, 11, 12), 3, 2, 1),
+            Sample(Data(2, 18, 11, 12), 3, 2, 1),
         ],
         REALS & NUMBERS,
     ),
@@ -188,6 +188,26 @@ RECORDS = [
             Sample(Data(3, 5, 17, 18), 3, 2),
         ],
         result=floating,
+    ),
+    Record(
+        "to_greatest",
+        lambda grad, x: gm.ops.to_greatest(
+            grad,
+            x.astype(grad.dtype),
+            F.max_pool1d(x.astype(grad.dtype), 3),
+            size=(3,),
+            stride=(3,),
+            padding=((0, 0),),
+            dilation=(1,),
+        ),
+        lambda grad, x: np.where(
+            x.reshape(*grad.shape, 3).argmax(-1)[..., None] == range(3), grad[..., None], 0
+        ).reshape(x.shape),
+        [
+            Sample(Data(2, 4), np.arange(24, dtype=np.uint8).reshape(2, 12) % 5),
+            Sample(Data(20, 210), np.arange(12600).reshape(20, 630).astype(np.uint8) % 5),
+        ],
+        REALS & NUMBERS,
     ),
     Record(
         "max_pool_indices",

@@ -40,7 +40,9 @@ def fold(x, output_size, size):
 
 
 RECORDS = [
-    Record("row_major", gm.ops.row_major, np.copy, [Sample(Data(2, 3, 4)), Sample(Data()), Sample(Data(2, 0))]),
+    Record(
+        "row_major", gm.ops.row_major, np.copy, [Sample(Data(2, 3, 4)), Sample(Data()), Sample(Data(2, 0))]
+    ),
     Record(
         "adaptive_avg_pool",
         F.adaptive_avg_pool2d,
