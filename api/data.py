@@ -1,5 +1,8 @@
 """Datasets, and the loader that shuffles, batches, prefetches and shards them."""
 
+import typing as _typing
+
+from gradmaker.ops import porting as _porting
 from gradmaker.training.data.collating import default_collate
 from gradmaker.training.data.datasets import (
     ConcatDataset,
@@ -21,3 +24,8 @@ __all__ = [
     "default_collate",
     "random_split",
 ]
+
+if not _typing.TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        _porting.missing_from(__name__, name)

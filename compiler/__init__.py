@@ -26,13 +26,13 @@ def jit(function: Callable[..., Any]) -> Jitted:
     >>> double(gm.tensor([1.0, 2.0])).tolist()
     [2.0, 4.0]
     """
-    from gradmaker.compiler.jitted import Jitted
+    from gradmaker.compiler.jitted import Jitted, JittedModule
 
     if not callable(function):
         raise TypeError(
             f"gm.jit takes a function, not {type(function).__name__}; write gm.jit(f), then call that"
         )
-    return Jitted(function)
+    return JittedModule(function) if hasattr(type(function), "named_parameters") else Jitted(function)
 
 
 def _first_kernel(name: Hashable, function: Callable[..., Any], operands: Sequence[Any]) -> Any:

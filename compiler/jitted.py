@@ -106,7 +106,7 @@ class Jitted:
     def __reduce__(self) -> Any:
         name = getattr(self, "__qualname__", "")
         is_global = getattr(sys.modules.get(self.__module__), name, None) is self
-        return name if is_global else (Jitted, (self.__wrapped__,))
+        return name if is_global else (type(self), (self.__wrapped__,))
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         mode, shortcut = current_mode(), self._shortcut
@@ -253,6 +253,15 @@ class Jitted:
                 f"gm.jit has traced {name} {self.traces} times, which is slow; mostly because {why}",
                 stacklevel=4,
             )
+
+
+class JittedModule(Jitted):
+    """A compiled module, which has the module's attributes, such as `parameters` and `eval`."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self.__wrapped__, name)
 
 
 def _are_flat(args: tuple[Any, ...], kwargs: dict[str, Any], leaves: Sequence[Any]) -> bool:

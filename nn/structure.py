@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -192,6 +193,13 @@ def child_entries(module: Structure) -> list[tuple[str, Module]]:
     for name, value in space.items():
         if isinstance(value, Structure):
             entries.append((name, value))
+        elif callable(value) and isinstance(inner := inspect.unwrap(value), Structure):
+            if not (name.startswith("_") or any(x is inner for x in space.values())):
+                raise TypeError(
+                    f"{type(module).__name__}.{name} is a transformed module, whose parameters would not be "
+                    "trained or saved. Keep the module itself as an attribute, and transform it in forward, "
+                    "as in gm.checkpoint(self.block)(x)"
+                )
         elif isinstance(value, list | tuple | dict | set) and not name.startswith("_"):
             items, _ = flatten(list(value.values() if isinstance(value, dict) else value))
             parts = {id(item) for item in items if isinstance(item, Structure | Parameter)}

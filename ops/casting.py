@@ -17,6 +17,7 @@ from gradmaker.devices import (
     transfer,
 )
 from gradmaker.devices.dtypes import COMPLEXES, bool_
+from gradmaker.ops import batching
 from gradmaker.ops.families import Shape, in_dtype, movement, operand, same
 
 
@@ -76,6 +77,9 @@ def to_device(xp: Any, x: Array, *, source: Device, device: Device) -> Array:
 @to_device.grad_maker
 def to_device_grad(grad: Tensor, *, source: Device, device: Device) -> Tensor:
     return to_device(grad, source=device, device=source.runner)
+
+
+cast.batch = identity.batch = detach.batch = to_device.batch = batching.leading
 
 
 def astype(x: Any, dtype: DTypeLike, copy: bool = False, *, device: DeviceLike | None = None) -> Tensor:

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradmaker.autograd import Op, Tensor
+from gradmaker.autograd.mode import current_mode
 from gradmaker.autograd.tree import flatten, map_tree
 from gradmaker.ops import core, creation
 from gradmaker.ops.families import holds_tensors
@@ -180,12 +181,24 @@ def _made_like(like: Tensor, function: Function, args: Any, kwargs: dict[str, An
     return creation.tensor(in_numpy(function, args, kwargs), device=like.device)
 
 
+def _is_constant(x: Any) -> bool:
+    return not isinstance(x, Tensor) or (
+        type(x._data) is np.ndarray and not (x._node and current_mode().recording)
+    )
+
+
 class Methods:
     """NumPy's protocol for its functions."""
 
     def __array_function__(self: Any, function: Function, _: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if type(function) is not type(np.sum) and function.__module__ == "numpy":  # those that take `like=`
             return _made_like(self, function, args, kwargs)
+        if (
+            function in (np.atleast_1d, np.atleast_2d)
+            and current_mode().plain
+            and all(map(_is_constant, args))
+        ):
+            return function(*map(np.asarray, args))  # SciPy converts with these, and needs real arrays
         given: dict[Any, Any] = dict(enumerate(args))
         given.update(kwargs)
         for ours, positional, keywords, defaults, out in _plans(function, len(args), tuple(kwargs)):

@@ -15,6 +15,7 @@ from gradmaker.autograd import Patch, Tensor, composite, primitive
 from gradmaker.autograd.mode import current_mode
 from gradmaker.autograd.tracer import constant
 from gradmaker.devices import Array, DType, DTypeLike, device_of, dtypes, to_array
+from gradmaker.ops import batching
 from gradmaker.ops.casting import astype, clone
 from gradmaker.ops.families import (
     Promoting,
@@ -177,6 +178,11 @@ def rotate(xp: Any, x: Array, *, shift: int, axis: int) -> Array:
 @rotate.grad_maker
 def rotate_grad(grad: Tensor, *, shift: int, axis: int) -> Tensor:
     return rotate(grad, shift=grad.shape[axis] - shift, axis=axis)
+
+
+reshape_op.batch, broadcast.batch = batching.reshaping, batching.broadcasting
+permute.batch = get_slice.batch = set_slice.batch = assemble.batch = batching.moving
+concat_op.batch = stack_op.batch = rotate.batch = batching.along_axis
 
 
 def _lengths(shape: Any) -> Shape:

@@ -10,6 +10,7 @@ import numpy as np
 
 from gradmaker.autograd import Op, Tensor, composite, no_grad, zero_maker
 from gradmaker.devices import dtypes
+from gradmaker.ops import batching
 from gradmaker.ops.activation import LARGE
 from gradmaker.ops.arithmetic import maximum
 from gradmaker.ops.casting import astype, detach
@@ -41,6 +42,9 @@ def standardize(x: Tensor, *, axis: Shape, eps: float, centre: bool = True) -> T
     """`x` shifted to mean 0 over some axes, if `centre` is set, and scaled to a mean square of 1."""
     x = _centred(x, axis) if centre else x
     return x * _scale(x, axis, eps)
+
+
+standardize.batch = batching.along_axis
 
 
 @standardize.grad_maker

@@ -116,7 +116,13 @@ HABITS = (
     Habit("gm.compile", "`gm.jit(f)`"),
     Habit("gm.func", "`gm.grad`, `gm.vmap`, `gm.jvp`, `gm.vjp`, `gm.jacobian` and `gm.hessian`"),
     Habit("gm.jacrev gm.jacfwd", "`gm.jacobian(f)(x)`"),
-    Habit("gm.utils", "`gm.checkpoint(f)(x)` for `utils.checkpoint.checkpoint(f, x)`"),
+    Habit("gm.utils", "`gm.data` for `utils.data`, and `gm.checkpoint(f)(x)` for `utils.checkpoint`"),
+    Habit("gm.data.DistributedSampler", "`gm.data.DataLoader`, which gives each rank its share by itself"),
+    Habit(
+        "gm.data.Sampler gm.data.RandomSampler gm.data.SequentialSampler gm.data.WeightedRandomSampler",
+        "`shuffle=`, or any iterable of indices as `sampler=`",
+    ),
+    Habit("gm.autocast", "`gm.amp.autocast(dtype)`"),
     Habit("gm.autograd.functional", "`gm.jacobian(f)(x)`, `gm.hessian(f)(x)` and the like"),
     Habit(
         "gm.autograd.Function",

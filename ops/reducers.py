@@ -11,6 +11,7 @@ import numpy as np
 
 from gradmaker.autograd import Tensor, composite, primitive, zero_maker
 from gradmaker.devices import Array, DType, dtypes
+from gradmaker.ops import batching
 from gradmaker.ops.arithmetic import abs, conj, divide, log, maximum, sign
 from gradmaker.ops.casting import astype, detach
 from gradmaker.ops.creation import positions
@@ -123,6 +124,9 @@ arg_extreme.kernel = _arg_extreme_kernel  # one pass, where the decomposition ta
 def mean_op(x: Tensor, *, axis: Shape, keepdims: bool) -> Tensor:
     """The mean over some axes."""
     return sum_op(x, axis=axis, keepdims=keepdims) / float(math.prod(x.shape[i] for i in axis))
+
+
+arg_extreme.batch = mean_op.batch = batching.along_axis
 
 
 @mean_op.grad_maker

@@ -7,6 +7,7 @@ from typing import Any, Never
 
 from gradmaker.autograd import Tensor, composite
 from gradmaker.devices import dtypes
+from gradmaker.ops import batching
 from gradmaker.ops.activation import LARGE
 from gradmaker.ops.arithmetic import log
 from gradmaker.ops.casting import detach
@@ -48,6 +49,9 @@ def log_softmax_op(x: Tensor, *, axis: Shape) -> Tensor:
     """The logarithm of softmax."""
     shifted = _below_peak(x, axis)
     return shifted - log(_total(exp(shifted), axis)) if x.size else x + 0.0
+
+
+softmax_op.batch = log_softmax_op.batch = batching.along_axis
 
 
 @log_softmax_op.grad_maker

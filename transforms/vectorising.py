@@ -8,7 +8,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Never
 
-from gradmaker.autograd import Composite, Op, Tensor, TraceError, registry
+from gradmaker.autograd import Composite, Op, Tensor, TraceError
 from gradmaker.autograd.foreign import own_tensor
 from gradmaker.autograd.gradients import one_step
 from gradmaker.autograd.mode import current_mode, using
@@ -17,7 +17,6 @@ from gradmaker.autograd.tensor import assign, local
 from gradmaker.autograd.tree import flatten, map_tree, unflatten
 from gradmaker.autograd.var import Var, user_line
 from gradmaker.devices import CPU, Array, device_of, dtypes, is_array
-from gradmaker.ops import batching, sliding  # noqa: F401
 from gradmaker.ops.batching import batch_size
 from gradmaker.ops.creation import asarray, iota
 from gradmaker.ops.families import Plain
@@ -270,12 +269,3 @@ def _result(chunks: Sequence[Any], varies: bool, axis: int | None, size: int) ->
         return first
     whole = _repeated(first, size) if not varies else concat(chunks) if len(chunks) > 1 else first
     return moveaxis(whole, 0, axis) if axis else whole
-
-
-for _name in "permute get_slice set_slice assemble windows overlap_add".split():  # noqa: SIM905
-    registry[_name].batch = batching.moving
-for _name in "concat stack rotate mean arg_extreme".split():  # noqa: SIM905
-    registry[_name].batch = batching.along_axis
-for _name in "cast identity detach to_device".split():  # noqa: SIM905
-    registry[_name].batch = batching.leading
-registry["reshape"].batch, registry["broadcast"].batch = batching.reshaping, batching.broadcasting
