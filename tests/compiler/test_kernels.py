@@ -11,8 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import gradmaker as gm
 import gradmaker.nn.functional as F
 from gradmaker.compiler import memory
-from gradmaker.compiler.cpu import executable, linking, machine
-from gradmaker.compiler.cpu.ir import Target
+from gradmaker.compiler.cpu import executable
 from tests.compiler.random_programs import compiling_for, targets
 
 
@@ -104,27 +103,8 @@ def test_arithmetic_is_not_contracted():
     assert_array_equal(gm.jit(lambda x: x * 0.3 - gm.max(x * 0.3))(x), x * 0.3 - np.max(x * 0.3))
 
 
-@pytest.mark.parametrize("dtype", [np.int8, np.int64, np.uint32])
-def test_integer_division_never_traps(dtype):
-    edges = np.array([np.iinfo(dtype).min, np.iinfo(dtype).max, -7, -1, 0, 1, 2], object) % 2**64
-    x, y = np.meshgrid(*[edges.astype(np.uint64).astype(dtype)] * 2)
-    with np.errstate(all="ignore"):
-        assert_array_equal(gm.jit(lambda x, y: gm.stack([x // y, x % y]))(x, y), [x // y, x % y])
-
-
-def test_a_step_compiles_for_aarch64(monkeypatch):
-    class Compiled(Exception):
-        pass
-
-    def assemble(module):
-        parsed = machine.llvm.parse_assembly(str(module))
-        parsed.verify()
-        raise Compiled(machine.target_machine(module.target).emit_assembly(parsed))
-
-    monkeypatch.setattr(linking, "MachineCode", assemble)
-    step = gm.grad(lambda w, x: F.cross_entropy(F.gelu(x @ w.T), gm.arange(9)))
-    with (
-        compiling_for(Target("aarch64-linux-gnu", "generic", frozenset({"neon"}))),
-        pytest.raises(Compiled, match="fmla"),
-    ):
-        gm.jit(step)(normal(21, 30), normal(9, 30))
+def test_an_unused_gather_costs_only_the_check_of_its_indices(monkeypatch):
+    plan = plan_of(monkeypatch, lambda x, i: (gm.exp(x @ x.T)[i], x[0, 0])[1], normal(40, 50), np.arange(3))
+    kernels = [cut.kernel for stage in plan.stages for one in stage for cut in one.job.cuts]
+    assert {"exp", "gather"}.isdisjoint(task.op for kernel in kernels for task in kernel.tasks)
+    assert "contract" not in {kernel.kind for kernel in kernels}

@@ -68,7 +68,7 @@ REFERENCES = {
     **{name: getattr(np, name) for name in ("exp2", "log2", "log10", "tan", "sinh", "cosh", *ROUNDINGS)},
     **{name: getattr(np, name) for name in ("asin", "acos", "atan", "asinh", "acosh", "atanh")},
 }
-OF_TWO = ("power", "atan2", "hypot", "logaddexp")
+OF_TWO = ("power", "atan2", "hypot", "logaddexp", "fmod")
 
 
 def build(function, target, *types):
@@ -125,6 +125,8 @@ def arguments(dtype):
     """Every exponent, the ranges where results change, and the neighbours of awkward points."""
     rng, info = np.random.default_rng(0), np.finfo(dtype)
     anything = np.frombuffer(rng.bytes(4000 * info.bits // 8), dtype)
+    exponents = np.repeat(np.arange(info.minexp - info.nmant, info.maxexp), 2)
+    binades = np.ldexp(rng.uniform(1, 2, exponents.size) * np.resize([1, -1], exponents.size), exponents)
     ranges = [rng.uniform(-limit, limit, 2000) for limit in (0.1, 1, 3, 10, 30, 110, 760, 1e5, 1e7, 1e10)]
     quarter_turns = np.pi / 2 * np.round(2 ** rng.uniform(0, 34, 500))
     limits = np.log([float(info.max), float(info.tiny), float(info.smallest_subnormal)])
@@ -132,7 +134,7 @@ def arguments(dtype):
     limits = [*limits, *limits / np.log(2), limits[0] + np.log(2), 0.5, 2.0**53]
     awkward = np.array([-1, 0.75, 1, 1.5, *limits, *quarter_turns, 6381956970095103 * 2.0**797], dtype)
     neighbours = [awkward * dtype(1 + steps * info.eps) for steps in range(-2, 3)]
-    everything = np.concatenate([special_values(dtype), anything, *ranges, *neighbours], dtype=dtype)
+    everything = np.concatenate([special_values(dtype), anything, binades, *ranges, *neighbours], dtype=dtype)
     return rng.permutation(everything)
 
 
@@ -161,6 +163,15 @@ def assert_within(ulps, actual, precise):
     assert errors[ordinary].max() <= ulps
 
 
+def test_every_function_has_a_reference():
+    exact_already = {
+        "sign_bit",
+        "with_sign_of",
+        *(name for name in maths.__all__ if name.endswith("float16")),
+    }
+    assert set(maths.__all__) == {*REFERENCES, *OF_TWO, *exact_already}
+
+
 @on_each_target
 @in_each_precision
 @pytest.mark.parametrize("name", REFERENCES)
@@ -180,11 +191,16 @@ def test_exact_at_zero_and_infinity(name, dtype, target):
 @on_each_target
 @in_each_precision
 def test_power(dtype, target):
-    rng, x = np.random.default_rng(1), arguments(dtype)
-    reach = 1.2 * np.log(np.finfo(dtype).max)
+    rng, x, info = np.random.default_rng(1), arguments(dtype), np.finfo(dtype)
+    reach = 1.2 * np.log(info.max)
     in_range = (rng.uniform(-reach, reach, x.size) / np.log(abs(x))).astype(dtype)
     special_x, special_y = (grid.ravel() for grid in np.meshgrid(*[special_values(dtype)] * 2))
-    x, y = np.concatenate([x, x, special_x]), np.concatenate([in_range, np.round(in_range), special_y])
+    near_one = (
+        1 + info.eps * np.round(rng.standard_normal(x.size) * 2 ** rng.uniform(0, 20, x.size))
+    ).astype(dtype)
+    huge = (rng.uniform(-reach, reach, x.size) / np.log(near_one)).astype(dtype)
+    y = np.concatenate([in_range, np.round(in_range), rng.permutation(x), huge, special_y])
+    x = np.concatenate([x, x, x, near_one, special_x])
     assert_within(1, run(maths.power, target, x, y), np.power(widen(x), widen(y)))
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import gradmaker as gm
+from gradmaker.compiler.cpu import runtime
 
 SETUP = """
 import hashlib, os, threading, time
@@ -34,6 +35,32 @@ def test_any_number_of_threads_gives_the_same_bits():
     report = "print(digest(), threading.active_count())"
     alone, crowd = run(report, OMP_NUM_THREADS="1"), run("runtime.thread_count = lambda: 7\n" + report)
     assert (alone[0], alone[1], crowd[1]) == (crowd[0], "1", "7")
+
+
+@pytest.mark.parametrize(
+    ("setting", "threads"),
+    [
+        ("3", 3),
+        (" 2 ", 2),
+        ("3,1", 3),
+        ("1000", 8),
+        *((odd, 8) for odd in ("", "0", "-1", "1.5", "all", ",", "²")),
+    ],
+)
+def test_odd_thread_settings(monkeypatch, setting, threads):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8), raising=False)
+    monkeypatch.setenv("OMP_NUM_THREADS", setting)
+    assert runtime.thread_count() == threads
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
+def test_many_threads_on_one_core():
+    code = """
+os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+runtime.thread_count = lambda: 32
+print(len({digest() for _ in range(50)}), threading.active_count())
+"""
+    assert run(code) == ["1", "32"]
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
