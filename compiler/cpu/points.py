@@ -30,6 +30,8 @@ def read(dtype: DType, pointer: Value, stride: int, lanes: Lanes, mask: Value | 
 def write(value: Value, pointer: Value, stride: int, lanes: Lanes) -> None:
     """The reverse of `read`."""
     stored = value.to("u", 8) if value.type.kind == "b" else value
+    if lanes.used == 1:  # under a mask of one lane, LLVM would store a narrowed value at its old width
+        stored, lanes = stored.lane(0), Lanes(1, 1)
     vectors.store(stored, pointer, stride, lanes.mask(pointer.builder))
 
 

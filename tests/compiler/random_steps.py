@@ -13,7 +13,7 @@ import numpy as np
 import gradmaker as gm
 import gradmaker.nn.functional as F
 
-LENGTHS = (1, 2, 2, 3, 4, 4, 5, 6, 8, 8, 12, 16, 17, 24, 33, 64, 70, 128)
+LENGTHS = (1, 2, 2, 3, 4, 4, 5, 6, 8, 8, 9, 12, 16, 17, 24, 33, 64, 70, 128)
 INTEGERS = (np.int8, np.uint8, np.int16, np.uint16, np.int32, np.uint32, np.int64, np.uint64)
 
 
@@ -183,6 +183,15 @@ class Builder:
             if n.ndim and r.random() < 0.3:
                 n = r.choice([gm.cumsum, lambda n, axis: n.sum(axis, keepdims=True)])(n, r.randrange(n.ndim))
         return x + (n % 61).astype(x.dtype) / 30
+
+    def narrow(self, x):
+        """A write in a narrow dtype, whose neighbours show a store that is too wide."""
+        r, y = self.r, self.fresh(x.shape).detach()
+        dtype = r.choice([gm.bool, gm.int8, gm.uint16, gm.int32, gm.float16, gm.bfloat16])
+        key, narrow = tuple(random_slice(r, n) for n in x.shape), gm.full(x.shape, 3, dtype)
+        wide = abs(y[key] * 2).astype(r.choice([x.dtype, gm.int32, gm.int64]))
+        narrow[key] = (wide + wide).astype(dtype)
+        return x + narrow.astype(x.dtype) / 4
 
     def select(self, x):
         mask = self.r.integers(0, 2, x.shape[self.r.randint(0, 1) :]) > 0
@@ -416,7 +425,7 @@ class Builder:
         """Add up to so many values, and return the last."""
         names = "unary unary binary binary binary select reduce extreme normalise move move move move join"
         names += " assign take product product convolve jump integers rearrange pad assign_at einsum"
-        names += " along_rows complex_numbers linear_algebra empty draw"
+        names += " along_rows complex_numbers linear_algebra empty draw narrow"
         if self.depth == 0 or (self.depth == 1 and self.r.random() < 0.5):
             names += " scan cond while_loop vmap derivative checkpoint"
         for _ in range(self.r.randint(1, most)):

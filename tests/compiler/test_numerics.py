@@ -192,3 +192,20 @@ def test_an_index_of_any_dtype_is_checked(dtype):
     assert pick(x, np.array([99], dtype)).tolist() == [99]
     with pytest.raises(IndexError):
         pick(x, np.array([np.iinfo(dtype).max if dtype != np.uint64 else 2**63], dtype))
+
+
+@on_each_target
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize("source", ["int16", "int32", "int64", "float32", "float64"])
+def test_a_narrowed_tail_leaves_its_neighbours_alone(source, stride, target):
+    def fill(x):
+        rows = []
+        for dtype in (gm.bool, gm.int8, gm.uint16, gm.int32, gm.float16, gm.bfloat16, gm.float32):
+            for length in (1, 2, 3, 5, 9, 17, 25, 33):
+                rows.append(gm.full(80, 7, dtype))
+                rows[-1][2 : 2 + length * stride : stride] = (x[:length] + x[:length]).astype(dtype)
+        return rows
+
+    x = gm.arange(40).astype(source)
+    with all_generated(target):
+        assert [row.tolist() for row in gm.jit(fill)(x)] == [row.tolist() for row in fill(x)]

@@ -7,7 +7,7 @@ import pytest
 
 import gradmaker as gm
 import gradmaker.nn.functional as F
-from gradmaker.compiler.cpu import executable, machine, runtime
+from gradmaker.compiler.cpu import executable, linking, machine, runtime
 from gradmaker.compiler.cpu.ir import Target
 from tests.compiler.random_programs import check, compiling_for, targets
 from tests.compiler.random_steps import INTEGERS
@@ -79,9 +79,10 @@ def test_training_with_fewer_features(build, target):
 @pytest.mark.parametrize("target", targets()[1:], ids=lambda target: target.cpu)
 def test_fewer_features_means_narrower_registers(monkeypatch, target):
     texts = []
-    compile = executable.MachineCode
+    compile = linking.MachineCode
+    monkeypatch.setattr(linking, "_existing", {})
     monkeypatch.setattr(
-        executable, "MachineCode", lambda module: texts.append(assembly(module)) or compile(module)
+        linking, "MachineCode", lambda module: texts.append(assembly(module)) or compile(module)
     )
     with compiling_for(target):
         gm.jit(lambda x: gm.tanh(x @ x))(gm.ones((50, 50)))
@@ -102,7 +103,7 @@ def arm_assembly(monkeypatch):
     def both(self, *args):
         with monkeypatch.context() as patch, pytest.raises(Assembled) as stop:
             patch.setattr(executable, "host", lambda: ARM)
-            patch.setattr(executable, "MachineCode", assemble)
+            patch.setattr(linking, "MachineCode", assemble)
             original(self, *args)
         texts.append(str(stop.value))
         original(self, *args)
