@@ -56,10 +56,10 @@ class Lowering(Graph):
         outputs = set(self.program.outputs)
         used = outputs.union(x for step in self.program.ops for x in step.inputs if type(x) is Var)
         for step in self.program.ops:
-            if step.name in INDEXING and step.outputs[0] not in used and self._is_generated(step):
+            if step.name in INDEXING and step.outputs[0] not in used and self.is_generated(step):
                 for index, length in zip(step.inputs[1:], step.attrs.get("shape", step.inputs[0].shape)):
                     _places(self, index, length)
-            elif self._is_generated(step):
+            elif self.is_generated(step):
                 self.views[step.outputs[0]] = _RULES.get(step.name, _elementwise)(self, step)
             else:
                 self._library_call(step)
@@ -81,7 +81,8 @@ class Lowering(Graph):
         taken.add(view.buffer)
         return view.buffer, order
 
-    def _is_generated(self, step: Instruction) -> bool:
+    def is_generated(self, step: Instruction) -> bool:
+        """Whether an op becomes tasks of its own, and not a library call."""
         variables = [x for x in (*step.inputs, *step.outputs) if type(x) is Var]
         if any(x.dtype in COMPLEXES or 0 in x.shape for x in variables):
             return False
@@ -89,6 +90,14 @@ class Lowering(Graph):
             return step.outputs[0].size <= SHORT_CUMSUM
         dtype = next((x.dtype for x in reversed(step.inputs) if type(x) is Var), bool_)
         return step.name in _RULES or (step.op.family.pointwise and self.pointwise(step.name, dtype))
+
+    def contract(self, step: Instruction, views: list[View], shape: Dims, rank: int) -> View:
+        """The sum of the product of two views of `shape`, over all its axes after the first `rank`.
+
+        This is the CPU's way, which another back end overrides.
+        """
+        uses = [self.uses[x, step.attrs["spec"]] for x in step.inputs]
+        return products.contract(self, views, uses, shape, rank, self.vector_bytes)
 
     def _library_call(self, step: Instruction) -> None:
         variables = [x for x in step.inputs if type(x) is Var]
@@ -323,8 +332,7 @@ def _contract(low: Lowering, step: Instruction) -> View:
         view, axes = low.axes(low.views[x], x.shape)
         walk: list[Modes] = [axes[part.index(a)] if a in part else ((lengths[a], 0),) for a in loops]
         views.append(view.along(mode for axis in walk for mode in axis))
-    uses = [low.uses[x, step.attrs["spec"]] for x in step.inputs]
-    return products.contract(low, views, uses, tuple(lengths[a] for a in loops), len(out), low.vector_bytes)
+    return low.contract(step, views, tuple(lengths[a] for a in loops), len(out))
 
 
 def _on_integers(low: Lowering, op: str, x: View, *others: View | int, dtype: DType = int64) -> View:

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from gradmaker.autograd.var import Var
+from gradmaker.compiler.body import describe
 from gradmaker.compiler.cpu import loops, matmul, runtime, schedule, transpose
-from gradmaker.compiler.cpu.body import describe
 from gradmaker.compiler.cpu.ir import POINTER, Module
 from gradmaker.compiler.cpu.linking import Linked
 from gradmaker.compiler.cpu.plan import Chunked, Plan, Pointer

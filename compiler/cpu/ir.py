@@ -101,6 +101,11 @@ class Value:
     def __invert__(self) -> Value:
         return self ^ -1
 
+    @property
+    def is_number(self) -> bool:
+        """Whether it is a constant other than NaN."""
+        return not self.name.startswith("%") and "0x7ff8" not in self.name and "0xfff8" not in self.name
+
     def like(self, other: Value | float) -> Value:
         """`other`, as a constant of this type if it is a number."""
         return other if isinstance(other, Value) else self.builder.constant(self.type, other)

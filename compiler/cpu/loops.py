@@ -10,13 +10,14 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 
+from gradmaker.compiler.body import Body, Step
 from gradmaker.compiler.cpu import vectors
-from gradmaker.compiler.cpu.body import Body, Step
 from gradmaker.compiler.cpu.ir import I64, Builder, Value, Values
 from gradmaker.compiler.cpu.points import Evaluator, Point, write
-from gradmaker.compiler.cpu.scalar import expression, identity_of, literal, register_type
+from gradmaker.compiler.cpu.scalar import expression, literal, register_type
 from gradmaker.compiler.cpu.vectors import Lanes
 from gradmaker.compiler.modes import Dims
+from gradmaker.compiler.scalar import identity_of
 from gradmaker.devices.dtypes import float32, float64
 
 LONG_SUM = 1024

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from gradmaker.compiler.body import Body, Step
 from gradmaker.compiler.cpu import scalar, vectors
-from gradmaker.compiler.cpu.body import Body, Step
 from gradmaker.compiler.cpu.ir import I64, Builder, Value, Values
 from gradmaker.compiler.cpu.vectors import Lanes
 from gradmaker.devices import DType
