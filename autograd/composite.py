@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, ClassVar, NoReturn
 
 from gradmaker.autograd.foreign import own_tensor
 from gradmaker.autograd.gradients import pull_back
 from gradmaker.autograd.mode import Mode, current_mode, using
 from gradmaker.autograd.node import Node
-from gradmaker.autograd.op import Attrs, Family, Op, family_or_plain, registry
+from gradmaker.autograd.op import Attrs, F, Family, Op, family_or_plain, registry
 from gradmaker.autograd.tape import ancestors, between
 from gradmaker.autograd.tensor import Tensor, wrap
 from gradmaker.autograd.tracer import Tracer
@@ -35,7 +35,8 @@ class Composite(Op):
         super().__init__(function, family, None, name)
         self.compile_from = compile_from
         self.kernel = lambda xp, *arrays, **attrs: function(*arrays, **attrs)
-        self._derived = self.grad_maker(self._derived_maker(), selects=True)  # its ops guard themselves
+        self.grad_maker(self._derived_maker(), selects=True)  # its ops guard themselves
+        self.has_own_maker = False
 
     @staticmethod
     def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
@@ -47,15 +48,31 @@ class Composite(Op):
 
         return through_decomposition
 
-    @property
-    def has_own_maker(self) -> bool:
-        """Whether its gradient is anything other than that of its decomposition."""
-        return self.maker is not None and self.maker.function is not self._derived
+    def grad_maker(self, function: F, reads: Mapping[str, str] | None = None, selects: bool = False) -> F:
+        self.has_own_maker = True  # whether its gradient is anything other than that of its decomposition
+        if self.is_builtin:
+            self._usual, self._host_kernel = self.family.usual, self._on_host
+        return super().grad_maker(function, reads, selects)
+
+    def _on_host(self, xp: Any, *arrays: Any, **attrs: Any) -> Any:
+        if self.is_large(arrays):
+            return self.run(arrays, attrs)
+        with using(False, raw=True):
+            return self.kernel(xp, *arrays, **attrs)
+
+    def on(self, args: Sequence[Any], attrs: Attrs) -> Any:
+        mode = current_mode()
+        if self.has_own_maker or mode.autocast is not None:
+            return super().on(args, attrs)
+        return self.apply(self.family.prepare(self, args), attrs, mode)
 
     def expand(self, operands: Sequence[Any], attrs: Attrs) -> Any:
         """Call the decomposition. It sees 16-bit floats as float32, so that they are rounded once."""
-        half = next((x.dtype for x in operands if hasattr(x, "dtype") and x.dtype in HALVES), None)
-        if half is None or not self.family.computes:
+        half = None
+        for x in operands if self.family.computes else ():
+            if (dtype := getattr(x, "dtype", float32)) is not float32 and dtype in HALVES:
+                half = dtype if half is None else half
+        if half is None:
             return self.function(*operands, **attrs)
         out = self.function(*[_recast(x, half, float32) for x in operands], **attrs)
         if type(out) is tuple:
@@ -64,16 +81,19 @@ class Composite(Op):
 
     def is_large(self, operands: Sequence[Any]) -> bool:
         """Whether an eager call on these operands runs as machine code."""
-        if self.compile_from is None:
+        if (least := self.compile_from) is None:
             return False
-        arrays = [x for x in operands if hasattr(x, "dtype")]
-        return any(x.size >= self.compile_from for x in arrays) and all(
-            device_of(x) is CPU and x.dtype not in COMPLEXES for x in arrays
-        )
+        for x in operands:
+            if getattr(getattr(x, "_data", x), "size", 0) >= least:
+                arrays = [getattr(x, "_data", x) for x in operands if hasattr(x, "dtype")]
+                return all(device_of(x) is CPU and x.dtype not in COMPLEXES for x in arrays)
+        return False
 
     def apply(self, operands: Sequence[Any], attrs: Attrs, mode: Mode) -> Any:
-        whole = self.is_large(operands) if mode.level is None else mode.level.keeps_whole(self, operands)
-        if whole or self.has_own_maker:
+        level = mode.level
+        if self.has_own_maker or (
+            self.is_large(operands) if level is None else level.keeps_whole(self, operands)
+        ):
             return super().apply(operands, attrs, mode)
         return self.expand(operands, attrs)
 
@@ -115,7 +135,7 @@ class Composite(Op):
 
     def pullback(self, grad: Any, saved: Sequence[Any], attrs: Attrs, wanted: Sequence[Any]) -> list[Any]:
         flags = tuple(map(bool, wanted))
-        if current_mode().raw and type(grad) is not tuple and self.is_large([grad, *saved]):
+        if self.is_large([grad, *saved]) and current_mode().raw and type(grad) is not tuple:
             made = Composite.compiled(
                 (self, repr(attrs), flags), lambda g, *xs: self.pullback(g, xs, attrs, flags), [grad, *saved]
             )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from operator import itemgetter
@@ -21,6 +22,22 @@ class Patch(NamedTuple):
 
     key: tuple[Any, ...]
     values: Any
+
+
+@functools.cache
+def _bits(flags: tuple[bool, ...]) -> int:
+    return int("1" + "".join("01"[flag] for flag in flags), 2)
+
+
+class _Savers(dict[int, Callable[[Sequence[Any], Any], tuple[Any, ...]]]):
+    """What to save, by a number whose bits, after a first 1, say which gradients are wanted."""
+
+    def __init__(self, make: Callable[[int], Any]) -> None:
+        self._make = make
+
+    def __missing__(self, bits: int) -> Any:
+        saver = self._make(bits)
+        return self.setdefault(bits, saver) if bits < 256 else saver  # a variadic op has too many patterns
 
 
 class Maker:
@@ -51,7 +68,7 @@ class Maker:
         self.takes_arrays = module.startswith("gradmaker.") and not module.startswith("gradmaker.transforms.")
         self._needs_shapes = any(self._is_shape(p.name) for p in self.needs)
         self._sources: dict[int, list[int]] = {}
-        self._pickers: dict[tuple[bool, ...], Callable[[Any], Any]] = {}
+        self.savers = _Savers(self._saver)
         for p in self.needs:
             if not (p.name in (*inputs, "out", "inputs") or self._is_shape(p.name)):
                 raise TypeError(
@@ -81,41 +98,44 @@ class Maker:
                 found += [OUT] if name == "out" else range(count)
         return self._sources.setdefault(count, found) if count <= len(self._inputs) else found
 
-    def _picker(self, wanted: tuple[bool, ...]) -> Callable[[Any], Any]:
-        """A function that picks what to save from `(*inputs, *shapes, out, None)`."""
+    def _saver(self, bits: int) -> Callable[[Sequence[Any], Any], tuple[Any, ...]]:
+        """A function from a call's inputs and result to what must be kept."""
+        wanted = [bit == "1" for bit in bin(bits)[3:]]
         picks = self.sources(len(wanted))
         if self._reads is not None:
             read = " ".join(self._reads[name] for name, want in zip(self._inputs, wanted) if want).split()
             picks = [pick if p.name in read else NOTHING for pick, p in zip(picks, self.needs)]
-        if len(picks) > 1:
-            return itemgetter(*picks)
+        if not picks:
+            return lambda arrays, out: ()
         # A slice, because itemgetter gives a tuple only for several items.
-        return itemgetter(slice(picks[0], picks[0] + 1 or None) if picks else slice(0))
+        pick = itemgetter(*picks) if picks[1:] else itemgetter(slice(picks[0], picks[0] + 1 or None))
+        if self._needs_shapes:
+            return lambda arrays, out: pick((*arrays, *[getattr(x, "shape", ()) for x in arrays], out, None))
+        return lambda arrays, out: pick((*arrays, out, None))
 
     def save(self, arrays: Sequence[Any], out: Any, wanted: tuple[bool, ...]) -> tuple[Any, ...]:
         """What to keep from a call so that the wanted gradients can be made."""
-        picker = self._pickers.get(wanted)
-        if picker is None:
-            picker = self._picker(wanted)
-            if len(wanted) <= len(self._inputs):  # a variadic op has too many patterns to remember
-                self._pickers[wanted] = picker
-        if self._needs_shapes:
-            arrays = (*arrays, *[getattr(array, "shape", ()) for array in arrays])
-        saved: tuple[Any, ...] = picker((*arrays, out, None))
-        return saved
+        return self.savers[_bits(wanted) if len(wanted) < 8 else _bits.__wrapped__(wanted)](arrays, out)
 
     def __call__(self, grad: Any, saved: Sequence[Any], attrs: Any, wanted: Sequence[Any]) -> list[Any]:
         """The gradient of each input that is wanted, and None for the others."""
         if self._asks_wanted:
             attrs = attrs | {"wanted": tuple(map(bool, wanted))}
-        if attrs and self._attrs is not None:
-            attrs = {name: attrs[name] for name in self._attrs}
-        made = self.function(grad, *saved, **attrs)
+        if not attrs or self._attrs == []:
+            made = self.function(grad, *saved)
+        else:
+            takes_all = self._attrs is None or len(self._attrs) == len(attrs)
+            made = self.function(
+                grad, *saved, **attrs if takes_all else {k: attrs[k] for k in self._attrs or ()}
+            )
         if type(made) is not tuple and type(made) is not list:
             made = (made,)
         if len(made) != len(wanted):
             raise TypeError(f"{self.function.__name__} gave {len(made)} gradient(s) for {len(wanted)} inputs")
-        return [(one() if callable(one) else one) if want else None for one, want in zip(made, wanted)]
+        gradients = []
+        for one, want in zip(made, wanted):
+            gradients.append(None if not want else one() if callable(one) else one)
+        return gradients
 
 
 def zero_maker(grad: Any) -> None:

@@ -18,7 +18,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 class Mode:
     """An immutable setting of the engine."""
 
-    __slots__ = ("autocast", "level", "outer", "plain", "raw", "recording")
+    __slots__ = ("autocast", "direct", "level", "outer", "plain", "raw", "recording")
 
     def __init__(
         self,
@@ -34,6 +34,7 @@ class Mode:
         self.autocast = autocast  # takes `(op, arguments, attributes)` in place of the op
         self.outer = outer  # the mode to go back to
         self.plain = level is None and not raw
+        self.direct = level is None and autocast is None  # nothing stands between a call and its kernel
 
 
 _mode: ContextVar[Mode] = ContextVar("gradmaker.mode", default=Mode(True))  # noqa: B039

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
@@ -50,6 +50,10 @@ class Family(Protocol):
         """Whether each element of a result depends only on the elements at the same place."""
 
     @property
+    def usual(self) -> Collection[DType]:
+        """Those of float32 and float64 in which operands of that one dtype need no preparing."""
+
+    @property
     def batch(self) -> BatchRule | None:
         """How `vmap` calls members that bring no rule for it."""
 
@@ -81,6 +85,9 @@ class Op:
         self.arity = None if any(p.kind is p.VAR_POSITIONAL for p in parameters) else len(self.inputs)
         self.kernel: Callable[..., Array] = function
         self.maker: Maker | None = None
+        self._usual: Collection[DType] = family.usual if type(self).apply is Op.apply else frozenset()
+        self._host_kernel: Callable[..., Array] | None = None  # if there is more to do than call `kernel`
+        self._as_they_are = {float, int} if family.pointwise else {type(None)}
         self.batch = family.batch
         self.forward: Callable[..., Any] | None = None
         self.checks = False  # whether it may raise for some values, and so runs even if its result is unused
@@ -132,12 +139,50 @@ class Op:
             raise TypeError(f"{self.name} takes {self.arity} input(s) by position, got {len(args)}: {self!r}")
         if self.defaults:
             attrs = self.defaults | attrs
-        mode = current_mode()
-        if mode.autocast is not None:
-            result: Tensor = mode.autocast(self, args, attrs)
-        else:
-            result = self.apply(self.family.prepare(self, args), attrs, mode)
+        result: Tensor = self.on(args, attrs)
         return result
+
+    def on(self, args: Sequence[Any], attrs: Attrs) -> Any:
+        """The result for a caller's arguments. This is the whole of the usual call: floats on the host."""
+        mode = current_mode()
+        if not mode.direct:
+            if mode.autocast is not None:
+                return mode.autocast(self, args, attrs)
+            return self.apply(self.family.prepare(self, args), attrs, mode)
+        arrays, nodes, dtype, wanted = [], [], None, 1  # a bit for each operand, after the first 1
+        for x in args:
+            if isinstance(x, Tensor):
+                node, x = x._node, x._data
+            elif type(x) in self._as_they_are or mode.raw:
+                node = None
+            else:
+                break
+            if type(x) is ndarray:
+                if x.dtype is not dtype and (dtype is not None or (dtype := x.dtype) not in self._usual):
+                    break
+            elif type(x) not in self._as_they_are:
+                break
+            arrays.append(x)
+            nodes.append(node)
+            wanted += wanted + (node is not None)
+        else:
+            if dtype is not None:
+                try:
+                    kernel = self._host_kernel or self.kernel
+                    out = kernel(np, *arrays, **attrs) if attrs else kernel(np, *arrays)
+                except (ValueError, TypeError, IndexError) as error:
+                    raise self._explained(error, arrays, attrs) from None
+                if type(out) is not ndarray:
+                    out = _as_arrays(out)
+                if mode.raw:
+                    return out
+                if not (mode.recording and wanted & (wanted - 1)) or self.constant:
+                    return wrap(out) if type(out) is not tuple else tuple(map(wrap, out))
+                if type(out) is tuple or out.dtype is not dtype or self.maker is None:
+                    return self.record(arrays, attrs, tuple(nodes), out)
+                saved = self.maker.savers[wanted](arrays, out)
+                return wrap(out, Node(self, attrs, tuple(nodes), saved, out.shape, dtype))
+        return self.apply(self.family.prepare(self, args), attrs, mode)
 
     def apply(self, operands: Sequence[Any], attrs: Attrs, mode: Mode) -> Any:
         """Run this op on prepared operands, or hand it to the transform in progress."""
@@ -202,9 +247,7 @@ class Op:
                 out = backend(device).run(device, kernel, arrays, attrs)
         except (ValueError, TypeError, IndexError) as error:
             raise self._explained(error, arrays, attrs) from None
-        if type(out) is ndarray:
-            return out
-        return tuple(map(_as_array, out)) if type(out) is tuple else _as_array(out)
+        return out if type(out) is ndarray else _as_arrays(out)
 
     def _bare(self, operand: Any) -> Any:
         """The array of an operand. Code that runs on bare arrays may still close over a tensor."""
@@ -302,8 +345,10 @@ def _converted(array: Any, old: DType, new: DType) -> Any:
     return array.astype(new) if hasattr(array, "dtype") and array.dtype == old else array
 
 
-def _as_array(result: Any) -> Array:
-    """A kernel's result as an array. NumPy turns 0-d results into scalars; turn them back."""
+def _as_arrays(result: Any) -> Array:
+    """A kernel's result or results as arrays. NumPy turns 0-d results into scalars; turn them back."""
+    if type(result) is tuple:
+        return tuple(map(_as_arrays, result))
     if isinstance(result, Tensor):
         raise TypeError("a kernel used a tensor that is not one of its inputs; pass it by position")
     return np.asarray(result) if isinstance(result, np.generic | float | complex) else result

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterable, Sequence
-from functools import partial
 from heapq import heappop, heappush
 from operator import attrgetter
 from typing import Any
@@ -19,7 +18,10 @@ from gradmaker.autograd.op import registry, results_of
 from gradmaker.autograd.tensor import Tensor, local, wrap
 from gradmaker.devices import DType
 from gradmaker.devices.backends import NUMPY, uses_several_gpus
-from gradmaker.devices.dtypes import COMPLEXES, HALVES, compute_dtype, float32
+from gradmaker.devices.dtypes import COMPLEXES, HALVES, compute_dtype, float32, float64
+from gradmaker.devices.finite import is_surely_finite
+
+_NUMBERS = (int, float)
 
 
 def ancestors(roots: Iterable[Node], targets: Collection[Node]) -> list[Node]:
@@ -103,17 +105,24 @@ class Backward:
                 return
         if type(saved) is not tuple:
             saved = saved(self.recomputed)
-        guarded = op.guarded and any(map(_may_not_be_finite, saved))
+        guarded = False
+        if op.guarded:
+            for x in saved:  # zero times anything but a modest number may be NaN
+                if x is not None and not (type(x) in _NUMBERS and 1e-30 < abs(x) < 1e30):
+                    guarded = True
         if not self.raw:
             saved = self._as_tensors(node, saved)
-        several = node.dtype is None
-        if several:
-            grad, guarded = tuple(grad), False
-        if (several or node.dtype in HALVES) and op.family.computes:
-            grad, saved = _widen(grad), _widen(saved)
+        dtype = node.dtype
+        if dtype is not float32 and dtype is not float64:
+            if dtype is None:  # several results
+                grad, guarded = tuple(grad), False
+            if (dtype is None or dtype in HALVES) and op.family.computes:
+                grad, saved = _widen(grad), _widen(saved)
         try:
-            pullback = op.pullback if op.maker.takes_arrays else partial(foreign_pullback, op)
-            gradients = pullback(grad, saved, node.attrs, wanted)
+            if op.maker.takes_arrays:
+                gradients = op.pullback(grad, saved, node.attrs, wanted)
+            else:
+                gradients = foreign_pullback(op, grad, saved, node.attrs, wanted)
         except Exception as error:
             error.add_note(f"in the grad maker of {op.name}")
             raise
@@ -123,13 +132,17 @@ class Backward:
             if type(made) is Patch:
                 self._add_patch(parent, made)
                 continue
+            summed = None
             if guarded and made.shape == node.shape:
-                made = self._keep_zeros(made, grad)
-            if made.shape != parent.shape:
-                made = _unbroadcast(made, parent.shape, op.name)
-            if made.dtype is not parent.dtype:
-                made = _for_summing(made, parent.dtype)
-            self._add(parent, made)
+                if self.raw and made.shape != parent.shape and type(made) is np.ndarray:
+                    summed = _unbroadcast(made, parent.shape, op.name)  # which is less to look through
+                if not is_surely_finite(summed if summed is not None else made if self.raw else made._data):
+                    made, summed = registry["keep_zeros"](made, grad), None
+            if summed is None:
+                summed = made if made.shape == parent.shape else _unbroadcast(made, parent.shape, op.name)
+            if summed.dtype is not parent.dtype:
+                summed = _for_summing(summed, parent.dtype)
+            self._add(parent, summed)
         if not self.retain:
             node.saved = None
 
@@ -156,18 +169,20 @@ class Backward:
         if not self.retain and (x or values):
             node.saved = None
 
-    def _keep_zeros(self, made: Any, grad: Any) -> Any:
-        op = registry["keep_zeros"]
-        return op.kernel(np, made, grad) if type(made) is np.ndarray else op(made, grad)
-
     def _add(self, node: Node, grad: Any) -> None:
-        if node not in self.sums:
-            self.sums[node] = grad
+        earlier = self.sums.get(node, self)
+        if earlier is self:
             heappush(self.heap, (node.order, node))
-        elif (earlier := self.sums[node]) is None:
-            self.sums[node] = grad
-        else:
-            self.sums[node] = _widen(earlier) + _widen(grad) if node.dtype in HALVES else earlier + grad
+        elif type(earlier) is type(grad) is np.ndarray and earlier.dtype is grad.dtype and grad.itemsize > 2:
+            if node in self.private:
+                earlier += grad
+                return
+            grad = earlier + grad
+            if grad.ndim:
+                self.private.add(node)
+        elif earlier is not None:
+            grad = _widen(earlier) + _widen(grad) if node.dtype in HALVES else earlier + grad
+        self.sums[node] = grad
 
     def _add_result(self, node: Node, grad: Any) -> None:
         call = node.call
@@ -193,10 +208,11 @@ class Backward:
             if total is None or node not in self.private or type(total) is not np.ndarray:
                 total = np.zeros(node.shape, dtype) if total is None else np.array(total, dtype)
             for key, piece in zip(keys, pieces):
-                if any(type(item) is np.ndarray and item.dtype != bool for item in key):
-                    NUMPY.add_at(total, key, _cast(piece, dtype))
+                piece = piece if piece.dtype is dtype else _cast(piece, dtype)
+                if np.ndarray in map(type, key) and any(np.asarray(item).dtype.kind in "iu" for item in key):
+                    NUMPY.add_at(total, key, piece)
                 else:
-                    total[key] += _cast(piece, dtype)
+                    total[key] += piece
             self.sums[node] = total
             self.private.add(node)
             return
@@ -255,12 +271,6 @@ def _freed(node: Node) -> RuntimeError:
         f"backward has already been through this graph (at {node.name}) and freed it. Pass "
         "retain_graph=True the first time, or detach() what is carried over from an earlier step"
     )
-
-
-def _may_not_be_finite(saved: Any) -> bool:
-    """Whether multiplying or dividing a zero by this saved value could give NaN."""
-    is_tame_number = type(saved) in (int, float) and 1e-30 < abs(saved) < 1e30
-    return saved is not None and not is_tame_number
 
 
 def _cast(grad: Any, dtype: DType | None) -> Any:

@@ -72,7 +72,7 @@ def _classes_last(op: Op, scores: Tensor, target: Tensor, weight: Any, soft: boo
     return scores, target
 
 
-@composite(keeping(1), LARGE // 4, name="cross_entropy")
+@composite(keeping(1), 256, name="cross_entropy")  # it is many ops, and its shapes seldom change
 def cross_entropy_op(
     logits: Tensor,
     target: Tensor,

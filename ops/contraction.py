@@ -59,6 +59,16 @@ def _plan(spec: str, x_shape: Shape, y_shape: Shape) -> _Plan:
     )
 
 
+@lru_cache(maxsize=1024)
+def _as_matrices(spec: str) -> tuple[bool, bool, bool] | None:
+    """For a product of two matrices: whether each factor is transposed, and whether `y` is the first."""
+    x, y, out = labels_of(spec)
+    if not (len(x) == len(y) == len(out) == 2 and len(set(x + y)) == 3 and set(x) ^ set(y) == set(out)):
+        return None
+    first, second = (x, y) if out[0] in x else (y, x)
+    return first[0] != out[0], second[1] != out[1], out[0] not in x
+
+
 def _contract_rule(x: Array, y: Array, *, spec: str) -> tuple[Shape, DType]:
     plan = _plan(spec, x.shape, y.shape)
     return tuple(plan.product_shape[axis] for axis in plan.out_axes), x.dtype
@@ -67,6 +77,11 @@ def _contract_rule(x: Array, y: Array, *, spec: str) -> tuple[Shape, DType]:
 @primitive(contraction, _contract_rule)
 def contract(xp: Any, x: Array, y: Array, *, spec: str) -> Array:
     """`einsum(spec, x, y)`, for a spec without diagonals or axes that only one part has."""
+    turns = _as_matrices(spec)
+    if turns and x.ndim == y.ndim == 2:
+        first, second = (y, x) if turns[2] else (x, y)
+        first, second = first.T if turns[0] else first, second.T if turns[1] else second
+        return first * second if first.shape[1] == second.shape[0] == 1 else first @ second
     x_axes, x_shape, y_axes, y_shape, product_shape, out_axes = _plan(spec, x.shape, y.shape)
     x, y = x.transpose(x_axes).reshape(x_shape), y.transpose(y_axes).reshape(y_shape)
     product = x * y if x_shape[-1] == 1 else x @ y  # matmul is slow at outer products

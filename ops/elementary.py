@@ -133,8 +133,8 @@ def expit(xp: Any, x: Array) -> Array:
     >>> gm.special.expit(gm.tensor([-200, 0, 200])).tolist()
     [0.0, 0.5, 1.0]
     """
-    small = xp.exp(-xp.abs(x))  # which cannot overflow
-    return xp.maximum(small, x >= 0) / (1 + small)
+    odds = xp.exp(xp.minimum(x, 80.0))  # which cannot overflow, and where the result is 1 anyway
+    return odds / (odds + 1.0)
 
 
 @expit.grad_maker

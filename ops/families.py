@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
@@ -18,6 +18,7 @@ from gradmaker.devices.dtypes import INEXACT, INTEGERS, SCALAR_TYPES
 from gradmaker.ops import batching
 
 Shape = tuple[int, ...]
+_USUAL = frozenset({dtypes.float32, dtypes.float64})
 
 
 def operand(x: Any) -> Tensor:
@@ -106,6 +107,10 @@ class Plain:
     pointwise: bool = False
     batch: BatchRule | None = None
 
+    @property
+    def usual(self) -> Collection[DType]:
+        return _USUAL
+
     def prepare(self, op: Op, args: Sequence[Any]) -> Sequence[Any]:
         for arg in args:
             if not isinstance(arg, Tensor):
@@ -120,6 +125,10 @@ class Promoting(Plain):
     floating: bool = False  # whether integers become the default float
     keeps: tuple[int, ...] = ()
     accepts: dtypes.DTypes = dtypes.ALL
+
+    @property
+    def usual(self) -> Collection[DType]:
+        return _USUAL & self.accepts
 
     def prepare(self, op: Op, args: Sequence[Any]) -> Sequence[Any]:
         for arg in args:
@@ -157,6 +166,10 @@ class Elementwise:
     computes: bool = True
     pointwise = True
     batch = staticmethod(batching.pointwise)
+
+    @property
+    def usual(self) -> Collection[DType]:
+        return () if self.conditions else _USUAL & self.accepts
 
     def rule(self, *operands: Any, **_: Any) -> tuple[Shape, DType]:
         dtype = next(x.dtype for x in operands[self.conditions :] if hasattr(x, "dtype"))

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 from gradmaker.autograd import Tensor, primitive, zero_maker
 from gradmaker.devices import Array
-from gradmaker.devices.dtypes import INTEGERS, float32
+from gradmaker.devices.dtypes import INTEGERS
+from gradmaker.devices.finite import is_surely_finite
 from gradmaker.ops.families import Elementwise, bitwise, ordering, predicate
 
 
@@ -218,18 +218,10 @@ def where_grad(grad: Tensor, condition: Tensor) -> Any:
     return None, lambda: where(condition, grad, 0), lambda: where(condition, 0, grad)
 
 
-def _is_surely_finite(xp: Any, x: Array) -> bool:
-    # OpenBLAS wakes its threads for a long dot product of doubles, which takes milliseconds on busy cores.
-    if getattr(x, "size", 1) > 10_000 and x.dtype != float32:
-        return bool(xp.isfinite(x).all())
-    return math.isfinite(abs(xp.vdot(x, x)))
-
-
 @primitive(Elementwise())
 def keep_zeros(xp: Any, product: Array, grad: Array) -> Array:
     """`product`, a multiple of `grad`, with 0 in place of the NaN that a zero times an infinity gives."""
-    # One pass clears almost every call; on a GPU it would wait for the device.
-    if xp.__name__ == "numpy" and _is_surely_finite(xp, product):
+    if is_surely_finite(product):
         return product
     return xp.where((grad == 0) & ~xp.isfinite(product), 0, product)
 

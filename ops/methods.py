@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, Never
 
 import numpy as np
 
-from gradmaker.autograd.mode import current_mode
 from gradmaker.autograd.op import Op
 from gradmaker.autograd.tensor import Tensor, assign
 from gradmaker.devices import PINNED, DeviceLike, as_device, dtypes, is_array
@@ -48,21 +47,19 @@ LATER = {
 """The members of the class `Methods` in each of these modules, which load when one is first used."""
 
 Binary = Callable[[Any, Any], Tensor]
+_NO_ATTRIBUTES: dict[str, Any] = {}
 _OPERANDS = (Tensor, int, float, complex, list, tuple, np.ndarray, np.generic)
 
 
 def _operators(op: Op) -> tuple[Binary, Binary, Binary]:
     """`x op y`, the same with `y` as `self`, and `x op= y`."""
-    prepare, apply = op.family.prepare, op.apply
+    on = op.on
 
     def forward(x: Any, y: Any) -> Any:
-        if not (isinstance(y, _OPERANDS) or is_array(y)):
-            return NotImplemented
-        mode = current_mode()
-        return apply(prepare(op, (x, y)), {}, mode) if mode.autocast is None else op(x, y)
+        return on((x, y), _NO_ATTRIBUTES) if isinstance(y, _OPERANDS) or is_array(y) else NotImplemented
 
     def reflected(y: Any, x: Any) -> Any:
-        return op(x, y) if isinstance(x, _OPERANDS) or is_array(x) else NotImplemented
+        return on((x, y), _NO_ATTRIBUTES) if isinstance(x, _OPERANDS) or is_array(x) else NotImplemented
 
     def in_place(x: Any, y: Any) -> Any:
         result = op(x, y)

@@ -67,13 +67,13 @@ def sources_of(view: Tensor) -> Iterator[Tensor]:
 def view_of(x: Any, op: Op, attrs: Attrs, undo: Callable[..., Tensor]) -> Tensor:
     """`op(x, **attrs)`, remembering `x` weakly."""
     mode = current_mode()
-    view: Tensor = op.apply((x,), attrs, mode)
+    view: Tensor = op.on((x,), attrs) if mode.direct else op.apply((x,), attrs, mode)
     if not mode.raw:
-        x = local(x)
+        x = x if mode.plain else local(x)
         earlier: Any = x._origin
         if type(earlier) is Origin and earlier.earlier is None and earlier.source() is None:
             earlier = None  # so that `x = x[1:]` in a loop builds no chain
-        origin: Any = Origin(weakref.ref(x), x._version, earlier, op, attrs, undo)
+        origin: Any = tuple.__new__(Origin, (weakref.ref(x), x._version, earlier, op, attrs, undo))  # quicker
         view._origin = origin
     return view
 
