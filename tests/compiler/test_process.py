@@ -431,9 +431,10 @@ from gradmaker.compiler import jitted, pipeline
 pipeline._compiled, jitted.SIGNATURES = pipeline.Recent(4), 4
 plain = lambda x: F.softmax(x @ x.T).sum()
 kept = gm.jit(plain)
-for length in range(110, 30, -1):
+for length in range(110, 20, -1):
     {function}(gm.ones((length, 8)))
-    before = megabytes() if length > 90 else before
+    if length == 60:  # every kind of tail has been met, and the caches are full
+        before = megabytes()
 assert megabytes() - before < 4
 assert sum(type(x) is machine.MachineCode for x in gc.get_objects()) < 12
 """)
