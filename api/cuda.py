@@ -1,5 +1,5 @@
 """The GPU."""
 
-from gradmaker.devices.backends import is_available, synchronize
+from gradmaker.devices.backends import device_count, is_available, synchronize
 
-__all__ = ["is_available", "synchronize"]
+__all__ = ["device_count", "is_available", "synchronize"]

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-import sys
 from typing import Any, NoReturn
 
 from gradmaker.devices import CPU, Device, DType, device_of
+from gradmaker.devices.watching import user_line as user_line
 
 
 class Var:
@@ -46,14 +46,6 @@ class TraceError(RuntimeError):
     Traceback (most recent call last):
     gradmaker.autograd.var.TraceError: ... .item() needs a tensor's elements, ...
     """
-
-
-def user_line() -> str:
-    """The file and line of the innermost call from outside gradmaker and NumPy."""
-    frame = sys._getframe()
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in ("gradmaker", "numpy"):
-        frame = frame.f_back
-    return f"{frame.f_code.co_filename}:{frame.f_lineno}"
 
 
 def refuse_leaked() -> NoReturn:

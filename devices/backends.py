@@ -6,12 +6,14 @@ import importlib
 import sys
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from gradmaker.devices.device import CPU, PINNED, Device
-from gradmaker.devices.dtypes import COMPLEXES, INTEGERS, bool_, int64
+from gradmaker.devices.device import CPU, PINNED, Device, DeviceLike, as_device
+
+if TYPE_CHECKING:
+    from gradmaker.devices.gpu import CupyBackend
 
 Array: TypeAlias = Any
 """A NumPy or CuPy array."""
@@ -25,10 +27,6 @@ class Backend:
     def run(self, device: Device, kernel: Callable[..., Array], arrays: Sequence[Array], attrs: Any) -> Array:
         """Call a kernel so that what it allocates is on `device`."""
         return kernel(self.xp, *arrays, **attrs)
-
-    def from_host(self, array: Array, device: Device) -> Array:
-        """A NumPy array as an array on `device`. It may share memory."""
-        return array
 
     def to_host(self, array: Array) -> Array:
         """An array as a NumPy array. It may share memory."""
@@ -52,78 +50,24 @@ class Backend:
         self.xp.add.at(target, indices, values)
 
 
-class CupyBackend(Backend):
-    """The GPU back end."""
-
-    def __init__(self) -> None:
-        try:
-            self.xp = importlib.import_module("cupy")
-        except ImportError as error:
-            raise RuntimeError(
-                "GPUs and pinned memory need CuPy: install gradmaker[cuda12] or gradmaker[cuda13]"
-            ) from error
-        try:
-            self.count = self.xp.cuda.runtime.getDeviceCount()
-        except RuntimeError as error:
-            raise RuntimeError(
-                f"CuPy is installed, but found no NVIDIA driver or no GPU ({error}); use device='cpu'"
-            ) from error
-
-    def _on(self, device: Device) -> Any:
-        if not (device.index or 0) < self.count:
-            raise ValueError(f"there is no {device}: this machine has {self.count} GPU(s)")
-        return self.xp.cuda.Device(device.index)
-
-    def run(self, device: Device, kernel: Callable[..., Array], arrays: Sequence[Array], attrs: Any) -> Array:
-        with self._on(device):
-            return kernel(self.xp, *arrays, **attrs)
-
-    def from_host(self, array: Array, device: Device) -> Array:
-        if device == PINNED:
-            pinned = importlib.import_module("cupyx").empty_pinned(array.shape, array.dtype)
-            pinned[...] = array
-            return pinned
-        with self._on(device):
-            return self.xp.asarray(array, blocking=True)
-
-    def to_host(self, array: Array) -> Array:
-        return self.xp.asnumpy(array)
-
-    def pointer(self, array: Array) -> int:
-        return int(array.data.ptr)
-
-    def special(self, name: str) -> Callable[..., Array]:
-        function: Callable[..., Array] = getattr(importlib.import_module("cupyx.scipy.special"), name)
-        return function
-
-    def linalg(self, name: str, *args: Any) -> Any:
-        with importlib.import_module("cupyx").errstate(linalg="raise"):  # CuPy ignores failures otherwise
-            return super().linalg(name, *args)
-
-    def add_at(self, target: Array, indices: tuple[Array, ...], values: Array) -> None:
-        # CuPy's add.at has no loops for complex numbers, booleans or narrow integers.
-        if target.dtype in COMPLEXES:
-            self.xp.add.at(target.real, indices, values.real)
-            self.xp.add.at(target.imag, indices, values.imag)
-        elif target.dtype == bool_ or (target.dtype in INTEGERS and target.itemsize < 4):
-            wide = target.astype(int64)
-            self.xp.add.at(wide, indices, values.astype(int64))
-            target[...] = wide
-        else:
-            self.xp.add.at(target, indices, values)
-
-
 # glibc hands large blocks back to the system until it has seen one freed, so that every step of a training
 # loop would fault its temporaries in again. This block is never touched, and costs a few microseconds.
 np.empty(31 << 20, np.uint8)
 
 NUMPY = Backend()
-_cupy = cache(CupyBackend)
+
+
+@cache
+def gpus() -> CupyBackend:
+    """The GPU back end, or a RuntimeError that says what is missing."""
+    from gradmaker.devices.gpu import CupyBackend
+
+    return CupyBackend()
 
 
 def backend(device: Device) -> Backend:
     """The back end that runs kernels for `device`."""
-    return _cupy() if device.type == "cuda" else NUMPY
+    return gpus() if device.type == "cuda" else NUMPY
 
 
 def backend_of(array: Array) -> Backend:
@@ -147,15 +91,14 @@ def device_of(array: Array) -> Device:
     return device if isinstance(device, Device) else Device("cuda", device.id)
 
 
-def transfer(array: Array, device: Device) -> Array:
+def transfer(array: Array, device: Device, non_blocking: bool = False) -> Array:
     """`array` on `device`: itself if it is there already, or else a copy."""
     source = device_of(array)
     if source == device:
         return array
-    host = backend(source).to_host(array)
-    if device == CPU:
-        return host.copy() if source == PINNED else host
-    return _cupy().from_host(host, device)
+    if source == PINNED and device == CPU:
+        return array.copy()
+    return gpus().copy(array, source, device, non_blocking)
 
 
 def is_available() -> bool:
@@ -164,21 +107,35 @@ def is_available() -> bool:
     >>> x = gm.ones(2, device="cuda" if gm.cuda.is_available() else "cpu")
     """
     try:
-        return bool(_cupy().count)
+        return bool(gpus().count)
     except RuntimeError:
         return False
 
 
+def uses_gpus() -> bool:
+    """Whether any array may be on a GPU. It never imports CuPy."""
+    return gpus.cache_info().currsize > 0
+
+
 def uses_several_gpus() -> bool:
-    """Whether arrays may be on a GPU other than the current one. It never imports CuPy."""
-    return _cupy.cache_info().currsize > 0 and _cupy().count > 1
+    """Whether arrays may be on a GPU other than the current one."""
+    return uses_gpus() and gpus().count > 1
 
 
-def synchronize() -> None:
-    """Wait until every GPU has finished its work. Without one, do nothing.
+def device_count() -> int:
+    """The number of GPUs that can be used.
+
+    >>> devices = [f"cuda:{index}" for index in range(gm.cuda.device_count())]
+    """
+    return gpus().count if is_available() else 0
+
+
+def synchronize(device: DeviceLike | None = None) -> None:
+    """Wait until a GPU, or every one, has finished its work, and raise any error that it has found.
 
     >>> gm.cuda.synchronize()
     """
-    if is_available():
-        for index in range(_cupy().count):
-            _cupy().xp.cuda.Device(index).synchronize()
+    chosen = [Device("cuda", i) for i in range(device_count())] if device is None else [as_device(device)]
+    for one in chosen:
+        if one.type == "cuda":
+            gpus().synchronize(one)

@@ -53,12 +53,7 @@ class Info:
 
     def devices(self) -> tuple[Device, ...]:
         """The CPU, and every GPU that CuPy finds."""
-        gpus = (
-            backends.backend(Device("cuda", 0)).xp.cuda.runtime.getDeviceCount()
-            if backends.is_available()
-            else 0
-        )
-        return (CPU, *(Device("cuda", index) for index in range(gpus)))
+        return (CPU, *(Device("cuda", index) for index in range(backends.device_count())))
 
     def default_dtypes(self, *, device: DeviceLike | None = None) -> dict[str, DType]:
         """The dtypes that Python's numbers take, on every device."""

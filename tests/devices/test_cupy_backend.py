@@ -7,25 +7,13 @@ import numpy as np
 import pytest
 
 import gradmaker as gm
-from gradmaker.devices import backends, dtypes
-from tests.devices import fake_cupy
-
-
-@pytest.fixture
-def install(monkeypatch):
-    def install(cupy):
-        monkeypatch.setitem(sys.modules, "cupy", cupy)
-        monkeypatch.setitem(sys.modules, "cupyx", fake_cupy.make_cupyx())
-        return cupy
-
-    backends._cupy.cache_clear()
-    yield install
-    backends._cupy.cache_clear()
+from gradmaker.devices import dtypes
+from tests.devices.fake_cupy import machine
 
 
 @pytest.fixture(params=[1, 2], ids=["one GPU", "the second of two"])
-def gpu(request, install):
-    install(fake_cupy.make(request.param))
+def gpu(request, install_cupy):
+    install_cupy(request.param)
     return f"cuda:{request.param - 1}"
 
 
@@ -35,10 +23,14 @@ def test_work_on_the_cpu_does_not_import_cupy():
 
 
 @pytest.mark.parametrize(
-    ("cupy", "message"), [(None, r"gradmaker\[cuda12\]"), (fake_cupy.make(0), "no NVIDIA driver")]
+    "message", [r"need CuPy.*gradmaker\[cuda12\]", "no NVIDIA driver", "no GPU", "older than 14"]
 )
-def test_without_cupy_or_a_driver(install, cupy, message):
-    install(cupy)
+def test_without_cupy_a_driver_or_a_gpu(install_cupy, monkeypatch, message):
+    cupy = install_cupy(0, driver="driver" not in message)
+    if "CuPy" in message:
+        monkeypatch.setitem(sys.modules, "cupy", None)
+    if "older" in message:
+        cupy.__version__ = "13.6.0"
     assert not gm.cuda.is_available()
     gm.cuda.synchronize()
     x = gm.ones(2)
@@ -47,11 +39,11 @@ def test_without_cupy_or_a_driver(install, cupy, message):
             use()
 
 
-def test_counting_gpus(install):
-    cupy = install(fake_cupy.make(2))
+def test_counting_gpus(install_cupy):
+    install_cupy(2)
     assert gm.cuda.is_available()
     gm.cuda.synchronize()
-    assert cupy.copies == ["wait 0", "wait 1"]
+    assert machine.log == ["wait 0", "wait 1"]
     with pytest.raises(ValueError, match="no cuda:2: this machine has 2"):
         gm.ones(1, device="cuda:2")
 
@@ -66,7 +58,7 @@ def test_forward_and_backward_stay_on_the_gpu(gpu, dtype):
     data = np.random.default_rng(0).normal(size=(2, 3, 3))
     expected = gm.grad(loss_of, 1)(*gm.tensor(data, dtype))
     x, w = (gm.tensor(one, dtype, gpu, requires_grad=True) for one in data)
-    copies = sys.modules["cupy"].copies
+    copies = machine.log
     copies.clear()
     loss_of(x, w).backward()
     assert copies == []
@@ -83,8 +75,8 @@ def test_to_is_differentiable(gpu):
     assert f"[1., 2.], dtype=float64, device='{gpu}'" in repr(y)
 
 
-def test_mixing_devices_names_both(install):
-    install(fake_cupy.make(2))
+def test_mixing_devices_names_both(install_cupy):
+    install_cupy(2)
     for a, b in [("cpu", "cuda:0"), ("cuda:0", "cuda:1")]:
         x, y = gm.ones(2, device=a), gm.ones(2, device=b)
         for call in (gm.add, lambda x, y: gm.trace(gm.add, x, y)):
@@ -135,9 +127,9 @@ def test_an_optimizer_follows_its_parameters_and_reads_nothing_back(gpu):
             layer.to(where)
             opt.zero_grad()
             (layer.weight * layer.weight).sum().backward()
-            sys.modules["cupy"].copies.clear()
+            machine.log.clear()
             opt.step()
-            assert "to host" not in sys.modules["cupy"].copies
+            assert "to host" not in machine.log
         assert {x.device for x in opt.state[layer.weight].values()} == {device}
         return layer.weight.tolist()
 

@@ -3,7 +3,6 @@
 import contextlib
 import copy
 import os
-import runpy
 import sys
 from pathlib import Path
 
@@ -277,8 +276,10 @@ def check_averaging_follows_the_model():
 
 
 def check_gpu_tensors_go_through_the_host():
-    fake = runpy.run_path(str(Path(__file__).parents[2] / "devices" / "fake_cupy.py"))
-    sys.modules.update(cupy=fake["make"](1), cupyx=fake["make_cupyx"]())
+    sys.path.insert(0, str(Path(__file__).parents[3]))
+    from tests.devices import fake_cupy
+
+    sys.modules.update(fake_cupy.make(1))
     for mode in MODES:
         model = DataParallel(gm.nn.Linear(2, 1).to("cuda"))
         mode(lambda x, model=model: model(x).sum().backward())(gm.full(2, float(RANK), device="cuda"))

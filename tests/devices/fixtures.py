@@ -1,0 +1,42 @@
+"""GPUs for tests: the stand-in for CuPy or, with `--gpu`, the real thing."""
+
+import sys
+
+import pytest
+
+from gradmaker.devices import backends
+from tests.devices import fake_cupy
+
+
+def pytest_addoption(parser):
+    parser.addoption("--gpu", action="store_true", help="use a real GPU where tests would use a stand-in")
+
+
+def pytest_configure(config):
+    if config.getoption("--gpu"):
+        try:
+            backends.gpus()
+        except RuntimeError as error:
+            raise pytest.UsageError(f"these tests need a GPU. {error}") from None
+
+
+@pytest.fixture
+def install_cupy(monkeypatch):
+    """`install_cupy(count)` makes the stand-in `cupy` and `cupyx` until the test ends, and returns `cupy`."""
+
+    def install(count=1, driver=True):
+        for name, module in fake_cupy.make(count, driver).items():
+            monkeypatch.setitem(sys.modules, name, module)
+        backends.gpus.cache_clear()
+        return sys.modules["cupy"]
+
+    yield install
+    backends.gpus.cache_clear()
+
+
+@pytest.fixture
+def gpu(request, install_cupy):
+    """The name of the last GPU. The stand-in has two, so that work on the current one is noticed."""
+    if not request.config.getoption("--gpu"):
+        install_cupy(2)
+    return f"cuda:{backends.gpus().count - 1}"
