@@ -1,4 +1,4 @@
-"""NumPy's other ways to rearrange a tensor. Views are here; the rest is re-exported."""
+"""NumPy's other ways to view a tensor, and `apply_along_axis`."""
 
 from __future__ import annotations
 
@@ -10,11 +10,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from gradmaker.autograd import Tensor
-from gradmaker.ops import editing, joining
 from gradmaker.ops.creation import ShapeLike, as_shape
-from gradmaker.ops.editing import *  # noqa: F403
 from gradmaker.ops.families import Shape, operand
-from gradmaker.ops.joining import *  # noqa: F403
 from gradmaker.ops.movement import (
     Axes,
     broadcast_to,
@@ -42,8 +39,6 @@ __all__ = [
     "rot90",
     "sliding_window_view",
 ]
-__all__ += editing.__all__
-__all__ += joining.__all__
 
 
 def broadcast_shapes(*shapes: ShapeLike) -> Shape:

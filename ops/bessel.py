@@ -14,6 +14,8 @@ from gradmaker.ops.families import real_floating
 from gradmaker.ops.logic import isinf, where
 from gradmaker.ops.trigonometry import power_series
 
+__all__ = ["i0"]
+
 # i1(x) / x in powers of x*x. Near 0 the quotient itself is 0/0, and its derivatives cancel.
 _I1_OVER_X = [0.5 / 4**k / math.factorial(k) / math.factorial(k + 1) for k in range(11)]
 

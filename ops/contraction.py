@@ -13,7 +13,7 @@ from gradmaker.autograd import Op, Tensor, composite, primitive
 from gradmaker.devices import Array, DType
 from gradmaker.ops.families import Shape, contraction
 from gradmaker.ops.movement import reshape_op
-from gradmaker.ops.reduction import sum_op
+from gradmaker.ops.reducers import sum_op
 
 
 def labels_of(spec: str) -> tuple[str, str, str]:

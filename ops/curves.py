@@ -20,6 +20,8 @@ from gradmaker.ops.movement import concat_op, get_slice, operands
 from gradmaker.ops.searching import searchsorted
 from gradmaker.ops.sorting import sort_order
 
+__all__ = ["interp", "polyfit", "polyval"]
+
 
 def _slopes(knots: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
     """The slope to the right of each knot, and the slope on it."""

@@ -12,7 +12,6 @@ from gradmaker.devices import Array, DType, device_of, dtypes
 from gradmaker.ops import batching
 from gradmaker.ops.activation import LARGE
 from gradmaker.ops.arithmetic import maximum, pow, without_numbers
-from gradmaker.ops.bessel import i0
 from gradmaker.ops.creation import full
 from gradmaker.ops.elementary import expit, log1p
 from gradmaker.ops.families import (
@@ -29,7 +28,7 @@ from gradmaker.ops.families import (
 )
 from gradmaker.ops.logic import isinf, where
 
-__all__ = ["cbrt", "exp2", "float_power", "i0", "ldexp", "log2", "log10", "logaddexp", "logaddexp2"]
+__all__ = ["cbrt", "exp2", "float_power", "ldexp", "log2", "log10", "logaddexp", "logaddexp2"]
 
 _LN2 = math.log(2)
 

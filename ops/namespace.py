@@ -5,7 +5,9 @@ import typing
 
 from gradmaker.ops import distributions, fft, linalg, special
 from gradmaker.ops.arranging import *
+from gradmaker.ops.bessel import *
 from gradmaker.ops.cumulative import *
+from gradmaker.ops.curves import *
 from gradmaker.ops.editing import *
 from gradmaker.ops.grids import *
 from gradmaker.ops.inspection import *
@@ -16,8 +18,10 @@ from gradmaker.ops.matrices import *
 from gradmaker.ops.missing import *
 from gradmaker.ops.padding import *
 from gradmaker.ops.products import *
+from gradmaker.ops.quantiles import *
 from gradmaker.ops.rounding import *
 from gradmaker.ops.searching import *
+from gradmaker.ops.selection import *
 from gradmaker.ops.signals import *
 from gradmaker.ops.sorting import *
 from gradmaker.ops.spellings import *

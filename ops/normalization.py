@@ -13,6 +13,7 @@ from gradmaker.devices import dtypes
 from gradmaker.ops import batching
 from gradmaker.ops.activation import LARGE
 from gradmaker.ops.arithmetic import maximum
+from gradmaker.ops.axes import axes_of
 from gradmaker.ops.casting import astype, detach
 from gradmaker.ops.creation import as_shape
 from gradmaker.ops.elementary import sqrt
@@ -21,7 +22,8 @@ from gradmaker.ops.layering import keeping, per_channel, times
 from gradmaker.ops.linalg.norms import vector_norm_op
 from gradmaker.ops.movement import Axes, broadcast_to
 from gradmaker.ops.porting import refuse_keywords
-from gradmaker.ops.reduction import axes_of, mean, mean_op, sum_op
+from gradmaker.ops.reducers import mean_op, sum_op
+from gradmaker.ops.reduction import mean
 
 
 def _centred(x: Tensor, axis: Shape) -> Tensor:

@@ -24,6 +24,8 @@ from gradmaker.ops.rounding import ceil, rint
 from gradmaker.ops.searching.bisection import beside, searchsorted_op
 from gradmaker.ops.sorting import sort_op
 
+__all__ = ["median", "percentile", "quantile"]
+
 Place = Callable[[Tensor, Tensor], Tensor]
 """Where the quantile `q` lies among `n` sorted elements, counting from 0."""
 

@@ -17,7 +17,6 @@ from gradmaker.ops.axes import (
     converted,
     dropped,
     mask_for,
-    on_last_axis,
     refuse_extras,
 )
 from gradmaker.ops.casting import astype
@@ -26,10 +25,6 @@ from gradmaker.ops.movement import Axes, broadcast, reshape
 from gradmaker.ops.porting import refuse_keywords
 from gradmaker.ops.reducers import (
     arg_extreme,
-    extremum_grad,
-    first_hit,
-    is_extreme,
-    kept,
     logsumexp_op,
     masked,
     masked_mean,
@@ -43,8 +38,7 @@ from gradmaker.ops.reducers import (
 )
 
 __all__ = ["all", "any", "argmax", "argmin", "logsumexp", "max", "mean", "min", "std", "sum", "var"]
-__all__ += ["axes_of", "first_hit", "is_extreme", "kept", "max_op", "mean_op", "min_op", "on_last_axis"]
-__all__ += ["extremum_grad", "peak", "sum_op"]
+__all__ += ["axes_of", "max_op", "peak", "sum_op"]
 
 
 def sum(

@@ -23,43 +23,19 @@ from gradmaker.ops.arithmetic import (
 from gradmaker.ops.casting import astype
 from gradmaker.ops.families import Elementwise, floating, operand, ordered, ordering, real_floating
 from gradmaker.ops.logic import isfinite, isinf, where
-from gradmaker.ops.selection import (
-    allclose,
-    array_equal,
-    fmax,
-    fmin,
-    isclose,
-    iscomplex,
-    isneginf,
-    isposinf,
-    isreal,
-    nan_to_num,
-    select,
-)
 
 __all__ = [
-    "allclose",
-    "array_equal",
     "ceil",
     "copysign",
     "divmod",
     "fabs",
     "fix",
-    "fmax",
-    "fmin",
     "fmod",
     "heaviside",
-    "isclose",
-    "iscomplex",
-    "isneginf",
-    "isposinf",
-    "isreal",
     "modf",
-    "nan_to_num",
     "nextafter",
     "rint",
     "round",
-    "select",
     "signbit",
     "trunc",
 ]

@@ -15,6 +15,20 @@ from gradmaker.ops.families import elementwise, operand, ordered, ordering
 from gradmaker.ops.logic import equal, isfinite, isnan, where
 from gradmaker.ops.reduction import all as all_of
 
+__all__ = [
+    "allclose",
+    "array_equal",
+    "fmax",
+    "fmin",
+    "isclose",
+    "iscomplex",
+    "isneginf",
+    "isposinf",
+    "isreal",
+    "nan_to_num",
+    "select",
+]
+
 
 def _unless_nan(x: Any, y: Any, extreme: Tensor) -> Tensor:
     x, y = without_numbers(x, y)

@@ -14,28 +14,16 @@ from gradmaker.devices import Array, DType, dtypes
 from gradmaker.ops.arithmetic import abs
 from gradmaker.ops.casting import astype, detach
 from gradmaker.ops.cumulative import cumsum
-from gradmaker.ops.curves import interp, polyfit, polyval
 from gradmaker.ops.families import Shape, contraction, layer, operand, rowwise
 from gradmaker.ops.joining import with_rank
 from gradmaker.ops.logic import where
 from gradmaker.ops.movement import Axes, along, broadcast, concat_op, flip, get_slice, operands, reshape_op
 from gradmaker.ops.porting import refuse_keywords
 from gradmaker.ops.products import conjugated
-from gradmaker.ops.reduction import sum_op
+from gradmaker.ops.reducers import sum_op
 from gradmaker.ops.sliding import with_margins
 
-__all__ = [
-    "convolve",
-    "correlate",
-    "diff",
-    "ediff1d",
-    "gradient",
-    "interp",
-    "polyfit",
-    "polyval",
-    "trapezoid",
-    "unwrap",
-]
+__all__ = ["convolve", "correlate", "diff", "ediff1d", "gradient", "trapezoid", "unwrap"]
 
 
 def _part(x: Tensor, axis: int, start: int | None, stop: int | None) -> Tensor:

@@ -1,4 +1,4 @@
-"""Averages, ranges, quantiles and correlations."""
+"""Averages, ranges and correlations."""
 
 from __future__ import annotations
 
@@ -17,12 +17,11 @@ from gradmaker.ops.creation import full, full_like
 from gradmaker.ops.families import operand
 from gradmaker.ops.movement import Axes, broadcast, concat, moveaxis, squeeze
 from gradmaker.ops.porting import refuse_keywords
-from gradmaker.ops.quantiles import median, percentile, quantile
 from gradmaker.ops.reducers import deviations
 from gradmaker.ops.reduction import max, mean, min, std, sum
 from gradmaker.ops.searching.bisection import beside, together
 
-__all__ = ["average", "corrcoef", "cov", "median", "percentile", "ptp", "quantile"]
+__all__ = ["average", "corrcoef", "cov", "ptp"]
 
 
 def _widened(*xs: Tensor) -> tuple[DType, list[Tensor]]:

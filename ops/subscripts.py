@@ -18,7 +18,7 @@ from gradmaker.ops.contraction import contract, labels_of
 from gradmaker.ops.families import Shape, contraction
 from gradmaker.ops.matrices import diagonal
 from gradmaker.ops.movement import operands, permute, permute_dims, reshape_op
-from gradmaker.ops.reduction import sum_op
+from gradmaker.ops.reducers import sum_op
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
 SPARE_LABELS = "".join(map(chr, range(0x100, 0x140)))

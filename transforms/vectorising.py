@@ -22,7 +22,7 @@ from gradmaker.ops.creation import asarray, iota
 from gradmaker.ops.families import Plain
 from gradmaker.ops.movement import along, broadcast, concat, moveaxis, stack
 from gradmaker.ops.porting import refuse_keywords
-from gradmaker.ops.reduction import sum_op
+from gradmaker.ops.reducers import sum_op
 from gradmaker.transforms.arguments import Nest
 from gradmaker.transforms.lifting import Lifting
 

@@ -35,7 +35,7 @@ from gradmaker.ops.logic import where
 from gradmaker.ops.matrices import tril
 from gradmaker.ops.movement import operands
 from gradmaker.ops.products import conjugated
-from gradmaker.ops.reduction import max_op
+from gradmaker.ops.reducers import max_op
 
 matrices = replace(rowwise, floating=True)
 """Ops on the matrices in the last two axes."""

@@ -23,7 +23,7 @@ from gradmaker.ops.linalg.common import (
 )
 from gradmaker.ops.linalg.solving import inv_op
 from gradmaker.ops.logic import keep_zeros, where
-from gradmaker.ops.reduction import sum_op
+from gradmaker.ops.reducers import sum_op
 
 
 class SlogdetResult(NamedTuple):

@@ -20,7 +20,7 @@ from gradmaker.ops.linalg.common import (
 )
 from gradmaker.ops.linalg.solving import solve_op
 from gradmaker.ops.products import conjugated
-from gradmaker.ops.reduction import sum_op
+from gradmaker.ops.reducers import sum_op
 
 
 class EigResult(NamedTuple):

@@ -12,6 +12,7 @@ from numpy.linalg import LinAlgError
 from gradmaker.autograd import Tensor, composite
 from gradmaker.devices import Array, dtypes
 from gradmaker.ops.arithmetic import abs, abs_grad, real, zeroed
+from gradmaker.ops.axes import axes_of
 from gradmaker.ops.casting import astype, detach
 from gradmaker.ops.elementary import sqrt
 from gradmaker.ops.families import Shape, layer, operand, reduced
@@ -29,7 +30,7 @@ from gradmaker.ops.logic import isfinite, keep_zeros, where
 from gradmaker.ops.movement import Axes, broadcast, moveaxis, reshape_op
 from gradmaker.ops.porting import refuse_keywords
 from gradmaker.ops.products import conjugated
-from gradmaker.ops.reduction import axes_of, extremum_grad, kept, min_op, sum_op
+from gradmaker.ops.reducers import extremum_grad, kept, min_op, sum_op
 
 _MATRIX_ORDERS = ("fro", "f", "nuc", 1, -1, 2, -2, math.inf, -math.inf)
 
