@@ -8,7 +8,8 @@ from typing import Any, Never
 
 from gradmaker.autograd import Tensor
 from gradmaker.devices import DTypeLike, dtypes
-from gradmaker.ops.axes import mask_for, refuse_extras
+from gradmaker.ops import logic
+from gradmaker.ops.axes import axes_of, dropped, mask_for, refuse_extras
 from gradmaker.ops.casting import detach
 from gradmaker.ops.checks import require
 from gradmaker.ops.cumulative import cumprod, cumsum, prod
@@ -16,8 +17,8 @@ from gradmaker.ops.families import operand
 from gradmaker.ops.logic import isnan
 from gradmaker.ops.movement import Axes
 from gradmaker.ops.quantiles import quantiles
-from gradmaker.ops.reducers import masked
-from gradmaker.ops.reduction import any, argmax, ddof_of, extreme, mean, std, sum, var
+from gradmaker.ops.reducers import masked, shared
+from gradmaker.ops.reduction import argmax, ddof_of, extreme, mean, std, sum, var
 
 __all__ = [
     "nanargmax",
@@ -190,10 +191,13 @@ def _extreme(
 ) -> Tensor:
     if x.dtype not in dtypes.FLOATS:
         return extreme(x, axis, keepdims, initial, where, greatest)
-    found = extreme(
-        _replaced(x, -math.inf if greatest else math.inf), axis, keepdims, initial, where, greatest
-    )
-    return masked(found, any(_present(x), axis, keepdims=keepdims), math.nan) if initial is None else found
+    neutral = -math.inf if greatest else math.inf
+    found = extreme(_replaced(x, neutral), axis, keepdims, initial, where, greatest)
+    if initial is not None:
+        return found
+    # What stands for a NaN ties with a real infinity, and must not take part of its gradient.
+    infinite = dropped(shared(x, neutral, axes_of(x, axis)), x, axis, keepdims)
+    return logic.where(found != neutral, found, masked(infinite, infinite == neutral, math.nan))
 
 
 def nanmax(

@@ -209,11 +209,19 @@ def peak(x: Tensor, axis: Shape) -> Tensor:
     return where(isinf(greatest), 0, greatest)
 
 
+def shared(x: Tensor, infinity: float, axis: Shape) -> Tensor:
+    """`infinity` for each line that has it, as the mean of those elements, which so share its gradient."""
+    hits = x == infinity
+    return sum_op(masked(x, hits), axis=axis, keepdims=True) / maximum(count_of(x, hits, axis), 1)
+
+
 @composite(real_layer, compile_from=1 << 14, name="logsumexp")
 def logsumexp_op(x: Tensor, *, axis: Shape) -> Tensor:
     """`log(sum(exp(x)))` over some axes, which are kept with length 1."""
     shift = peak(x, axis)
-    return _log_of(sum_op(exp(x - shift), axis=axis, keepdims=True), shift)
+    finite = _log_of(sum_op(exp(x - shift), axis=axis, keepdims=True), shift)
+    # An infinity is the whole of its sum, and takes the gradient that inf / inf would lose.
+    return where(finite == math.inf, shared(x, math.inf, axis), finite)
 
 
 @composite(real_layer)

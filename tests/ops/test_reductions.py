@@ -167,3 +167,19 @@ def test_dtype_sets_the_precision_of_the_work():
 def test_errors(call, error, message):
     with pytest.raises(error, match=message):
         call(gm.ones((2, 3)))
+
+
+@pytest.mark.parametrize("run", [lambda f: f, gm.jit], ids=["eager", "jit"])
+@pytest.mark.parametrize(
+    ("function", "x", "expected"),
+    [
+        (gm.special.logsumexp, [inf, 0], [1, 0]),
+        (gm.special.logsumexp, [inf, -inf, inf, 1000], [0.5, 0, 0.5, 0]),
+        (gm.nanmax, [-inf, nan], [1, 0]),
+        (gm.nanmin, [inf, nan, inf], [0.5, 0, 0.5]),
+        (gm.nanmax, [-inf, nan, 2], [0, 0, 1]),
+    ],
+)
+def test_an_infinite_result_gives_its_gradient_to_the_infinities(function, x, expected, run):
+    assert run(gm.grad(function))(double(x)).tolist() == expected
+    assert not run(gm.hessian(function))(double(x)).any()
