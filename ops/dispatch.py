@@ -24,6 +24,7 @@ from gradmaker.ops.families import holds_tensors
 Function = Callable[..., Any]
 _BY_POSITION = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
 _NOT_GIVEN = np._NoValue
+_DIFFERENT = ("astype", "imag", "real")  # NumPy's astype copies, and the other two give views
 _RENAMED = {"a_min": "min", "a_max": "max", "newshape": "shape"}
 _WITHOUT_SIGNATURE: dict[str, Function] = {  # NumPy gives none for its C functions before version 2.4
     "bincount": lambda x, weights=None, minlength=0: None,
@@ -58,7 +59,7 @@ def counterparts(function: Function) -> tuple[Function, ...]:
     elif function in (getattr(np, name, None), np.lib.stride_tricks.sliding_window_view):
         from gradmaker.ops.numpy_forms import FORMS
 
-        found = [None if name == "astype" else core.public(name), FORMS.get(name)]  # NumPy's astype copies
+        found = [None if name in _DIFFERENT else core.public(name), FORMS.get(name)]
     else:
         found = []
     return tuple(ours for ours in found if ours is not None)

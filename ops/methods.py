@@ -23,7 +23,7 @@ from gradmaker.ops import (
     movement,
     reduction,
 )
-from gradmaker.ops.porting import Size, Unassignable, advice, explain_missing, refuse_keywords
+from gradmaker.ops.porting import Size, Unassignable, advice, explain_missing
 from gradmaker.ops.views import read_only
 
 if TYPE_CHECKING:
@@ -129,7 +129,6 @@ class Methods(_Later):
 
     astype = casting.astype
     clone = casting.clone
-    copy = casting.clone
     detach = unary(casting.detach)
     to = casting.to
     abs = __abs__
@@ -228,6 +227,10 @@ class Methods(_Later):
         """
         return movement.reshape(self, _one_sequence(shape), order, copy=copy)
 
+    def copy(self, order: str = "C") -> Tensor:
+        """NumPy's name for `clone`. A tensor does not show its layout, so the order changes nothing."""
+        return casting.clone(self)
+
     def ravel(self, order: str = "C") -> Tensor:
         """The elements as a vector."""
         return movement.reshape(self, -1, order)
@@ -241,12 +244,12 @@ class Methods(_Later):
         (2, 12)
         """
         if isinstance(start_axis, str):
-            return self.ravel(start_axis)
+            return self.flatten(order=start_axis)
         if order == "C":
             return movement.flatten(self, start_axis, end_axis, **unknown)
         if (start_axis, end_axis) != (0, -1) or unknown:
             raise TypeError("flatten takes either axes or an order")
-        return self.ravel(order)
+        return self.reshape(-1, order=order, copy=True)
 
     def transpose(self: Any, *axes: Any) -> Tensor:
         """The axes in the order given, or reversed. To exchange two, use `swapaxes`.
@@ -258,25 +261,23 @@ class Methods(_Later):
             raise TypeError(advice("x.transpose(0,1)"))
         return movement.transpose(self, _one_sequence(axes) if axes else None)
 
-    def max(self, *positional: Any, axis: Any = None, keepdims: bool = False, **unknown: Never) -> Tensor:
+    def max(self, *positional: Any, axis: Any = None, keepdims: bool = False, **options: Any) -> Tensor:
         """The greatest element over some axes. The axis goes by keyword.
 
         >>> gm.tensor([[1, 4], [3, 2]]).max(axis=1).tolist()
         [4, 3]
         """
-        refuse_keywords("max", unknown)
         _refuse_positional_axis("max", positional)
-        return reduction.max(self, axis, keepdims)
+        return reduction.max(self, axis, keepdims, **options)
 
-    def min(self, *positional: Any, axis: Any = None, keepdims: bool = False, **unknown: Never) -> Tensor:
+    def min(self, *positional: Any, axis: Any = None, keepdims: bool = False, **options: Any) -> Tensor:
         """The least element over some axes. The axis goes by keyword.
 
         >>> gm.tensor([[1, 4], [3, 2]]).min(axis=1).tolist()
         [1, 2]
         """
-        refuse_keywords("min", unknown)
         _refuse_positional_axis("min", positional)
-        return reduction.min(self, axis, keepdims)
+        return reduction.min(self, axis, keepdims, **options)
 
 
 def _refuse_positional_axis(name: str, positional: tuple[Any, ...]) -> None:

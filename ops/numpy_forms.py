@@ -59,6 +59,11 @@ def _filled_like(value: int) -> Callable[..., Tensor]:
     return made
 
 
+def _of_shape(function: Callable[..., Any]) -> Callable[..., Any]:
+    """One of NumPy's functions that reads only a shape, and so can lose no gradient."""
+    return lambda arr, k=0: function(np.broadcast_to(0, arr.shape), *([k] if k else []))
+
+
 def _for_writing(a: Any, values: Any) -> Any:
     """Values in a form that can be assigned to `a`, which is a tensor or an array."""
     if isinstance(a, Tensor):
@@ -94,12 +99,17 @@ FORMS: dict[str, Callable[..., Any]] = {
     "astype": _astype,
     "copy": _copy,
     "copyto": _copyto,
+    "diag_indices_from": _of_shape(np.diag_indices_from),
     "empty_like": _filled_like(0),
     "full_like": _full_like,
+    "imag": lambda val: val.imag,
     "ones_like": _filled_like(1),
     "piecewise": _piecewise,
     "put": _put,
     "putmask": _putmask,
+    "real": lambda val: val.real,
     "trace": matrix_trace,
+    "tril_indices_from": _of_shape(np.tril_indices_from),
+    "triu_indices_from": _of_shape(np.triu_indices_from),
     "zeros_like": _filled_like(0),
 }

@@ -77,6 +77,7 @@ def test_insert_and_delete_agree_with_numpy(index):
 
 COPIES = [
     lambda x: x.flatten(),
+    lambda x: x.flatten("F"),
     lambda x: gm.reshape(x, -1, copy=True),
     lambda x: gm.reshape(x, -1, "F", copy=True),
     lambda x: gm.roll(x, (), ()),

@@ -294,3 +294,17 @@ def test_a_flag_in_the_place_of_pytorchs_keepdim_is_refused():
     for reduce in (gm.Tensor.std, gm.Tensor.var):  # where PyTorch takes `unbiased`
         with pytest.raises(TypeError):
             reduce(gm.ones((2, 3)), False)
+
+
+def test_indices_come_from_the_shape_of_a_recorded_tensor():
+    def total(x):
+        above, below = np.triu_indices_from(x, 1), np.tril_indices_from(x, k=-1)
+        return x[np.diag_indices_from(x)].sum() + 2 * x[above].sum() + 3 * x[below].sum()
+
+    assert gm.jit(gm.grad(total))(gm.ones((2, 2))).tolist() == [[1, 2], [3, 1]]
+
+
+@pytest.mark.parametrize("part", [np.real, np.imag])
+def test_a_write_to_a_part_of_a_complex_tensor_is_not_dropped(part):
+    with pytest.raises(ValueError, match="cannot be assigned back"):
+        part(gm.tensor([1j]))[0] = 2

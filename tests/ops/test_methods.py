@@ -14,6 +14,7 @@ AS_IN_NUMPY = """
     x.take([4,0]) x.conjugate() x.repeat(2,axis=1) x.repeat(2,axis=None) x.compress([False,True],0) x.flat[4]
     x.itemsize x.nbytes divmod(x,0.7)[0] divmod(4,x+1)[1] x.ravel("F") x.flatten("F") x.flatten(order="F")
     x.reshape(3,2,order="F") x[0,::2].searchsorted(1) x.argpartition(1)[:,1] x.to_device("cpu")
+    x.max(initial=9) x.min(axis=0,where=x>0,initial=9,out=None) x.copy(order="F")
 """
 AS_IN_PYTORCH = """
     x.tan() x.square() x.log1p() x.expm1() x.floor() x.ceil() x.trunc() x.sign() x.atan() x.asinh() x.sinh()
