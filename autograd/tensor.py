@@ -228,8 +228,8 @@ class Tensor(Methods):
         on_tape = tensor._node is not None and tensor._node.call.saved is not None
         if (on_tape or getattr(tensor._data, "tangent", None) is not None) and current_mode().recording:
             raise GradientLost(
-                f"{action} would lose this tensor's gradient. Use gradmaker's functions (gm.sin, gm.stack) "
-                f"to keep it, or {cure} to leave it behind"
+                f"{action} would lose this tensor's gradient. Use gradmaker's functions (gm.sin, gm.stack, "
+                f"gm.zeros for an array to assign into) to keep it, or {cure} to leave it behind"
             )
 
     def _number(self, action: str) -> Any:
@@ -276,7 +276,7 @@ class Tensor(Methods):
         return id(data) if type(data) is Var else backend_of(data).pointer(data)
 
     def __array__(self, dtype: DType | None = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
-        values = self._values("converting to a NumPy array")
+        values = self._values("converting to a NumPy array (for array[x], write gm.asarray(array)[x])")
         self._refuse_if_recorded("Converting to a NumPy array", "x.numpy()")
         if copy is False:
             values = values.view()
