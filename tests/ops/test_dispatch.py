@@ -221,7 +221,7 @@ def overridable():
 
 
 def test_every_function_of_ours_is_reached_under_each_of_numpys_names():
-    for name in set(gm.__all__) & set(np.__all__):
+    for name in set(gm.__all__) & set(np.__all__) - {"save"}:  # ours writes checkpoints
         theirs = getattr(np, name)
         if isinstance(theirs, np.ufunc):
             assert ufuncs.counterpart(theirs) is getattr(gm, name), name
