@@ -28,6 +28,7 @@ _SUBMODULES = (
     "amp",
     "array_api",
     "data",
+    "debug",
     "distributed",
     "distributions",
     "fft",
@@ -44,6 +45,7 @@ if _typing.TYPE_CHECKING:
     from gradmaker import amp as amp
     from gradmaker import array_api as array_api
     from gradmaker import data as data
+    from gradmaker import debug as debug
     from gradmaker import distributed as distributed
     from gradmaker import distributions as distributions
     from gradmaker import fft as fft

@@ -7,8 +7,6 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn, Protocol, runtime_checkable
 
-import numpy as np
-
 from gradmaker.autograd.level import Level
 from gradmaker.autograd.mode import current_mode
 from gradmaker.autograd.node import Node, leaf_node
@@ -17,7 +15,7 @@ from gradmaker.autograd.program import Instruction, Place
 from gradmaker.autograd.tensor import Tensor, wrap
 from gradmaker.autograd.tree import flatten, unflatten
 from gradmaker.autograd.var import TraceError, Var, user_line
-from gradmaker.devices import Array, Device, transfer
+from gradmaker.devices import Array, Device, backend
 
 MOST_OPS = 200_000
 """The most op calls in one trace, those of the backward pass included."""
@@ -189,7 +187,7 @@ class Live:
         if numbers != self._numbers:
             leaves, self.structure = flatten(numbers)
             values = list(map(float, leaves))
-            self._tensor = wrap(transfer(np.array(values), self._device))
+            self._tensor = wrap(backend(self._device).numbers(values, self._device))
             self._numbers = unflatten(self.structure, values)
         return self._tensor
 

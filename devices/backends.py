@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from gradmaker.devices.device import CPU, PINNED, Device, DeviceLike, as_device
+from gradmaker.devices.dtypes import DType, Scalar
 
 if TYPE_CHECKING:
     from gradmaker.devices.gpu import CupyBackend
@@ -41,9 +42,23 @@ class Backend:
         function: Callable[..., Array] = getattr(importlib.import_module("scipy.special"), name)
         return function
 
-    def linalg(self, name: str, *args: Any) -> Any:
+    def numbers(self, values: Sequence[float], device: Device) -> Array:
+        """A float64 vector of settings, which nobody may write to."""
+        return transfer(np.array(values, float), device)
+
+    def full(self, shape: tuple[int, ...], value: Scalar, dtype: DType) -> Array:
+        """A new array. If it has no elements, the value is not looked at."""
+        array = np.empty(shape, dtype)
+        if array.size:
+            array[...] = value
+        return array
+
+    def linalg(self, name: str, *args: Any, cure: str) -> Any:
         """Call a function of `xp.linalg`, so that a factorisation that fails raises `LinAlgError`."""
-        return getattr(self.xp.linalg, name)(*args)
+        try:
+            return getattr(np.linalg, name)(*args)
+        except np.linalg.LinAlgError as error:
+            raise np.linalg.LinAlgError(f"{name}: {error}; {cure}") from None
 
     def add_at(self, target: Array, indices: tuple[Array, ...], values: Array) -> None:
         """`target[indices] += values`, where repeated indices add up."""

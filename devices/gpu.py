@@ -4,15 +4,26 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Callable, Sequence
+from functools import lru_cache, reduce
+from operator import and_, or_
 from typing import Any
 
-from gradmaker.devices.backends import Array, Backend, device_of
+import numpy as np
+from numpy.linalg import LinAlgError
+
+from gradmaker.devices.backends import NUMPY, Array, Backend, device_of, transfer
 from gradmaker.devices.device import CPU, PINNED, Device
-from gradmaker.devices.dtypes import COMPLEXES, INTEGERS, bool_, int64
+from gradmaker.devices.dtypes import COMPLEXES, INTEGERS, DType, Scalar, bool_, int64
 from gradmaker.devices.failures import Flag, note
+from gradmaker.devices.filling import FilledCupy
 from gradmaker.devices.watching import report
 
 _INSTALL = "install gradmaker[cuda12] or gradmaker[cuda13], as nvidia-smi reports CUDA 12 or 13"
+_LINALG_FAULTS = {
+    "cholesky": "Matrix is not positive definite",
+    "inv": "Singular matrix",
+    "solve": "Singular matrix",
+}
 
 
 def _load_cupy() -> tuple[Any, int]:
@@ -39,9 +50,11 @@ class CupyBackend(Backend):
     """All the GPUs. Work goes to each one's current stream, and only a read-back waits for it."""
 
     def __init__(self) -> None:
-        self.xp, self.count = _load_cupy()
+        cupy, self.count = _load_cupy()
+        self.xp = FilledCupy(cupy)
         self._cupyx = importlib.import_module("cupyx")
         self.flags: dict[Device, Flag] = {}
+        self._uploaded = lru_cache(256)(self._upload)  # so that settings travel only when they change
         self._arriving: dict[Device, list[Array]] = {}  # pinned memory that must outlive a copy to it
 
     def on(self, device: Device) -> Any:
@@ -61,6 +74,20 @@ class CupyBackend(Backend):
     def fail_if(self, bad: Array, kind: type[Exception], message: str) -> None:
         """Have the next read-back raise `kind(message)` if any of `bad` is true. It does not wait."""
         self.flag(device_of(bad)).set_if(bad, note(kind, message))
+
+    def failed(self, device: Device) -> Array | None:
+        """On `device`, whether any GPU holds an error that has not been raised. None if no check has run."""
+        codes = [transfer(flag.array, device) for flag in list(self.flags.values())]
+        with self.on(device):
+            return reduce(or_, codes)[0] != 0 if codes else None
+
+    def check_indices(self, op: str, indices: Sequence[Array], shape: Sequence[int]) -> None:
+        """Fail later for an index that is outside its axis, which CuPy would wrap round."""
+        for index, length in zip(indices, shape):
+            message = f"an index is out of bounds for an axis of length {length}"
+            if index.size and not length:
+                raise IndexError(message)
+            self.fail_if((index < -length) | (index >= length), IndexError, f"{op}: {message}")
 
     def _caught_up(self, device: Device) -> None:
         self._arriving.pop(device, None)
@@ -98,10 +125,8 @@ class CupyBackend(Backend):
     def _to_gpu(self, array: Array, source: Device, target: Device, non_blocking: bool) -> Array:
         with self.on(target):
             if source.type != "cuda" and (not array.ndim or not array.size):
-                out = self.xp.empty(array.shape, array.dtype)
-                if array.size:  # one number travels as an argument of a kernel
-                    out.fill(array[()])
-                return out
+                # One number travels as an argument of a kernel.
+                return self.full(array.shape, array[()], array.dtype)
             report(source, target, array.nbytes)
             if source.type == "cuda":
                 return array.copy()
@@ -115,9 +140,39 @@ class CupyBackend(Backend):
         function: Callable[..., Array] = getattr(importlib.import_module("cupyx.scipy.special"), name)
         return function
 
-    def linalg(self, name: str, *args: Any) -> Any:
-        with self._cupyx.errstate(linalg="raise"):  # CuPy ignores failures otherwise
-            return super().linalg(name, *args)
+    def numbers(self, values: Sequence[float], device: Device) -> Array:
+        return self._uploaded(np.array(values, float).tobytes(), device)
+
+    def _upload(self, raw: bytes, device: Device) -> Array:
+        return transfer(np.frombuffer(raw), device)
+
+    def full(self, shape: tuple[int, ...], value: Scalar, dtype: DType) -> Array:
+        if 0 in shape:
+            return self.xp.empty(shape, dtype)
+        return self.xp.full(
+            shape, NUMPY.full((), value, dtype)[()], dtype
+        )  # `fill` would drop the sign of -0.0
+
+    def linalg(self, name: str, *args: Any, cure: str) -> Any:
+        """CuPy reports cuSOLVER's failures only by waiting for it, so they are told from the results."""
+        xp, a = self.xp, args[0]
+        if name == "inv" and a.size:  # dividing by a zero pivot shows; the batched inverse need not
+            result = xp.linalg.solve(a, xp.broadcast_to(xp.eye(a.shape[-1], dtype=a.dtype), a.shape))
+        else:
+            result = getattr(xp.linalg, name)(*args)
+        if name != "qr" and a.size:
+            bad = ~self._all_finite(result if isinstance(result, tuple) else [result])
+            if name == "cholesky":
+                bad = bad | (result.diagonal(0, -2, -1).real <= 0).any()
+            if name not in ("svd", "eig"):  # the others pass NaN on
+                bad = bad & self._all_finite(args)
+            self.fail_if(
+                bad, LinAlgError, f"{name}: {_LINALG_FAULTS.get(name, 'it did not converge')}; {cure}"
+            )
+        return result
+
+    def _all_finite(self, arrays: Sequence[Array]) -> Array:
+        return reduce(and_, [self.xp.isfinite(x).all() for x in arrays])
 
     def add_at(self, target: Array, indices: tuple[Array, ...], values: Array) -> None:
         # CuPy's add.at has no loops for complex numbers, booleans or narrow integers.

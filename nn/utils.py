@@ -12,6 +12,7 @@ from gradmaker.autograd import Tensor, no_grad, primitive, zero_maker
 from gradmaker.autograd.mode import current_mode
 from gradmaker.autograd.tensor import assign, wrap
 from gradmaker.devices import Array, dtypes
+from gradmaker.devices.backends import gpus
 from gradmaker.nn import packing as rnn  # noqa: F401
 from gradmaker.ops.arithmetic import clip, minimum
 from gradmaker.ops.creation import zeros
@@ -30,10 +31,11 @@ _BLOCK = 1 << 16
 @primitive(floating)
 def finite_norm(xp: Any, norm: Array) -> Array:
     """`norm` itself, or the error that PyTorch's users catch."""
-    if not xp.all(xp.isfinite(norm)):
-        raise RuntimeError(
-            "the norm of the gradients is inf or NaN, so they cannot be clipped; skip this step"
-        )
+    message = "the norm of the gradients is inf or NaN, so they cannot be clipped; skip this step"
+    if xp is not np:
+        gpus().fail_if(~xp.isfinite(norm), RuntimeError, f"clip_grad_norm_: {message}")
+    elif not xp.all(xp.isfinite(norm)):
+        raise RuntimeError(message)
     return norm
 
 

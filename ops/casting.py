@@ -69,9 +69,9 @@ detach.grad_maker(zero_maker)
 
 
 @primitive(movement, same)
-def to_device(xp: Any, x: Array, *, source: Device, device: Device) -> Array:
+def to_device(xp: Any, x: Array, *, source: Device, device: Device, non_blocking: bool = False) -> Array:
     """`x` on another device."""
-    return transfer(x, device)
+    return transfer(x, device, non_blocking)
 
 
 @to_device.grad_maker
@@ -105,16 +105,24 @@ def clone(x: Any) -> Tensor:
 
 
 def to(
-    x: Tensor, device: DeviceLike | DTypeLike | Tensor | None = None, dtype: DTypeLike | None = None
+    x: Tensor,
+    device: DeviceLike | DTypeLike | Tensor | None = None,
+    dtype: DTypeLike | None = None,
+    non_blocking: bool = False,
 ) -> Tensor:
     """`x` on another device, in another dtype, or both; `x` itself if nothing changes.
+
+    With `non_blocking`, a copy between a GPU and pinned memory is not waited for. Call
+    `gm.cuda.synchronize()` before using a pinned result.
 
     >>> gm.ones(2).to("cpu", gm.float16).dtype
     dtype('float16')
     """
     target, dtype = device_and_dtype(device, dtype)
     x = x if dtype is None else astype(x, dtype)
-    return x if target in (None, device_of(x)) else to_device(x, source=device_of(x), device=target)
+    if target in (None, device_of(x)):
+        return x
+    return to_device(x, source=device_of(x), device=target, non_blocking=bool(non_blocking))
 
 
 def device_and_dtype(device: Any, dtype: DTypeLike | None) -> tuple[Device | None, DType | None]:

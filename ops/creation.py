@@ -20,6 +20,7 @@ from gradmaker.devices import (
     Scalar,
     as_device,
     as_dtype,
+    backend,
     device_of,
     dtypes,
     is_array,
@@ -46,9 +47,7 @@ ShapeLike: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 @primitive(movement, lambda *, shape, value, dtype, device: (shape, dtype), name="full")
 def full_op(xp: Any, *, shape: Shape, value: Scalar, dtype: DType, device: Device) -> Array:
     """A constant with every element equal to `value`."""
-    array = xp.empty(shape, dtype)
-    if array.size:
-        array[...] = value
+    array = backend(device).full(shape, value, dtype)
     return transfer(array, device) if device.type == "pinned" else array
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from gradmaker.autograd import Op, Tensor, primitive, zero_maker
 from gradmaker.devices import Array, DType, backend_of, dtypes
+from gradmaker.devices.backends import gpus
 from gradmaker.ops.batching import aligned, all_mapped, batch_size
 from gradmaker.ops.casting import astype
 from gradmaker.ops.creation import positions
@@ -27,7 +28,11 @@ from gradmaker.ops.logic import where
 def check_index(xp: Any, index: Array, *, length: int, what: str) -> Array:
     """`index` itself, or an IndexError if any element is negative or not below `length`."""
     outside = (index < 0) | (index >= length)
-    if outside.any():
+    if xp is not np:
+        gpus().fail_if(
+            outside, IndexError, f"check_index: {what} out of range: it must be from 0 to {length - 1}"
+        )
+    elif outside.any():
         raise IndexError(
             f"{what} {xp.asarray(index)[outside].flat[0]} is out of range: it must be from 0 to {length - 1}"
         )
@@ -50,9 +55,8 @@ def _gather_rule(x: Array, *indices: Array) -> tuple[Shape, DType]:
 @primitive(movement, _gather_rule)
 def gather(xp: Any, x: Array, *indices: Array) -> Array:
     """`x[indices]`, for arrays of integers that index the leading axes."""
-    if xp is not np:  # CuPy would wrap a bad index round
-        for index, length in zip(indices, x.shape):
-            check_index.kernel(xp, xp.where(index < 0, index + length, index), length=length, what="index")
+    if xp is not np:
+        gpus().check_indices("gather", indices, x.shape)
     return x[indices]
 
 
@@ -77,6 +81,8 @@ def gather_batch(op: Op, mapped: Sequence[bool], x: Tensor, *indices: Tensor) ->
 @primitive(Plain(computes=True), lambda values, *indices, shape: (shape, values.dtype))
 def scatter_add(xp: Any, values: Array, *indices: Array, shape: Shape) -> Array:
     """Zeros of `shape`, with `values` added at `indices`: the transpose of `gather`."""
+    if xp is not np:
+        gpus().check_indices("scatter_add", indices, shape)
     out = xp.zeros(shape, values.dtype)
     backend_of(out).add_at(out, indices, values)
     return out

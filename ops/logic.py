@@ -223,7 +223,7 @@ def keep_zeros(xp: Any, product: Array, grad: Array) -> Array:
     """`product`, a multiple of `grad`, with 0 in place of the NaN that a zero times an infinity gives."""
     if is_surely_finite(product):
         return product
-    return xp.where((grad == 0) & ~xp.isfinite(product), 0, product)
+    return xp.where((grad == 0) & ~xp.isfinite(product), product.dtype.type(0), product)
 
 
 @keep_zeros.grad_maker_with(selects=True)

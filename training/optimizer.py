@@ -12,10 +12,11 @@ import numpy as np
 from gradmaker.autograd import Tensor, enable_grad, no_grad
 from gradmaker.autograd.mode import current_mode, using
 from gradmaker.autograd.tensor import assign
-from gradmaker.autograd.tracer import live
+from gradmaker.autograd.tracer import constant, is_tracing, live
 from gradmaker.autograd.tree import flatten, map_tree
 from gradmaker.compiler import jit
 from gradmaker.devices import dtypes
+from gradmaker.devices.backends import gpus, uses_gpus
 from gradmaker.nn.module import snapshot
 from gradmaker.ops.arithmetic import imag, real
 from gradmaker.ops.casting import astype, detach
@@ -186,6 +187,7 @@ class Optimizer:
                 writes += [(old[name], snapshot(new[name])) for name in old if new[name] is not old[name]]
         if skip is not None:
             writes = [(old, where(skip.to(old.device.runner), old, new)) for old, new in writes]
+        writes = _unless_failed(writes)
         for target, value in writes:  # last, so that a step that fails changes nothing
             assign(target, value)
 
@@ -326,6 +328,17 @@ class _CompiledStep:
 
 
 _compiled_steps: weakref.WeakKeyDictionary[Optimizer, _CompiledStep] = weakref.WeakKeyDictionary()
+
+
+def _unless_failed(writes: list[tuple[Tensor, Tensor]]) -> list[tuple[Tensor, Tensor]]:
+    """Writes that do nothing if a GPU has found an error. Compiled code sees to that by itself."""
+    if not uses_gpus() or is_tracing():
+        return writes
+    failed = {d: gpus().failed(d) for d in {old.device for old, _ in writes} if d.type == "cuda"}
+    return [
+        (old, new if failed.get(old.device) is None else where(constant(failed[old.device]), old, new))
+        for old, new in writes
+    ]
 
 
 def master_of(p: Tensor, state: State) -> Tensor:

@@ -79,11 +79,14 @@ def log_gamma_slope(xp: Any, a: Array, log_x: Array) -> Array:
     It is the distribution function's slope in `a`, over its slope in `log_x`, negated.
     """
     a, log_x = xp.broadcast_arrays(a, log_x)
-    out = xp.asarray(1 / (xp.sqrt(a) * xp.exp(log_x / 2)))  # the limit for large `a`, with error 1 / a
+    flat = xp.asarray(
+        1 / (xp.sqrt(a) * xp.exp(log_x / 2))
+    ).ravel()  # the limit for large `a`, with error 1 / a
     near = log_x < math.log(2)
     for part, method in ((near, _slope_by_series), (~near & (a < 1e9), _slope_by_quadrature)):
-        out[part] = method(xp, a[part], log_x[part])
-    return out
+        places = xp.flatnonzero(part)
+        flat[places] = method(xp, a.ravel()[places], log_x.ravel()[places])
+    return flat.reshape(a.shape)
 
 
 @log_gamma_slope.grad_maker

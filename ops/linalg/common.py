@@ -55,10 +55,7 @@ _CURES = {
 
 def library(name: str, a: Array, *args: Any) -> Any:
     """`xp.linalg.<name>(a, *args)`, for kernels."""
-    try:
-        result = backend_of(a).linalg(name, a, *args)
-    except LinAlgError as error:
-        raise LinAlgError(f"{name}: {error}; {_CURES.get(name, 'look for NaN and inf')}") from None
+    result = backend_of(a).linalg(name, a, *args, cure=_CURES.get(name, "look for NaN and inf"))
     return tuple(result) if isinstance(result, tuple) else result
 
 

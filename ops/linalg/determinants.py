@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradmaker.autograd import Tensor, primitive
-from gradmaker.devices import Array, DType, dtypes
+from gradmaker.devices import CPU, Array, DType, dtypes, transfer
 from gradmaker.ops.arithmetic import imag, zeroed
 from gradmaker.ops.casting import astype
 from gradmaker.ops.families import Shape, same
@@ -69,9 +69,9 @@ def cofactors(xp: Any, a: Array) -> Array:
     with np.errstate(all="ignore"):
         det = xp.linalg.det(a)[..., None, None]
         usable = xp.abs(det) >= dtypes.float_info(a.dtype).tiny
-        out = det * library("inv", xp.where(usable, a, xp.eye(a.shape[-1], dtype=a.dtype))).swapaxes(-1, -2)
+        out = det * xp.linalg.inv(xp.where(usable, a, xp.eye(a.shape[-1], dtype=a.dtype))).swapaxes(-1, -2)
         hard = ~(usable & xp.isfinite(out)).all(axis=(-2, -1))
-        if hard.any():
+        if transfer(hard.any(), CPU):
             u, s, vh, sign = _diagonalised(xp, a[hard])
             out[hard] = sign * xp.conj((u * _products_without(xp, s, 1)[..., None, :]) @ vh)
     return out

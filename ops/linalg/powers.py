@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gradmaker.autograd import Tensor, primitive
-from gradmaker.devices import Array, dtypes
+from gradmaker.devices import CPU, Array, dtypes, transfer
 from gradmaker.ops.arithmetic import positive, zeroed
 from gradmaker.ops.families import operand, same
 from gradmaker.ops.linalg.common import (
@@ -61,7 +61,7 @@ def _exponential(xp: Any, a: Array) -> Array:
     # A triangle's diagonal is known exactly, which keeps a slow rate of decay alive beside a very fast one.
     known = (eye == 1) & ~(xp.tril(a, -1).any(**EACH_MATRIX) & xp.triu(a, 1).any(**EACH_MATRIX))
     rates = (a * scale).diagonal(0, -2, -1)[..., None]
-    for done in range(int(halvings.max())):
+    for done in range(int(transfer(halvings.max(), CPU))):
         squared = xp.where(known, xp.exp(rates * 2.0**done * 2), out @ out)
         out = xp.where(halvings > done, squared, out)
     return xp.where(finite, out, np.nan)

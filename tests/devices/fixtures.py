@@ -1,10 +1,12 @@
 """GPUs for tests: the stand-in for CuPy or, with `--gpu`, the real thing."""
 
+import contextlib
 import sys
 
 import pytest
 
-from gradmaker.devices import backends
+import gradmaker as gm
+from gradmaker.devices import backends, dtypes
 from tests.devices import fake_cupy
 
 
@@ -40,3 +42,29 @@ def gpu(request, install_cupy):
     if not request.config.getoption("--gpu"):
         install_cupy(2)
     return f"cuda:{backends.gpus().count - 1}"
+
+
+@pytest.fixture(params=["only", "second"])
+def each_gpu(request, install_cupy, monkeypatch):
+    """The name of the only GPU, where makers run on bare arrays, or of a second, which is not current."""
+    index = int(request.param == "second")
+    if not request.config.getoption("--gpu"):
+        install_cupy(index + 1)
+    elif index >= backends.gpus().count:
+        pytest.skip("needs two GPUs")
+    monkeypatch.setitem(dtypes.settings, "device", dtypes.settings["device"])
+    return f"cuda:{index}"
+
+
+@pytest.fixture
+def no_transfers():
+    """A context in which neither gradmaker nor the stand-in may count a copy or a wait."""
+
+    @contextlib.contextmanager
+    def block(label=""):
+        fake_cupy.machine.log.clear()
+        with gm.debug.transfers() as found:
+            yield
+        assert (found, fake_cupy.machine.log) == ([], []), label
+
+    return block

@@ -17,12 +17,14 @@ from tests.devices.fake_cupy.arrays import (
     PinnedMemoryPointer,
     array,
     elementwise,
+    floor_divide,
     inside,
     kernel,
     limited,
     machine,
     matmul,
     ndarray,
+    remainder,
     wrapped,
 )
 
@@ -34,7 +36,7 @@ class CUDARuntimeError(RuntimeError):
 
 
 def _ufunc(name):
-    function = getattr(np, name)
+    function = {"floor_divide": floor_divide, "remainder": remainder}.get(name) or getattr(np, name)
     call = limited(elementwise(function), name, "* out dtype casting")
 
     def at(target, key, values):
@@ -125,7 +127,30 @@ def _empty_pinned(shape, dtype=float, order="C"):
     return np.ndarray(shape, dtype, PinnedMemoryPointer(np.empty(shape, dtype).nbytes), order=order)
 
 
+def _without_bfloat16(function):
+    """It has no loop for bfloat16, and so gives float32."""
+    return elementwise(
+        lambda *xs: function(
+            *[x.astype("f") if str(getattr(x, "dtype", "")) == "bfloat16" else x for x in xs]
+        )
+    )
+
+
+def _sorting(function):
+    def call(a, axis=-1, kind=None):
+        if a.dtype.name == "bfloat16":
+            raise NotImplementedError("Sorting arrays with dtype 'bfloat16' is not supported")
+        if kind not in (None, "stable"):
+            raise ValueError("kind can only be None or 'stable'")
+        return function(a, axis, "stable")
+
+    return kernel(call)
+
+
 _UNLIKE_NUMPY = {
+    "argsort": _sorting(np.argsort),
+    "clip": _without_bfloat16(np.clip),
+    "sort": _sorting(np.sort),
     "array": array,
     "asarray": lambda a, dtype=None, order=None, *, copy=None, blocking=False: array(
         a, dtype, copy, order or "K"
@@ -143,7 +168,7 @@ _UNLIKE_NUMPY = {
     ),
     "take": kernel(lambda a, indices, axis=None: np.take(a, indices, axis, mode="wrap")),
     "take_along_axis": lambda a, indices, axis: a[_along(a.shape, indices, axis)],
-    "where": lambda condition, x, y: elementwise(np.where)(condition.astype(bool, copy=False), x, y),
+    "where": lambda condition, x, y: _without_bfloat16(np.where)(condition.astype(bool, copy=False), x, y),
 }
 
 

@@ -124,6 +124,14 @@ def matmul(a, b, out=None):
     return np.matmul(a, b).astype(a.dtype) if is_bfloat16 else np.matmul(a, b, out=out)
 
 
+def floor_divide(x, y):
+    return np.floor_divide(x, y) if np.result_type(x, y).kind in "biu" else np.floor(np.divide(x, y))
+
+
+def remainder(x, y):
+    return np.remainder(x, y) if np.result_type(x, y).kind in "biu" else x - floor_divide(x, y) * y
+
+
 def wrapped(shape, key):
     """An index whose arrays of integers wrap round, and whether it has any array."""
     key = list(key) if type(key) is tuple else [key]
@@ -206,12 +214,16 @@ class ndarray:
     def __setitem__(self, key, value):
         (key, has_arrays), host, value = wrapped(self.shape, key), inside(self), inside(value)
         if not has_arrays:
-            host[key] = value
+            is_zero = not isinstance(value, np.ndarray) and value == 0
+            host[key] = 0 if is_zero else value  # CuPy clears the bytes, and so loses the sign of -0.0
             return
         # Any of several writers may win. In NumPy the last does, so here the first does.
         places = np.arange(host.size).reshape(host.shape)[key]
         values = np.broadcast_to(np.asarray(value).astype(host.dtype), places.shape)
         host.flat[places.ravel()[::-1]] = values.ravel()[::-1]
+
+    def fill(self, value):
+        self[...] = value
 
     def get(self, stream=None, order="C", out=None, blocking=True):
         machine.log.append("to host")
@@ -294,13 +306,15 @@ def _operator(function, reflected=False):
     return method
 
 
-for _name in "add sub mul truediv floordiv mod pow and or xor lshift rshift".split():  # noqa: SIM905
+for _name in "add sub mul truediv pow and or xor lshift rshift".split():  # noqa: SIM905
     setattr(ndarray, f"__{_name}__", _operator(getattr(operator, f"__{_name}__")))
     setattr(ndarray, f"__r{_name}__", _operator(getattr(operator, f"__{_name}__"), reflected=True))
     setattr(ndarray, f"__i{_name}__", _operator(getattr(operator, f"__i{_name}__")))
 for _name in "eq ne lt le gt ge neg pos abs invert".split():  # noqa: SIM905
     setattr(ndarray, f"__{_name}__", _operator(getattr(operator, _name)))
-ndarray.__matmul__ = _operator(matmul)
+for _name, _function in {"matmul": matmul, "floordiv": floor_divide, "mod": remainder}.items():
+    setattr(ndarray, f"__{_name}__", _operator(_function))
+    setattr(ndarray, f"__r{_name}__", _operator(_function, reflected=True))
 for _name in "__bool__ __int__ __float__ __complex__ item tolist".split():  # noqa: SIM905
     setattr(ndarray, _name, lambda self, name=_name: getattr(self.get(), name)())
 

@@ -19,7 +19,6 @@ FUNCTIONS = {
     **dict.fromkeys(["real", "imag"], "val"),
     **dict.fromkeys(["flatnonzero", "nonzero"], "a"),
     "arange": "start stop step dtype",
-    "argpartition": "a kth axis",
     "array": "obj dtype copy order subok ndmin blocking",
     "asarray": "a dtype order copy blocking",
     "ascontiguousarray": "a dtype",
@@ -86,9 +85,10 @@ remainder rint sign signbit sin sinh sqrt square subtract tan tanh trunc
 
 SPECIAL = """
 beta betaln digamma erf erfc erfcinv erfcx erfinv gamma gammaln i0 i0e i1 i1e log_ndtr logit ndtri polygamma
+rel_entr
 """.split()  # noqa: SIM905
 
-SPECIAL_WIDENS_HALVES = set(SPECIAL) - {"erfinv", "erfcinv", "ndtri", "polygamma"}
+SPECIAL_WIDENS_HALVES = set(SPECIAL) - {"erfinv", "erfcinv", "ndtri", "polygamma", "rel_entr"}
 """These give float64 for float16."""
 
 SPECIAL_TAKES_COMPLEX = {"gamma", "digamma"}

@@ -9,7 +9,8 @@ from tests.ops.table.movement import like_numpy, through
 
 def rising(x):
     """Coordinates that depend on the data, and rise whatever it is."""
-    return x * 0.125 + np.arange(x.shape[-1], dtype=np.int8) - 2
+    steps = np.arange(x.shape[-1], dtype=np.int8)
+    return x * 0.125 + (gm.tensor(steps, device=x.device) if isinstance(x, gm.Tensor) else steps) - 2
 
 
 def convolve_rows(x, y, *, full):
