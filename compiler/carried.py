@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 import threading
+from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable, Iterable
-from operator import getitem, setitem
+from operator import delitem, getitem, setitem
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,11 @@ from gradmaker.autograd import Tensor
 from gradmaker.autograd.tracer import Varying
 from gradmaker.autograd.tree import flatten, map_tree
 from gradmaker.autograd.var import Var
+
+GONE: Any = object()
+"""What a slot holds once it has been deleted."""
+
+_PLAIN_CONTAINERS = (dict, list, defaultdict, OrderedDict, Counter)
 
 _lock = threading.RLock()
 """Held while a trace has its stand-ins in slots, so that a call in another thread does not take them."""
@@ -68,25 +74,34 @@ class Slot(NamedTuple):
         return self._holds_only(lambda x: not is_plain_array(x))
 
     def _holds_only(self, is_wanted: Callable[[Any], bool]) -> bool:
-        if self.read is getitem and type(self.holder) not in (dict, list):
+        if self.read is getitem and type(self.holder) not in _PLAIN_CONTAINERS:
             return False
-        try:
-            leaves, _ = flatten(self.read(self.holder, self.key))
-        except (LookupError, AttributeError, ValueError):
-            return False
+        leaves, _ = flatten(self.get())
         return bool(leaves) and all(map(is_wanted, leaves))
+
+    def get(self) -> Any:
+        """What is there, or GONE."""
+        if self.read is getitem and isinstance(self.holder, dict) and self.key not in self.holder:
+            return GONE  # where a `defaultdict` would make it
+        try:
+            return self.read(self.holder, self.key)
+        except (LookupError, AttributeError, ValueError):
+            return GONE
 
     def swap(self, value: Any) -> Any:
         """Put `value` there, and return what was there."""
-        old = self.read(self.holder, self.key)
-        (setitem if self.read is getitem else object.__setattr__)(self.holder, self.key, value)
+        old = self.get()
+        if value is not GONE:
+            (setitem if self.read is getitem else object.__setattr__)(self.holder, self.key, value)
+        elif old is not GONE:
+            (delitem if self.read is getitem else object.__delattr__)(self.holder, self.key)
         return old
 
 
 class Carrier:
     """Runs a function with such values as one more argument and result, so that one trace fits every call.
 
-    `jit(function, slots)` must give a compiled function whose guards pass over those slots.
+    `jit(function)` must give a compiled function whose guards pass over the slots.
     """
 
     def __init__(self, function: Callable[..., Any], slots: list[Slot], jit: Callable[..., Any]) -> None:
@@ -95,6 +110,11 @@ class Carrier:
                 real = _swap(slots, state)
                 try:
                     result = function(*args, **kwargs)
+                except Exception:
+                    # As in the plain function, a count moves on; else every later call would raise too.
+                    if not any(isinstance(x, Varying) for x in flatten(state)[0]):
+                        real = [x.get() if is_number(x.get()) else old for x, old in zip(slots, real)]
+                    raise
                 finally:
                     after = _swap(slots, real)
             for old, new in zip(state, after):
@@ -103,7 +123,7 @@ class Carrier:
                     old.as_constant()
             return result, {i: new for i, new in enumerate(after) if new is not state[i]}
 
-        self.slots, self.compiled = slots, jit(explicit, slots)
+        self.slots, self.compiled = slots, jit(explicit)
 
     def __call__(self, args: Any, kwargs: Any) -> Any:
         with _lock:

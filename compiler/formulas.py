@@ -7,6 +7,7 @@ and what Python looks at, as in `if step > 100`, must come out as it did.
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
@@ -51,7 +52,7 @@ class Formula:
         self._steps: list[_Step] = []
         self._inputs: dict[int, Var] = {}  # by the position of the value
         self.has_failed = False  # even if the function caught the error
-        self.stand_ins = [StandIn(self, i, arguments[position]) for i, position in enumerate(positions)]
+        self.stand_ins = [_stand_in(self, i, arguments[position]) for i, position in enumerate(positions)]
 
     def __len__(self) -> int:
         return len(self._steps)
@@ -71,19 +72,23 @@ class Formula:
         """`function(*operands)`: a stand-in, or a real value that Python sees and that may not change."""
         kept = []
         for x in operands:
-            if type(x) is StandIn:
+            if isinstance(x, StandIn):
                 kept.append(_Earlier(x._position) if x._formula is self else self.refuse())
             elif type(x) in ATOMS or isinstance(x, np.generic | np.dtype | type) or is_plain_array(x):
                 kept.append(x.copy() if is_plain_array(x) else x)
             else:
                 self.refuse()
-        value = function(*[x._value if type(x) is StandIn else x for x in operands])
+        try:
+            value = function(*[x._value if isinstance(x, StandIn) else x for x in operands])
+        except Exception:  # which the function may catch, as with a division by zero
+            self.has_failed = True
+            raise
         is_followed = not is_seen and (is_number(value) or is_plain_array(value))
         if self._tracer is None or not (is_followed or all(map(_is_simple, flatten(value)[0]))):
             self.refuse()
         summary = _type_of if is_followed else repr
         self._steps.append(_Step(function, tuple(kept), summary, summary(value)))
-        return StandIn(self, len(self._positions) + len(self._steps) - 1, value) if is_followed else value
+        return _stand_in(self, len(self._positions) + len(self._steps) - 1, value) if is_followed else value
 
     def record_call(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         """`record` for any arguments. Beside a tensor, it leaves the call to that."""
@@ -144,9 +149,6 @@ class StandIn(Varying):
     __slots__ = ("_formula", "_position", "_value")
 
     def __init__(self, formula: Formula, position: int, value: Any) -> None:
-        if type(value) is np.ndarray:  # the plain trace has made any change to it already
-            value = value.view()
-            value.flags.writeable = False
         self._formula, self._position, self._value = formula, position, value
 
     @property  # type: ignore[misc]
@@ -169,12 +171,6 @@ class StandIn(Varying):
             self, self._formula.record_call(method, (self, *args), kwargs)
         )
 
-    def __getitem__(self, key: Any) -> Any:
-        return _or_refuse(self, self._formula.record_call(operator.getitem, (self, key), {}))
-
-    def __iter__(self) -> Any:
-        return iter([self[i] for i in range(len(self))])
-
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
         return np.array(self.as_constant(), dtype)
 
@@ -185,6 +181,29 @@ class StandIn(Varying):
 
     def __array_function__(self, function: Callable[..., Any], _: Any, args: Any, kwargs: Any) -> Any:
         return self._formula.record_call(function, args, kwargs)
+
+
+class _ArrayStandIn(StandIn):
+    """Only this one passes for something with items."""
+
+    __slots__ = ()
+
+    def __len__(self) -> int:
+        return len(self._value)
+
+    def __getitem__(self, key: Any) -> Any:
+        return _or_refuse(self, self._formula.record_call(operator.getitem, (self, key), {}))
+
+    def __iter__(self) -> Any:
+        return iter([self[i] for i in range(len(self))])
+
+
+def _stand_in(formula: Formula, position: int, value: Any) -> StandIn:
+    if type(value) is not np.ndarray:
+        return StandIn(formula, position, value)
+    view = value.view()
+    view.flags.writeable = False  # the plain trace has made any change to it already
+    return _ArrayStandIn(formula, position, view)
 
 
 def _or_refuse(stand_in: StandIn, result: Any) -> Any:
@@ -211,7 +230,7 @@ for _name in "add sub mul truediv floordiv mod pow matmul and or xor lshift rshi
     setattr(StandIn, f"__i{_name}__", _following(_function, in_place=True))
 for _name in "neg pos abs invert lt le gt ge eq ne".split():  # noqa: SIM905
     setattr(StandIn, f"__{_name}__", _following(getattr(operator, _name)))
-for _function in (round, divmod):
+for _function in (round, divmod, math.floor, math.ceil, math.trunc):
     setattr(StandIn, f"__{_function.__name__}__", _following(_function))
-for _function in (bool, int, float, complex, operator.index, hash, len, repr, str, format):
+for _function in (bool, int, float, complex, operator.index, hash, repr, str, format):
     setattr(StandIn, f"__{_function.__name__}__", _following(_function, is_seen=True))

@@ -19,8 +19,6 @@ from gradmaker.compiler.reach import ATOMS, Reach
 LARGE, HUGE = 256 << 10, 64 << 20
 """The bytes from which a NumPy array is better passed in than compared, and from which it is never copied."""
 
-_GONE = (LookupError, AttributeError, ValueError)
-
 
 def _is_equal(old: Any, new: Any) -> bool:
     """Whether two values are one object, or so alike that a trace cannot tell them apart."""
@@ -54,12 +52,9 @@ class _Reads:
     def changed(self) -> Iterator[Slot]:
         """The places whose values are not equal to what they were."""
         for holder, key, value in zip(self.holders, self.keys, self.values):
-            try:
-                if _is_equal(value, self.read(holder, key)):
-                    continue
-            except _GONE:
-                pass
-            yield Slot(self.read, holder, key)
+            slot = Slot(self.read, holder, key)
+            if not _is_equal(value, slot.get()):
+                yield slot
 
 
 def _contents(array: Any) -> object:
@@ -118,7 +113,7 @@ class Guards:
         return not (self._sets_changed() or self._changed_arrays())
 
     def _sets_changed(self) -> bool:
-        return any(copier() != old for copier, old in self._copies)
+        return not all(_is_equal(old, copier()) for copier, old in self._copies)
 
     def _changed_arrays(self, assumed: bool = True) -> list[Any]:
         return [x for x, old in self._arrays if (assumed if old is None else _contents(x) != old)]

@@ -7,8 +7,9 @@ import sys
 import warnings
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
-from operator import is_
+from operator import attrgetter, is_
 from types import MethodType
 from typing import Any
 
@@ -16,7 +17,7 @@ import numpy as np
 
 from gradmaker.autograd import Tensor
 from gradmaker.autograd.mode import Mode, current_mode
-from gradmaker.autograd.tree import Structure, flatten, unflatten
+from gradmaker.autograd.tree import Structure, flatten
 from gradmaker.autograd.var import Var, refuse_leaked
 from gradmaker.compiler.carried import Carrier, Hosted, Slot, is_number
 from gradmaker.compiler.guards import Guards
@@ -43,10 +44,10 @@ def _kind(argument: Any) -> object:
         data, node = argument._data, argument._node
         tape = node and ("computed" if node.inputs else node.hooks)
         if type(data) is np.ndarray:
-            return data.shape, data.dtype, tape
+            return type(argument), data.shape, data.dtype, tape
         if type(data) is Var:
             refuse_leaked()
-        return data.shape, data.dtype, tape, device_of(data)
+        return type(argument), data.shape, data.dtype, tape, device_of(data)
     if isinstance(argument, BY_TEXT):
         return type(argument), repr(argument)
     if type(argument) is Hosted:
@@ -67,6 +68,23 @@ def _repeats(arguments: Sequence[Any]) -> tuple[int, ...]:
 
 
 @dataclass
+class _Log:
+    """What a function has cost. It shares this with those that carry its state."""
+
+    traces: int = 0
+    compiles: int = 0
+    reason: str | None = None
+    reasons: Counter[str] = field(default_factory=Counter)
+    single_use: str | None = None  # why the last trace could not be kept
+
+    def count(self, reason: str) -> None:
+        self.reason = reason
+        self.traces += 1
+        if reason in self.reasons or len(self.reasons) < SIGNATURES:
+            self.reasons[reason] += 1
+
+
+@dataclass
 class _Family:
     """What has been learnt from calls whose arguments differ only in the values of numbers."""
 
@@ -79,26 +97,45 @@ class _Family:
     carrier: Carrier | None = None
     may_host: bool = True
 
+    def note_numbers(self, arguments: Sequence[Any], known: int) -> None:
+        """See which have changed since the last trace. The first `known` arguments are sure to."""
+        numbers = {i: _kind(x) for i, x in enumerate(arguments) if is_number(x)}
+        self.varying.update(i for i, x in numbers.items() if i < known or self.numbers.get(i, x) != x)
+        self.numbers = numbers
+
+    def restless(self) -> list[Slot]:
+        """The slots to pass in from now on, if nothing has changed but values that have changed before."""
+        slots = (self.guards and self.guards.moved()) or []
+        are_known = all(slot.identity in self.moved for slot in slots)
+        self.moved.update((slot.identity, slot) for slot in slots)
+        return list(self.moved.values()) if slots and are_known else []
+
 
 class Jitted:
     """What `jit` returns.
 
-    `traces` and `compiles` count the runs of the Python function and the programs compiled for it.
-    `reasons` counts why it was traced, and `reason` is the last.
+    A call goes to the first of these that fits: the `Shortcut` of the last call, a `Trace` for the same
+    kinds of arguments, a `GeneralTrace` for any numbers, a `Carrier` of outside values that keep changing,
+    and a new trace. A carrier has a `Jitted` of its own, whose first argument is its `hidden` slots' values.
     """
 
-    def __init__(self, function: Callable[..., Any], hidden: Sequence[Slot] = ()) -> None:
+    traces = property(attrgetter("_log.traces"), doc="How often the Python function has run.")
+    compiles = property(attrgetter("_log.compiles"), doc="How many programs were compiled for it.")
+    reasons = property(attrgetter("_log.reasons"), doc="A `Counter` of why it was traced.")
+    reason = property(attrgetter("_log.reason"), doc="Why it was last traced.")
+
+    def __init__(
+        self, function: Callable[..., Any], hidden: Sequence[Slot] = (), log: _Log | None = None
+    ) -> None:
         functools.update_wrapper(self, function, updated=())
-        self.__wrapped__, self._hidden = function, hidden
+        self.__wrapped__, self._hidden, self._log = function, hidden, log or _Log()
         self._cache: Recent[list[Trace | GeneralTrace]] = Recent(SIGNATURES)
         self._families: Recent[_Family] = Recent(SIGNATURES)
+        self._transforms: Recent[Jitted] = Recent(VARIANTS)
         self._shortcut: Shortcut | None = None
         self._lock = new_lock()  # held while tracing, which leaves tensors with no values in the user's state
-        self._calls = self._finished = self.traces = self.compiles = 0
-        self.reason: str | None = None
-        self.reasons: Counter[str] = Counter()
-        self._single_use: str | None = None
-        self._cannot_host = self._has_warned = False
+        self._calls = self._finished = 0
+        self._cannot_host, self._may_warn = False, not hidden
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
@@ -107,6 +144,13 @@ class Jitted:
         name = getattr(self, "__qualname__", "")
         is_global = getattr(sys.modules.get(self.__module__), name, None) is self
         return name if is_global else (type(self), (self.__wrapped__,))
+
+    def _transformed(self, transform: Callable[..., Any], args: Any, kwargs: Any) -> Jitted:
+        """The transform of the plain function, compiled; see `keeps_compiled`."""
+        key = transform, repr((args, kwargs))
+        return self._transforms.get(key) or self._transforms.put(
+            key, Jitted(transform(self.__wrapped__, *args, **kwargs))
+        )
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         mode, shortcut = current_mode(), self._shortcut
@@ -119,17 +163,15 @@ class Jitted:
         given, structure = flatten((args, kwargs))
         arrays = {id(x): borrow(x) for x in given if not isinstance(x, Tensor) and _is_numeric_array(x)}
         arguments = [arrays.get(id(x), x) for x in given] if arrays else given
-        common, kinds = (
-            (structure, mode.recording, mode.autocast, _repeats(arguments)),
-            list(map(_kind, arguments)),
-        )
+        repeats, kinds = _repeats(arguments), list(map(_kind, arguments))
+        common = structure, mode.recording, mode.autocast, repeats
         key = *common, *kinds
         if self._hidden:
             arguments = [x.array if type(x) is Hosted else x for x in arguments]
-        traces, count = self._cache.get(key) or [], self._finished
+        traces, finished = self._cache.get(key) or [], self._finished
         for trace in traces:
             if (result := trace(arguments)) is not MISS:
-                if type(trace) is Trace and not common[-1] and _are_flat(args, kwargs, given):
+                if type(trace) is Trace and not repeats and _are_flat(args, kwargs, given):
                     self._shortcut = trace.shortcut(tuple(given), tuple(kwargs), bool(arrays))
                 return result
         loose = *common, *[type(x) if is_number(x) else kind for x, kind in zip(arguments, kinds)]
@@ -139,47 +181,53 @@ class Jitted:
                 family.wasted = 0
                 return result
         with self._lock:
-            if count != self._finished:  # another thread has just traced it
+            if finished != self._finished:  # another thread has just traced it
                 return self._call(args, kwargs, mode)
-            is_carried = family.carrier or self._starts_carrying(family)
-            if is_carried and (result := self._carry(family, args, kwargs)) is not MISS:
+            if self._may_warn and self._log.traces >= max(PATIENCE, self._calls // 2):
+                self._warn()
+            if (result := self._carry(family, args, kwargs)) is not MISS:
                 return result
-            changed = traces and (traces[0].guards.change() or "a gradient, or the type of a tensor, changed")
-            self._count(self._single_use or changed or "its arguments had a new shape, dtype or value")
+            self._log.count(self._why(traces))
+            hosted = [i for i, x in enumerate(given) if type(x) is Hosted]
             compiled = compilations.count
-            undo: list[Callable[[], None]] = []
             try:
-                hosted = [i for i, x in enumerate(given) if type(x) is Hosted]
-                return self._trace(key, family, structure, arguments, hosted, undo)
-            except BaseException:
-                for one in undo:
-                    one()
-                raise
+                with ExitStack() as on_failure:
+                    trace = Trace(self.__wrapped__, structure, arguments, self._hidden, hosted, on_failure)
+                    known = len(flatten(args[0])[0]) if self._hidden else 0
+                    family.note_numbers(arguments, known)
+                    result = self._first_run(trace, key, family, structure, arguments, hosted)
+                    on_failure.pop_all()
+                    return result
             finally:
-                self.compiles += compilations.count - compiled
+                self._log.compiles += compilations.count - compiled
                 self._finished += 1
 
-    def _trace(
+    def _why(self, missed: Sequence[Trace | GeneralTrace]) -> str:
+        if self._hidden and not self._finished:
+            return "values that keep changing became inputs"
+        if not missed:
+            return self._log.single_use or "its arguments had a new shape, dtype or value"
+        return (
+            self._log.single_use
+            or missed[0].guards.change()
+            or "a gradient, or the type of a tensor, changed"
+        )
+
+    def _first_run(
         self,
+        trace: Trace,
         key: Hashable,
         family: _Family,
         structure: Structure,
         arguments: list[Any],
         hosted: list[int],
-        undo: list[Any],
     ) -> Any:
-        trace = Trace(self.__wrapped__, structure, arguments, self._hidden, hosted, undo=undo)
-        self._single_use, family.guards = trace.single_use, trace.guards
-        numbers = {i: _kind(x) for i, x in enumerate(arguments) if is_number(x)}
-        # The first arguments of a function with hidden slots are their values, which are known to change.
-        state = len(flatten(unflatten(structure, arguments)[0][0])[0]) if self._hidden else 0
-        family.varying.update(
-            i for i, kind in numbers.items() if i < state or family.numbers.get(i, kind) != kind
-        )
-        family.numbers, positions = numbers, sorted({*family.varying, *hosted})
+        """Run a new trace, or a more general one, and keep whatever will spare the next call a trace."""
+        self._log.single_use, family.guards = trace.single_use, trace.guards
+        positions = sorted({*family.varying, *hosted})
         if positions and not trace.single_use and family.wasted < ATTEMPTS:
             family.wasted += 1
-            self._count("it was traced for any value of the numbers and arrays that change")
+            self._log.count("it was traced for any value of the numbers and arrays that change")
             try:
                 general = GeneralTrace(self.__wrapped__, structure, arguments, self._hidden, positions, trace)
             except Exception:  # the plain trace shows that the function itself is sound
@@ -191,8 +239,7 @@ class Jitted:
                     return result
         self._cannot_host |= bool(hosted)
         large = trace.guards.large_arrays() if family.may_host else []
-        if trace.carried or large:
-            self._set_carrier(family, trace.carried + large)
+        self._start_carrying(family, trace.carried + large)
         result = trace.replay(arguments)
         assert result is not MISS
         if not (trace.single_use or hosted or large):
@@ -202,66 +249,46 @@ class Jitted:
     def _remember(self, key: Hashable, trace: Trace | GeneralTrace) -> None:
         self._cache.put(key, [trace, *(self._cache.get(key) or [])[: VARIANTS - 1]])
 
-    def _starts_carrying(self, family: _Family) -> bool:
-        """If nothing has changed but values that have changed before, pass them in from now on."""
-        slots = family.guards.moved() if family.guards else None
-        if not slots:
-            return False
-        is_new = any(slot.identity not in family.moved for slot in slots)
-        family.moved.update((slot.identity, slot) for slot in slots)
-        if not is_new:
-            self._set_carrier(family, list(family.moved.values()))
-        return family.carrier is not None
-
-    def _set_carrier(self, family: _Family, slots: list[Slot]) -> None:
-        slots = [slot for slot in slots if family.may_host or slot.holds_no_array()]
-        inner = lambda function, slots: Jitted(function, [*self._hidden, *slots])  # noqa: E731
-        family.carrier = Carrier(self.__wrapped__, slots, inner) if slots else None
+    def _start_carrying(self, family: _Family, slots: list[Slot]) -> None:
+        if slots := [slot for slot in slots if family.may_host or slot.holds_no_array()]:
+            jit = functools.partial(Jitted, hidden=[*self._hidden, *slots], log=self._log)
+            family.carrier = Carrier(self.__wrapped__, slots, jit)
 
     def _carry(self, family: _Family, args: Any, kwargs: Any) -> Any:
-        carrier = family.carrier
+        """The result by way of the family's carrier, or MISS if it has none that fits."""
+        if family.carrier is None:
+            self._start_carrying(family, family.restless())
+        carrier, traces = family.carrier, self._log.traces
         if carrier is None or not all(map(Slot.holds_state, carrier.slots)):
             return MISS
-        inner: Jitted = carrier.compiled
-        traces, compiles = inner.traces, inner.compiles
         result = carrier(args, kwargs)
-        if inner.traces > traces:
-            self.compiles += inner.compiles - compiles
-            for _ in range(inner.traces - traces):
-                self._count(inner.reason if traces else "values that keep changing became inputs")
-            self._single_use = inner._single_use
-            family.may_host &= not inner._cannot_host
-            if (
-                inner._single_use or inner._cannot_host
-            ):  # its state is somewhere else now, or cannot be followed
-                family.carrier = None
+        if self._log.traces > traces:
+            family.may_host &= not carrier.compiled._cannot_host
+            if self._log.single_use or carrier.compiled._cannot_host:
+                family.carrier = None  # its state is somewhere else now, or cannot be followed
         return result
 
-    def _count(self, reason: str | None) -> None:
-        self.reason = reason
-        self.traces += 1
-        if reason in self.reasons or len(self.reasons) < SIGNATURES:
-            self.reasons[str(reason)] += 1
-        if (
-            self.traces >= PATIENCE
-            and self._calls < 2 * self.traces
-            and not (self._hidden or self._has_warned)
-        ):
-            self._has_warned, name = True, getattr(self, "__name__", "a function")
-            why = self.reasons.most_common(1)[0][0]
-            warnings.warn(
-                f"gm.jit has traced {name} {self.traces} times, which is slow; mostly because {why}",
-                stacklevel=4,
-            )
+    def _warn(self) -> None:
+        self._may_warn, name = False, getattr(self, "__name__", "a function")
+        why = self.reasons.most_common(1)[0][0]
+        warnings.warn(
+            f"gm.jit has traced {name} {self.traces} times, which is slow; mostly because {why}", stacklevel=4
+        )
 
 
 class JittedModule(Jitted):
-    """A compiled module, which has the module's attributes, such as `parameters` and `eval`."""
+    """A compiled module, whose attributes, such as `parameters` and `training`, are the module's."""
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
         return getattr(self.__wrapped__, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name[0] == "_":
+            object.__setattr__(self, name, value)
+        else:
+            setattr(self.__wrapped__, name, value)
 
 
 def _are_flat(args: tuple[Any, ...], kwargs: dict[str, Any], leaves: Sequence[Any]) -> bool:

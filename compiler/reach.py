@@ -18,6 +18,7 @@ import types
 import weakref
 from collections import deque
 from collections.abc import Callable, Collection, ItemsView, Iterable, Iterator, KeysView, ValuesView
+from contextvars import ContextVar
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -196,7 +197,10 @@ class Reach:
             self._queue += thing
         elif issubclass(kind, set | deque):
             self._queue += thing
-            self.copiers.append(lambda: [item if type(item) in ATOMS else id(item) for item in thing])
+            self.copiers.append(lambda: tuple(thing))
+        elif kind is ContextVar:
+            self._queue.append(thing.get(None))
+            self.copiers.append(lambda: thing.get(None))
         elif issubclass(kind, bytearray) or kind.__module__ == "array":
             self.copiers.append(lambda: bytes(thing))
         elif issubclass(kind, _WRAPPERS):  # these show what they hold only to the collector
@@ -236,9 +240,13 @@ class Reach:
             self._names |= names
             self._methods |= methods
             self._entries(space, sorted(used & space.keys()))
-            self._queue += function.__defaults__, function.__kwdefaults__
+            self.attributes.append((function, "__code__"))  # which a notebook's autoreload replaces
+            if function.__defaults__:
+                self._attribute(function, "__defaults__")
+            self._queue.append(function.__kwdefaults__)
             self._queue += [sys.modules[name] for name in used - space.keys() if name in sys.modules]
             self._namespaces.append((vars(function), []))
+            self.sized.append(vars(function))
 
     def _class(self, kind: type) -> None:
         if not _is_users(kind.__module__):
@@ -261,6 +269,8 @@ class Reach:
         if kind in self._instantiated and dataclasses.is_dataclass(kind):
             self._names.add(kind.__name__)
         self._instantiated.add(kind)
+        if _is_users(kind.__module__) and thing.__class__ is kind:
+            self.attributes.append((thing, "__class__"))
         if issubclass(kind, Stateful):
             state = list(thing.__traced_state__())
             described = {id(container) for container, _ in state}

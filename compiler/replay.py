@@ -157,7 +157,7 @@ class InPlace(Replay):
         self._rest = rest = self.boundary._replace(
             writes=tuple(writes[i - returned] for i in fresh[returned:])
         )
-        self._returns_one = rest.results == (TRACED,) and not (
+        self._returns_one = [x is TRACED for x in rest.results] == [True] and not (
             rest.structure or rest.writes or rest.cleared or rest.effects
         )
         # The holder of each input, the constants, and a tensor for each gradient, which is ours to keep.

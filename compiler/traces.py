@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -53,7 +54,7 @@ class Trace:
     """Traces a call. Calling it with flat arguments of the same kinds gives the result, or MISS.
 
     The guards pass over the `hidden` slots, and the arguments at `unguarded`.
-    `undo` gets what to call if the call fails before the tensors that the function stored have values.
+    `on_failure` gets what to call if the call fails before the tensors that the function stored have values.
     """
 
     def __init__(
@@ -63,8 +64,8 @@ class Trace:
         arguments: Sequence[Any],
         hidden: Sequence[Slot],
         unguarded: Collection[int] = (),
+        on_failure: ExitStack | None = None,
         tracer: Tracer | None = None,
-        undo: list[Callable[[], None]] | None = None,
     ) -> None:
         others = [x for i, x in enumerate(arguments) if i not in unguarded and not isinstance(x, Tensor)]
         roots = [settings, function, *others]
@@ -72,8 +73,8 @@ class Trace:
         skipped = {slot.identity for slot in hidden}
         reach = Reach(roots, hidden=skipped)
         before = Guards(reach)
-        if undo is not None:
-            undo.append(before.undo)
+        if on_failure is not None:
+            on_failure.callback(before.undo)
         # An argument that is also, say, a parameter in a closure has to stay one tensor in the trace.
         reachable = set(map(id, reach.tensors))
         self._pinned = {i: x for i, x in enumerate(arguments) if id(x) in reachable}
@@ -190,7 +191,7 @@ class GeneralTrace:
         self._formula = formula = Formula(tracer, arguments, positions)
         stand_ins = dict(zip(positions, formula.stand_ins))
         given = [stand_ins.get(i, x) for i, x in enumerate(arguments)]
-        self._trace = trace = Trace(function, structure, given, hidden, positions, tracer)
+        self._trace = trace = Trace(function, structure, given, hidden, positions, tracer=tracer)
         program, steps = trace._traced.program, len(formula)
         assert program.boundary is not None
         for step in program.ops:  # showing a stand-in adds a step, which betrays one that an op has kept
@@ -205,7 +206,7 @@ class GeneralTrace:
             formula.refuse()
         formula.finish()
         self.guards, self.replay = trace.guards, trace.replay
-        self._gives_values = any(type(x) is StandIn for x in program.boundary.results)
+        self._gives_values = any(isinstance(x, StandIn) for x in program.boundary.results)
         self._fixed = {
             i: repr(x)
             for i, x in enumerate(arguments)
@@ -222,4 +223,4 @@ class GeneralTrace:
         result = self._trace([*arguments, *inputs])
         if result is MISS or not self._gives_values:
             return result
-        return map_tree(lambda x: values[x._position] if type(x) is StandIn else x, result)
+        return map_tree(lambda x: values[x._position] if isinstance(x, StandIn) else x, result)

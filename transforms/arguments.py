@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from gradmaker.autograd import Tensor
 from gradmaker.autograd.level import Level
@@ -13,8 +14,23 @@ from gradmaker.autograd.tree import flatten, leaves_along, unflatten
 from gradmaker.devices import dtypes
 from gradmaker.ops.creation import asarray, tensor
 
+Transform = TypeVar("Transform", bound=Callable[..., Any])
 Argnums = int | Sequence[int]
 _NUMBER_DTYPES = {int: dtypes.float64, float: dtypes.float64, complex: dtypes.complex128}
+
+
+def keeps_compiled(transform: Transform) -> Transform:
+    """Make `transform(jit(f))` mean `jit(transform(f))`: under a transform, `f` would run uncompiled."""
+
+    @functools.wraps(transform)
+    def apply(function: Any, *args: Any, **kwargs: Any) -> Any:
+        return getattr(type(function), "_transformed", _directly)(function, transform, args, kwargs)
+
+    return cast(Transform, apply)
+
+
+def _directly(function: Any, transform: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    return transform(function, *args, **kwargs)
 
 
 class Nest:
@@ -104,12 +120,13 @@ class Arguments(Nest):
 
 def _differentiable(x: Any) -> Tensor:
     if not isinstance(x, Tensor):
-        if not (type(x) in dtypes.SCALAR_TYPES or hasattr(x, "dtype")):
+        kind = x.__class__  # which for a number that `jit` follows is not its `type`
+        if not (kind in dtypes.SCALAR_TYPES or hasattr(x, "dtype")):
             raise TypeError(
                 f"a {type(x).__name__} cannot be differentiated; use tensors, arrays, numbers and modules "
                 "in lists, tuples and dicts, or leave this argument out of argnums"
             )
-        x = tensor(x, _NUMBER_DTYPES.get(type(x)))
+        x = tensor(x, _NUMBER_DTYPES.get(kind))
     if x.dtype not in dtypes.INEXACT:
         raise TypeError(
             f"a derivative needs float or complex arguments, and got {x.dtype}; convert with astype, "

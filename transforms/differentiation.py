@@ -15,7 +15,15 @@ from gradmaker.autograd.tree import flatten, unflatten
 from gradmaker.devices import dtypes
 from gradmaker.ops.casting import detach
 from gradmaker.ops.creation import ones_like, zeros_like
-from gradmaker.transforms.arguments import Argnums, Arguments, Nest, as_result, shaped_like, split_aux
+from gradmaker.transforms.arguments import (
+    Argnums,
+    Arguments,
+    Nest,
+    as_result,
+    keeps_compiled,
+    shaped_like,
+    split_aux,
+)
 
 
 class Taped:
@@ -73,6 +81,7 @@ def _seed(call: Taped) -> Tensor:
     return ones_like(value)
 
 
+@keeps_compiled
 def value_and_grad(
     function: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False
 ) -> Callable[..., Any]:
@@ -96,6 +105,7 @@ def value_and_grad(
     return differentiated
 
 
+@keeps_compiled
 def grad(function: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False) -> Callable[..., Any]:
     """A function that gives the gradient of `function`, or `(gradient, anything)` with `has_aux`.
 

@@ -16,7 +16,7 @@ from gradmaker.devices import dtypes
 from gradmaker.ops.arithmetic import conj, imag, real
 from gradmaker.ops.creation import eye, zeros_like
 from gradmaker.ops.movement import get_slice, permute, reshape_op
-from gradmaker.transforms.arguments import Argnums, Arguments
+from gradmaker.transforms.arguments import Argnums, Arguments, keeps_compiled
 from gradmaker.transforms.differentiation import Taped, grad, vjp
 from gradmaker.transforms.linear import transposed
 from gradmaker.transforms.vectorising import vmap
@@ -74,6 +74,7 @@ def _block(values: Tensor, output: Tensor, x: Tensor) -> Tensor:
     return reshape_op(values, shape=output.shape + x.shape).astype(x.dtype)
 
 
+@keeps_compiled
 def jacobian(
     function: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False, holomorphic: bool = False
 ) -> Callable[..., Any]:
@@ -126,6 +127,7 @@ def hessian(function: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = 
     return jacobian(jacobian(function, argnums, has_aux), argnums, has_aux)
 
 
+@keeps_compiled
 def hvp(function: Callable[..., Any]) -> Callable[..., Any]:
     """A function `(x, v, *args)` that gives the Hessian of `function(x, *args)` times `v`, never forming it.
 

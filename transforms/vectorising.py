@@ -23,7 +23,7 @@ from gradmaker.ops.families import Plain
 from gradmaker.ops.movement import along, broadcast, concat, moveaxis, stack
 from gradmaker.ops.porting import refuse_keywords
 from gradmaker.ops.reducers import sum_op
-from gradmaker.transforms.arguments import Nest
+from gradmaker.transforms.arguments import Nest, keeps_compiled
 from gradmaker.transforms.lifting import Lifting
 
 
@@ -212,6 +212,7 @@ def _input_axes(args: tuple[Any, ...], kwargs: dict[str, Any], in_axes: Any) -> 
     return found + [0 if _has_axes(x) and x.ndim else None for x in Nest(kwargs).leaves]
 
 
+@keeps_compiled
 def vmap(
     function: Callable[..., Any],
     in_axes: Any = 0,

@@ -71,6 +71,8 @@ class Checklist:
         kind = type(holder)
         if read is getitem and kind.__getitem__ is dict.__getitem__:
             self._rows[1].append((id(holder), id(key), id(value)))
+        elif read is not getitem and key == "__class__":
+            self._rows[0].append((0, id(holder) + _TYPE, id(value)))
         elif read is not getitem and (base := _slotted_base(kind, key)):
             self._rows[0].append((0, id(holder) + _slot(base, key), id(value)))
         else:

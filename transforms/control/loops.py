@@ -175,16 +175,16 @@ def _carried(
     real = dtypes.real_dtype(dtypes.common_dtype(known, [0.0]))
     device = next((device_of(x).runner for x in (*nest.leaves, *beside) if isinstance(x, Tensor)), None)
     first = [
-        asarray(x, real if type(x) is float else None, None if isinstance(x, Tensor) else device)
+        asarray(x, real if x.__class__ is float else None, None if isinstance(x, Tensor) else device)
         for x in nest.leaves
     ]
 
     def following(tree: Any, carry: Sequence[Tensor]) -> list[Tensor]:
         made = []
         for new, old in zip(nest.matching(tree, f"what gm.{name} carries on"), carry):
-            is_number = type(new) in dtypes.SCALAR_TYPES
+            is_number = new.__class__ in dtypes.SCALAR_TYPES  # true also of one that `jit` follows
             new = (
-                asarray(new, dtypes.common_dtype([old.dtype], [new]), old.device)
+                asarray(new, dtypes.common_dtype([old.dtype], [new.__class__()]), old.device)
                 if is_number
                 else asarray(new)
             )
