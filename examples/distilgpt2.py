@@ -10,7 +10,7 @@ import gradmaker.nn.functional as F
 from gradmaker import nn
 
 NAME = "distilbert/distilgpt2"
-PROMPT = "The lighthouse keeper"
+PROMPT = "The lighthouse keeper kept bees."
 TEXT = (
     "The lighthouse keeper kept bees. Every morning she climbed down two hundred steps, counted the hives, "
     "and told the bees which ships had passed in the night. The bees cared little for ships, but they liked "
