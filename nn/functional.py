@@ -47,7 +47,7 @@ from gradmaker.ops.gates import (
     tanhshrink,
 )
 from gradmaker.ops.indexing import embedding, one_hot
-from gradmaker.ops.layering import refuse_inplace
+from gradmaker.ops.layering import written_to
 from gradmaker.ops.loss import huber_loss, l1_loss, mse_loss, smooth_l1_loss
 from gradmaker.ops.normalization import (
     batch_norm,
@@ -83,6 +83,14 @@ from gradmaker.ops.pooling import (
     max_pool3d,
 )
 from gradmaker.ops.resampling import interpolate
+from gradmaker.ops.scoring import (
+    cosine_embedding_loss,
+    gaussian_nll_loss,
+    hinge_embedding_loss,
+    margin_ranking_loss,
+    poisson_nll_loss,
+    triplet_margin_loss,
+)
 from gradmaker.ops.softmaxes import log_softmax, scaled_dot_product_attention, softmax, softmin
 
 __all__ = [
@@ -105,6 +113,7 @@ __all__ = [
     "conv_transpose1d",
     "conv_transpose2d",
     "conv_transpose3d",
+    "cosine_embedding_loss",
     "cosine_similarity",
     "cross_entropy",
     "dropout",
@@ -114,12 +123,14 @@ __all__ = [
     "elu",
     "embedding",
     "fold",
+    "gaussian_nll_loss",
     "gelu",
     "glu",
     "group_norm",
     "hardsigmoid",
     "hardswish",
     "hardtanh",
+    "hinge_embedding_loss",
     "huber_loss",
     "instance_norm",
     "interpolate",
@@ -131,6 +142,7 @@ __all__ = [
     "log_loss",
     "log_softmax",
     "logsigmoid",
+    "margin_ranking_loss",
     "max_pool1d",
     "max_pool2d",
     "max_pool3d",
@@ -142,6 +154,7 @@ __all__ = [
     "pad",
     "pixel_shuffle",
     "pixel_unshuffle",
+    "poisson_nll_loss",
     "prelu",
     "relu",
     "relu6",
@@ -158,12 +171,13 @@ __all__ = [
     "swiglu",
     "tanh",
     "tanhshrink",
+    "triplet_margin_loss",
     "unfold",
 ]
 
 
 def dropout(
-    x: Any, p: float = 0.5, training: bool = True, mode: str = "upscale_in_train", *, inplace: bool = False
+    x: Any, p: float = 0.5, training: bool = True, inplace: bool = False, *, mode: str = "upscale_in_train"
 ) -> Tensor:
     """In training, set each element to 0 with probability `p`.
 
@@ -172,5 +186,4 @@ def dropout(
     >>> F.dropout(gm.ones(2), 0.25, training=False, mode="downscale_in_infer").tolist()
     [0.75, 0.75]
     """
-    refuse_inplace("dropout", inplace)
-    return _random.dropout(x, p, training, mode)
+    return written_to(x, _random.dropout(x, p, training, mode), inplace)

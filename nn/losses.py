@@ -7,7 +7,6 @@ from gradmaker.autograd import Tensor
 from gradmaker.nn import functional as F
 from gradmaker.nn.parameter import Parameter
 from gradmaker.nn.stateless import Stateless
-from gradmaker.ops import more_losses
 from gradmaker.ops.creation import asarray
 from gradmaker.ops.loss import checked
 
@@ -163,7 +162,7 @@ class KLDivLoss(_Loss, calls=F.kl_div):
     _more_reductions = ("batchmean",)
 
 
-class PoissonNLLLoss(_Loss, calls=more_losses.poisson_nll_loss):
+class PoissonNLLLoss(_Loss, calls=F.poisson_nll_loss):
     """The negative log-likelihood of counts, given the logarithms of their rates.
 
     >>> gm.nn.PoissonNLLLoss()([0.0], [3]).item()
@@ -177,7 +176,7 @@ class PoissonNLLLoss(_Loss, calls=more_losses.poisson_nll_loss):
     reduction: str = "mean"
 
 
-class GaussianNLLLoss(_Loss, calls=more_losses.gaussian_nll_loss):
+class GaussianNLLLoss(_Loss, calls=F.gaussian_nll_loss):
     """The negative log-likelihood of a normal distribution, called with `(mean, target, var)`.
 
     >>> gm.nn.GaussianNLLLoss()([1.0], [3.0], [1.0]).item()
@@ -190,7 +189,7 @@ class GaussianNLLLoss(_Loss, calls=more_losses.gaussian_nll_loss):
     reduction: str = "mean"
 
 
-class MarginRankingLoss(_Loss, calls=more_losses.margin_ranking_loss):
+class MarginRankingLoss(_Loss, calls=F.margin_ranking_loss):
     """`max(0, margin - target * (x1 - x2))`, called with `(x1, x2, target)`.
 
     >>> gm.nn.MarginRankingLoss()([1.0], [3.0], [1]).item()
@@ -202,7 +201,7 @@ class MarginRankingLoss(_Loss, calls=more_losses.margin_ranking_loss):
     reduction: str = "mean"
 
 
-class HingeEmbeddingLoss(_Loss, calls=more_losses.hinge_embedding_loss):
+class HingeEmbeddingLoss(_Loss, calls=F.hinge_embedding_loss):
     """The distance `x` where the target is 1, and `max(0, margin - x)` where it is -1.
 
     >>> gm.nn.HingeEmbeddingLoss()([0.25], [-1]).item()
@@ -214,7 +213,7 @@ class HingeEmbeddingLoss(_Loss, calls=more_losses.hinge_embedding_loss):
     reduction: str = "mean"
 
 
-class CosineEmbeddingLoss(_Loss, calls=more_losses.cosine_embedding_loss):
+class CosineEmbeddingLoss(_Loss, calls=F.cosine_embedding_loss):
     """`1 - cos(x1, x2)` where the target is 1, and `max(0, cos(x1, x2) - margin)` where it is -1.
 
     >>> gm.nn.CosineEmbeddingLoss()([[2.0, 0.0]], [[-3.0, 0.0]], [1]).item()
@@ -226,7 +225,7 @@ class CosineEmbeddingLoss(_Loss, calls=more_losses.cosine_embedding_loss):
     reduction: str = "mean"
 
 
-class TripletMarginLoss(_Loss, calls=more_losses.triplet_margin_loss):
+class TripletMarginLoss(_Loss, calls=F.triplet_margin_loss):
     """`max(0, margin + d(anchor, positive) - d(anchor, negative))`, where `d` is the `p`-norm distance.
 
     >>> gm.nn.TripletMarginLoss(eps=0)([[0.0]], [[3.0]], [[2.0]]).item()

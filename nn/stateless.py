@@ -12,8 +12,6 @@ from typing import Any, ClassVar, dataclass_transform
 from numpy.lib.array_utils import normalize_axis_index
 
 from gradmaker.autograd import Tensor
-from gradmaker.autograd.tensor import assign
-from gradmaker.devices import dtypes
 from gradmaker.nn import functional as F
 from gradmaker.nn.module import Module
 from gradmaker.ops.families import operand
@@ -33,8 +31,7 @@ __all__ = [
 class Stateless(Module):
     """`class Name(Stateless, calls=function)` is a layer whose fields are the function's keywords.
 
-    The fields are written as a dataclass's, and give the constructor and the `repr`. One named `inplace`
-    is not passed on: it has the result written to the input, as `x[...] = function(x)` would.
+    The fields are written as a dataclass's, and give the constructor and the `repr`.
     """
 
     _function: ClassVar[Callable[..., Tensor]]
@@ -49,10 +46,7 @@ class Stateless(Module):
         cls._function = staticmethod(calls)
         made: Any = dataclasses.dataclass(cls, eq=False, repr=False)
         cls._fields = tuple(field.name for field in dataclasses.fields(made))
-        cls._keywords = (
-            *(name for name in cls._fields if name != "inplace"),
-            *["training"] * cls._passes_mode,
-        )
+        cls._keywords = (*cls._fields, *["training"] * cls._passes_mode)
         assign_fields = made.__init__
 
         @functools.wraps(assign_fields)
@@ -63,15 +57,9 @@ class Stateless(Module):
         made.__init__ = __init__
 
     def forward(self, *inputs: Any, **named: Any) -> Tensor:
-        out = type(self)._function(*inputs, **named, **{name: getattr(self, name) for name in self._keywords})
-        if not vars(self).get("inplace"):
-            return out
-        x = inputs[0] if inputs else named["x"]
-        if not (isinstance(x, Tensor) and (x.dtype == out.dtype or x.dtype in dtypes.FLOATS)):
-            raise TypeError(f"{type(self).__name__} writes to a float tensor; leave out inplace=True")
-        if out is not x:
-            assign(x, out.astype(x.dtype))
-        return x
+        return type(self)._function(
+            *inputs, **named, **{name: getattr(self, name) for name in self._keywords}
+        )
 
     def extra_repr(self) -> str:
         settings = {name: getattr(self, name) for name in self._fields if name not in self._buffer_is_saved}

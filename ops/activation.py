@@ -9,7 +9,7 @@ from gradmaker.devices import dtypes
 from gradmaker.ops.arithmetic import maximum, minimum
 from gradmaker.ops.elementary import exp, expm1
 from gradmaker.ops.families import Elementwise, real_floating, real_layer
-from gradmaker.ops.layering import per_channel, refuse_inplace
+from gradmaker.ops.layering import per_channel, written_to
 from gradmaker.ops.logic import where
 
 LARGE = 1 << 14
@@ -36,8 +36,7 @@ def relu(x: Any, inplace: bool = False) -> Tensor:
     >>> F.relu(gm.tensor([-1.0, 2.0])).tolist()
     [0.0, 2.0]
     """
-    refuse_inplace("relu", inplace)
-    return relu_op(x)
+    return written_to(x, relu_op(x), inplace)
 
 
 @composite(_real_numeric, LARGE, name="hardtanh")
@@ -57,11 +56,10 @@ def hardtanh(x: Any, min_val: float = -1.0, max_val: float = 1.0, inplace: bool 
     >>> F.hardtanh(gm.tensor([-3.0, 0.5, 3.0])).tolist()
     [-1.0, 0.5, 1.0]
     """
-    refuse_inplace("hardtanh", inplace)
     if min_val > max_val:
         raise ValueError(f"hardtanh needs min_val <= max_val, got {min_val} and {max_val}")
-    (x,) = real_floating.prepare(hardtanh_op, (x,))
-    return hardtanh_op(x, low=float(min_val), high=float(max_val))
+    (floats,) = real_floating.prepare(hardtanh_op, (x,))
+    return written_to(x, hardtanh_op(floats, low=float(min_val), high=float(max_val)), inplace)
 
 
 @composite(_real_numeric, LARGE, name="relu6")
@@ -76,8 +74,7 @@ def relu6(x: Any, inplace: bool = False) -> Tensor:
     >>> F.relu6(gm.tensor([-1.0, 2.0, 7.0])).tolist()
     [0.0, 2.0, 6.0]
     """
-    refuse_inplace("relu6", inplace)
-    return relu6_op(x)
+    return written_to(x, relu6_op(x), inplace)
 
 
 @composite(real_floating, LARGE, name="leaky_relu")
@@ -97,8 +94,7 @@ def leaky_relu(x: Any, negative_slope: float = 0.01, inplace: bool = False) -> T
     >>> F.leaky_relu(gm.tensor([-4.0, 2.0]), 0.25).tolist()
     [-1.0, 2.0]
     """
-    refuse_inplace("leaky_relu", inplace)
-    return leaky_relu_op(x, negative_slope=float(negative_slope))
+    return written_to(x, leaky_relu_op(x, negative_slope=float(negative_slope)), inplace)
 
 
 @composite(real_layer, LARGE, name="prelu")
@@ -143,8 +139,7 @@ def elu(x: Any, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     >>> F.elu(gm.tensor([-gm.inf, 2.0])).tolist()
     [-1.0, 2.0]
     """
-    refuse_inplace("elu", inplace)
-    return elu_op(x, alpha=float(alpha))
+    return written_to(x, elu_op(x, alpha=float(alpha)), inplace)
 
 
 @composite(real_floating, LARGE, name="celu")
@@ -159,10 +154,9 @@ def celu(x: Any, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     >>> F.celu(gm.tensor([-gm.inf, 2.0]), alpha=3).tolist()
     [-3.0, 2.0]
     """
-    refuse_inplace("celu", inplace)
     if alpha == 0:
         raise ValueError("celu divides by alpha, which cannot be 0; its limit there is relu")
-    return celu_op(x, alpha=float(alpha))
+    return written_to(x, celu_op(x, alpha=float(alpha)), inplace)
 
 
 @composite(real_floating, LARGE, name="selu")
@@ -177,8 +171,7 @@ def selu(x: Any, inplace: bool = False) -> Tensor:
     >>> print(f"{F.selu(1.0):.4f}")
     1.0507
     """
-    refuse_inplace("selu", inplace)
-    return selu_op(x)
+    return written_to(x, selu_op(x), inplace)
 
 
 @composite(real_floating, LARGE, name="hardsigmoid")
@@ -193,8 +186,7 @@ def hardsigmoid(x: Any, inplace: bool = False, *, slope: float = 1 / 6, offset: 
     >>> F.hardsigmoid(gm.tensor([-3.0, 0.0, 3.0])).tolist()
     [0.0, 0.5, 1.0]
     """
-    refuse_inplace("hardsigmoid", inplace)
-    return hardsigmoid_op(x, slope=float(slope), offset=float(offset))
+    return written_to(x, hardsigmoid_op(x, slope=float(slope), offset=float(offset)), inplace)
 
 
 @composite(real_floating, LARGE, name="hardswish")
@@ -214,5 +206,4 @@ def hardswish(x: Any, inplace: bool = False) -> Tensor:
     >>> F.hardswish(gm.tensor([1.5, 4.0])).tolist()
     [1.125, 4.0]
     """
-    refuse_inplace("hardswish", inplace)
-    return hardswish_op(x)
+    return written_to(x, hardswish_op(x), inplace)

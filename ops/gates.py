@@ -13,7 +13,7 @@ from gradmaker.ops.activation import LARGE, hardtanh_op
 from gradmaker.ops.arithmetic import abs, maximum, square
 from gradmaker.ops.elementary import erf, exp, expit, tanh
 from gradmaker.ops.families import operand, real_floating, real_layer
-from gradmaker.ops.layering import refuse_inplace
+from gradmaker.ops.layering import written_to
 from gradmaker.ops.logarithms import logaddexp
 from gradmaker.ops.logic import where
 from gradmaker.ops.movement import split
@@ -151,8 +151,7 @@ def silu(x: Any, inplace: bool = False) -> Tensor:
     >>> F.silu(gm.tensor([0.0, 100.0])).tolist()
     [0.0, 100.0]
     """
-    refuse_inplace("silu", inplace)
-    return silu_op(x)
+    return written_to(x, silu_op(x), inplace)
 
 
 @composite(real_floating, LARGE // 4, name="mish")
@@ -173,8 +172,7 @@ def mish(x: Any, inplace: bool = False) -> Tensor:
     >>> print(f"{F.mish(1.0):.4f}")
     0.8651
     """
-    refuse_inplace("mish", inplace)
-    return mish_op(x)
+    return written_to(x, mish_op(x), inplace)
 
 
 def _halved_axis(function: str, x: Tensor, axis: int) -> int:

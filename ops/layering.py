@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from gradmaker.autograd import Op, Tensor
+from gradmaker.autograd.tensor import assign
 from gradmaker.devices import dtypes
 from gradmaker.ops.families import Promoting, in_dtype
 from gradmaker.ops.logic import keep_zeros
@@ -39,10 +40,12 @@ def per_channel(values: Tensor, x: Tensor) -> Tensor:
     return values.reshape((values.size, *(1,) * (x.ndim - 2)))
 
 
-def refuse_inplace(function: str, inplace: bool) -> None:
-    """Raise if PyTorch's `inplace=True` was asked for: the caller may count on the input changing."""
-    if inplace:
-        raise ValueError(
-            f"{function} cannot work in place; leave out inplace=True, and write x = F.{function}(x), "
-            f"or x[...] = F.{function}(x) to change the tensor itself"
-        )
+def written_to(x: Any, out: Tensor, inplace: bool) -> Tensor:
+    """`out` or, for `inplace=True`, the input `x` after `x[...] = out`, which is differentiable."""
+    if not inplace:
+        return out
+    if not (isinstance(x, Tensor) and (x.dtype == out.dtype or x.dtype in dtypes.FLOATS)):
+        raise TypeError("only a float tensor can take the result in place; leave out inplace=True")
+    if out is not x:
+        assign(x, out.astype(x.dtype))
+    return x

@@ -14,7 +14,7 @@ from gradmaker.devices import dtypes
 from gradmaker.ops import padding as numpy_style
 from gradmaker.ops.creation import ones
 from gradmaker.ops.families import Shape, operand
-from gradmaker.ops.layering import refuse_inplace
+from gradmaker.ops.layering import written_to
 from gradmaker.ops.logic import where
 from gradmaker.ops.movement import Axes, moveaxis, permute, reshape_op
 from gradmaker.ops.random import dropout
@@ -160,13 +160,13 @@ def _dropout(rank: int, x: Any, p: float = 0.5, training: bool = True, inplace: 
     >>> sorted(set(F.dropout2d(gm.ones((8, 8, 2, 2)), 0.5).sum((2, 3)).ravel().tolist()))
     [0.0, 8.0]
     """
-    refuse_inplace(f"dropout{rank}d", inplace)
-    x = images(x, rank, f"dropout{rank}d")
+    batch = images(x, rank, f"dropout{rank}d")
     if not training or p == 0:
-        return dropout(x, p, training)
-    lead = 2 if rank == 2 else x.ndim - rank
-    is_kept = dropout(ones(x.shape[:lead] + (1,) * (x.ndim - lead), dtypes.float32, x.device.runner), p) > 0
-    return where(is_kept, x * (1 / (1 - p) if p < 1 else 1.0), 0)
+        return written_to(x, dropout(batch, p, training), inplace)
+    lead = 2 if rank == 2 else batch.ndim - rank
+    channels = ones(batch.shape[:lead] + (1,) * (batch.ndim - lead), dtypes.float32, batch.device.runner)
+    out = where(dropout(channels, p) > 0, batch * (1 / (1 - p) if p < 1 else 1.0), 0)
+    return written_to(x, out, inplace)
 
 
 dropout1d, dropout2d, dropout3d = for_each_rank(_dropout)

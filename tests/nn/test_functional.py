@@ -253,13 +253,20 @@ def test_a_target_or_mask_has_no_say_in_the_dtype(function, other, run):
         "silu",
         "mish",
         "dropout",
+        "dropout1d",
     ],
 )
-def test_nothing_works_in_place(name):
-    function, x = getattr(F, name), gm.zeros(2)
-    assert function(x, inplace=False).tolist() == function(x).tolist()
-    with pytest.raises(ValueError, match=rf"x = F\.{name}\(x\)"):
-        function(x, inplace=True)
+def test_inplace_writes_the_result_to_the_input(name):
+    def run(inplace):
+        gm.random.seed(0)
+        leaf = gm.linspace(-4, 7, 8, dtype=gm.float64).reshape((2, 4, 1)).requires_grad_()
+        x = leaf * 1
+        out = getattr(F, name)(x, inplace=inplace)
+        assert (out is x) == inplace
+        (out * out).sum().backward()
+        return out.tolist(), leaf.grad.tolist()
+
+    assert run(True) == run(False)
 
 
 @pytest.mark.parametrize(

@@ -44,8 +44,7 @@ def margin_ranking_loss(
 ) -> Tensor:
     """The mean of `max(0, margin - target * (x1 - x2))`: a target of 1 wants `x1` higher, and -1 lower.
 
-    >>> from gradmaker.ops.more_losses import margin_ranking_loss
-    >>> margin_ranking_loss([1.0, 1.0], [3.0, 3.0], [1, -1], reduction="none").tolist()
+    >>> F.margin_ranking_loss([1.0, 1.0], [3.0, 3.0], [1, -1], reduction="none").tolist()
     [2.0, 0.0]
     """
     op = margin_ranking_loss_op
@@ -56,8 +55,7 @@ def margin_ranking_loss(
 def hinge_embedding_loss(x: Any, target: Any, margin: float = 1.0, *, reduction: str = "mean") -> Tensor:
     """The mean of the distance `x` where the target is 1, and of `max(0, margin - x)` where it is -1.
 
-    >>> from gradmaker.ops.more_losses import hinge_embedding_loss
-    >>> hinge_embedding_loss([0.25, 0.25], [1, -1], reduction="none").tolist()
+    >>> F.hinge_embedding_loss([0.25, 0.25], [1, -1], reduction="none").tolist()
     [0.25, 0.75]
     """
     x = operand(x)
@@ -71,8 +69,7 @@ def cosine_embedding_loss(
 
     The cosine is that of the vectors along the last axis.
 
-    >>> from gradmaker.ops.more_losses import cosine_embedding_loss
-    >>> cosine_embedding_loss([[2.0, 0.0]], [[-3.0, 0.0]], [1]).item()
+    >>> F.cosine_embedding_loss([[2.0, 0.0]], [[-3.0, 0.0]], [1]).item()
     2.0
     """
     cosine = cosine_similarity(x1, x2, -1)
@@ -117,8 +114,7 @@ def triplet_margin_loss(
     `d(x, y)` is the `p`-norm of `x - y + eps` along the last axis. With `swap`, the positive stands in for
     the anchor where it is nearer to the negative.
 
-    >>> from gradmaker.ops.more_losses import triplet_margin_loss
-    >>> triplet_margin_loss([[0.0]], [[3.0]], [[2.0]], eps=0).item()
+    >>> F.triplet_margin_loss([[0.0]], [[3.0]], [[2.0]], eps=0).item()
     2.0
     """
     op = triplet_margin_loss_op
@@ -154,8 +150,7 @@ def poisson_nll_loss(
 
     `full` adds Stirling's approximation of `log(target!)`.
 
-    >>> from gradmaker.ops.more_losses import poisson_nll_loss
-    >>> poisson_nll_loss([0.0], [3]).item()
+    >>> F.poisson_nll_loss([0.0], [3]).item()
     1.0
     """
     operands = matched(poisson_nll_loss_op, x, target)
@@ -181,8 +176,7 @@ def gaussian_nll_loss(
 
     `var` is one number, or has the axes of `x`, or all but the last. `full` adds `log(2 * pi) / 2`.
 
-    >>> from gradmaker.ops.more_losses import gaussian_nll_loss
-    >>> gaussian_nll_loss([1.0], [3.0], 1.0).item()
+    >>> F.gaussian_nll_loss([1.0], [3.0], 1.0).item()
     2.0
     """
     op = gaussian_nll_loss_op

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gradmaker.ops import more_losses
+import gradmaker.nn.functional as F
 from tests.ops.record import REALS, Data, Record, Sample, floating, positive
 
 
@@ -12,7 +12,7 @@ def loss(name, formula, *inputs):
         return losses.mean() if reduction == "mean" else losses
 
     samples = [Sample(*(x(3, 19) for x in inputs)), Sample(*(x(5500, 3) for x in inputs), reduction="none")]
-    return Record(name, getattr(more_losses, name), reference, samples, REALS, floating)
+    return Record(name, getattr(F, name), reference, samples, REALS, floating)
 
 
 def triplet(anchor, positive, negative):
