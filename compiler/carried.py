@@ -33,6 +33,10 @@ def is_number(value: Any) -> bool:
     return type(value) in (int, float) or issubclass(type(value), np.integer | np.floating)
 
 
+def _is_scalar(value: Any) -> bool:
+    return type(value) is bool or is_number(value)
+
+
 def is_plain_array(value: Any) -> bool:
     """Whether `value` is a NumPy array that can be an input of a program."""
     return type(value) is np.ndarray and value.dtype.kind in "biufc"
@@ -58,16 +62,16 @@ class Slot(NamedTuple):
         return id(self.holder), self.key
 
     def holds_traced(self) -> bool:
-        """Whether it holds only numbers, and tensors that a trace has just made."""
-        return self._holds_only(lambda x: is_number(x) or (type(x) is Tensor and type(x._data) is Var))
+        """Whether it holds only numbers, flags, and tensors that a trace has just made."""
+        return self._holds_only(lambda x: _is_scalar(x) or (type(x) is Tensor and type(x._data) is Var))
 
     def holds_unborn(self) -> bool:
         """Whether it holds only such things, and not numbers alone."""
-        return self.holds_traced() and not self._holds_only(is_number)
+        return self.holds_traced() and not self._holds_only(_is_scalar)
 
     def holds_state(self) -> bool:
-        """Whether it holds only tensors, numbers, arrays and None."""
-        return self._holds_only(lambda x: type(x) is Tensor or x is None or is_number(x) or is_plain_array(x))
+        """Whether it holds only tensors, numbers, flags, arrays and None."""
+        return self._holds_only(lambda x: type(x) is Tensor or x is None or _is_scalar(x) or is_plain_array(x))
 
     def holds_no_array(self) -> bool:
         """Whether nothing in it is a NumPy array."""
@@ -113,7 +117,7 @@ class Carrier:
                 except Exception:
                     # As in the plain function, a count moves on; else every later call would raise too.
                     if not any(isinstance(x, Varying) for x in flatten(state)[0]):
-                        real = [x.get() if is_number(x.get()) else old for x, old in zip(slots, real)]
+                        real = [x.get() if _is_scalar(x.get()) else old for x, old in zip(slots, real)]
                     raise
                 finally:
                     after = _swap(slots, real)

@@ -38,6 +38,10 @@ ATTEMPTS = 3
 """After this many general traces in a row that failed or were never used again, no more are tried."""
 
 
+DEPTH = 4
+"""How many carriers may lie inside one another. Each state that is found later takes one more."""
+
+
 def _kind(argument: Any) -> object:
     """What a trace may assume about an argument."""
     if isinstance(argument, Tensor):
@@ -76,6 +80,7 @@ class _Log:
     reason: str | None = None
     reasons: Counter[str] = field(default_factory=Counter)
     single_use: str | None = None  # why the last trace could not be kept
+    is_too_deep: bool = False
 
     def count(self, reason: str) -> None:
         self.reason = reason
@@ -116,7 +121,8 @@ class Jitted:
 
     A call goes to the first of these that fits: the `Shortcut` of the last call, a `Trace` for the same
     kinds of arguments, a `GeneralTrace` for any numbers, a `Carrier` of outside values that keep changing,
-    and a new trace. A carrier has a `Jitted` of its own, whose first argument is its `hidden` slots' values.
+    and a new trace. A carrier has a `Jitted` of its own, whose first argument is what the last list
+    of `hidden` slots holds.
     """
 
     traces = property(attrgetter("_log.traces"), doc="How often the Python function has run.")
@@ -125,7 +131,7 @@ class Jitted:
     reason = property(attrgetter("_log.reason"), doc="Why it was last traced.")
 
     def __init__(
-        self, function: Callable[..., Any], hidden: Sequence[Slot] = (), log: _Log | None = None
+        self, function: Callable[..., Any], hidden: Sequence[list[Slot]] = (), log: _Log | None = None
     ) -> None:
         functools.update_wrapper(self, function, updated=())
         self.__wrapped__, self._hidden, self._log = function, hidden, log or _Log()
@@ -250,22 +256,25 @@ class Jitted:
         self._cache.put(key, [trace, *(self._cache.get(key) or [])[: VARIANTS - 1]])
 
     def _start_carrying(self, family: _Family, slots: list[Slot]) -> None:
-        if slots := [slot for slot in slots if family.may_host or slot.holds_no_array()]:
-            jit = functools.partial(Jitted, hidden=[*self._hidden, *slots], log=self._log)
+        slots = [slot for slot in slots if family.may_host or slot.holds_no_array()]
+        if slots and len(self._hidden) == DEPTH:
+            self._log.is_too_deep = True
+        elif slots:
+            jit = functools.partial(Jitted, hidden=[*self._hidden, slots], log=self._log)
             family.carrier = Carrier(self.__wrapped__, slots, jit)
 
     def _carry(self, family: _Family, args: Any, kwargs: Any) -> Any:
         """The result by way of the family's carrier, or MISS if it has none that fits."""
         if family.carrier is None:
             self._start_carrying(family, family.restless())
-        carrier, traces = family.carrier, self._log.traces
+        carrier = family.carrier
         if carrier is None or not all(map(Slot.holds_state, carrier.slots)):
             return MISS
         result = carrier(args, kwargs)
-        if self._log.traces > traces:
-            family.may_host &= not carrier.compiled._cannot_host
-            if self._log.single_use or carrier.compiled._cannot_host:
-                family.carrier = None  # its state is somewhere else now, or cannot be followed
+        if carrier.compiled._cannot_host:
+            family.carrier, family.may_host = None, False
+        if self._log.is_too_deep and not self._hidden:  # start again, with the slots that are still in use
+            family.carrier, family.moved, self._log.is_too_deep = None, {}, False
         return result
 
     def _warn(self) -> None:

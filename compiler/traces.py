@@ -62,7 +62,7 @@ class Trace:
         function: Callable[..., Any],
         structure: Structure,
         arguments: Sequence[Any],
-        hidden: Sequence[Slot],
+        hidden: Sequence[list[Slot]],
         unguarded: Collection[int] = (),
         on_failure: ExitStack | None = None,
         tracer: Tracer | None = None,
@@ -70,7 +70,7 @@ class Trace:
         others = [x for i, x in enumerate(arguments) if i not in unguarded and not isinstance(x, Tensor)]
         roots = [settings, function, *others]
         roots += [x._node.hooks for x in arguments if isinstance(x, Tensor) and x._node]
-        skipped = {slot.identity for slot in hidden}
+        skipped = {slot.identity for slots in hidden for slot in slots}
         reach = Reach(roots, hidden=skipped)
         before = Guards(reach)
         if on_failure is not None:
@@ -183,7 +183,7 @@ class GeneralTrace:
         function: Callable[..., Any],
         structure: Structure,
         arguments: Sequence[Any],
-        hidden: Sequence[Slot],
+        hidden: Sequence[list[Slot]],
         positions: Sequence[int],
         plain: Trace,
     ) -> None:

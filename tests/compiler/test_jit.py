@@ -455,7 +455,7 @@ def test_rebound_state_survives_a_failure_and_follows_its_holder():
     first, holders[0] = holders[0], {"total": gm.zeros(())}
     for _ in range(9):
         add(gm.tensor(1))
-    assert (first["total"].item(), holders[0]["total"].item(), add.traces) == (6, 9, 5)
+    assert (first["total"].item(), holders[0]["total"].item(), add.traces) == (6, 9, 4)
 
 
 def test_the_neighbours_of_rebound_state_cause_no_trace():
