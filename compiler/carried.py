@@ -71,7 +71,9 @@ class Slot(NamedTuple):
 
     def holds_state(self) -> bool:
         """Whether it holds only tensors, numbers, flags, arrays and None."""
-        return self._holds_only(lambda x: type(x) is Tensor or x is None or _is_scalar(x) or is_plain_array(x))
+        return self._holds_only(
+            lambda x: type(x) is Tensor or x is None or _is_scalar(x) or is_plain_array(x)
+        )
 
     def holds_no_array(self) -> bool:
         """Whether nothing in it is a NumPy array."""

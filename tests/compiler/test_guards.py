@@ -1,6 +1,7 @@
 """A compiled function sees every change that the plain one would, and is not traced again without one."""
 
 import collections
+import contextvars
 import dataclasses
 import functools
 import random
@@ -392,3 +393,32 @@ def test_a_field_of_a_dataclass_that_is_not_read_causes_no_trace(slots):
     compiled = gm.jit(lambda x: x * state.scale)
     assert [compiled(ONE).item() for state.epoch in range(3)] == [2, 2, 2]
     assert compiled.traces == 1
+
+
+def test_a_reloaded_function_or_class_and_a_context_variable():
+    def scale(x, by=2):
+        return x * by
+
+    two, three = (type("Sized", (), {"size": size}) for size in (2, 3))
+    thing, variable = two(), contextvars.ContextVar("variable", default=1)
+    f = gm.jit(lambda x: scale(x) * thing.size * variable.get() * getattr(scale, "more", 1))
+    changes = [
+        (lambda: None, 4),
+        (lambda: setattr(scale, "__defaults__", (5,)), 10),
+        (lambda: setattr(scale, "__code__", (lambda x, by: x + by).__code__), 12),
+        (lambda: setattr(thing, "__class__", three), 18),
+        (lambda: variable.set(2), 36),
+        (lambda: setattr(scale, "more", -1), -36),
+    ]
+    for change, expected in changes:
+        change()
+        assert [f(gm.ones(())).item() for _ in range(3)] == [expected] * 3
+
+
+def test_a_deque_whose_new_item_has_the_address_or_the_value_of_the_old():
+    window = collections.deque()
+    f = gm.jit(lambda: gm.tensor(window[0][0]))
+    for value in (1, 2, 2.0, 3):
+        window.clear()
+        window.append((value, value))
+        assert repr(f().item()) == repr(value)

@@ -1,7 +1,11 @@
 """Numbers, arrays and tensors that change from call to call give eager's results, and soon stop tracing."""
 
+import gc
 import math
 import warnings
+import weakref
+from collections import defaultdict
+from collections.abc import Iterable
 from types import SimpleNamespace
 
 import numpy as np
@@ -47,6 +51,11 @@ USES = {
     "a result": lambda x, n: (x, n + 1, n / 2),
     "a gradient": lambda x, n: gm.grad(lambda x: (x**2 * n).sum())(x),
     "a loop": lambda x, n: gm.scan(lambda c, x: (c * 0.5 + x * n, None), x[0], x)[0],
+    "the only result": lambda x, n: n / 2,
+    "rounding": lambda x, n: x * math.floor(n / 3) + math.ceil(n / 4),
+    "a point to differentiate at": lambda x, n: gm.grad(gm.sin)(n / 3),
+    "a first carry": lambda x, n: gm.scan(lambda c, x: (c + x, None), n / 3, x[0].astype(gm.float64))[0],
+    "no sequence": lambda x, n: x + (1 if isinstance(n, Iterable) or hasattr(n, "__len__") else n),
     "a bound": lambda x, n: gm.where(x > n / 50, x, n).clip(-1, n),
 }
 
@@ -137,6 +146,74 @@ def test_a_large_array_that_cannot_be_followed_is_compared():
         return (function := transform(lambda x: x * np.asarray(table).tolist()[0])), call
 
     compare(scenario)
+
+
+def test_an_error_that_the_function_catches():
+    @gm.jit
+    def mean(total, count):
+        try:
+            return total * (1 / count)
+        except ZeroDivisionError:
+            return total * 0
+
+    assert [mean(gm.tensor(4.0), count).item() for count in (1, 0, 2, 4, 0)] == [4, 0, 2, 1, 0]
+
+
+def test_a_count_moves_on_when_the_function_raises():
+    state = SimpleNamespace(n=0)
+
+    @gm.jit
+    def count():
+        state.n += 1
+        if state.n == 5:
+            raise ValueError("five")
+        return gm.tensor(state.n)
+
+    assert [count().item() for _ in range(4)] == [1, 2, 3, 4]
+    with pytest.raises(ValueError, match="five"):
+        count()
+    assert count().item() == 6
+
+
+def test_counts_and_flags_that_move_at_different_rates():
+    def scenario(transform):
+        counts, model = defaultdict(int), gm.nn.Dropout(0.5)
+
+        @transform
+        def step(x):
+            model.train()
+            counts["steps"] += 1
+            if counts["steps"] % 3 == 0:
+                counts["updates"] += 1
+            return model(x) * counts["updates"]
+
+        return step, lambda i: (model.train(i % 2 == 0).training, step(gm.tensor(X)), dict(counts))
+
+    compare(scenario)
+
+
+def test_a_changing_item_that_the_function_removes():
+    items = {}
+    take = gm.jit(lambda: gm.tensor(items.pop("n") if items["n"] > 5 else items["n"]))
+    for items["n"] in range(7):
+        last = take()
+    assert (last.item(), items) == (6, {})
+
+
+def test_the_state_of_holders_that_were_replaced_is_let_go():
+    holders, totals = [None], []
+
+    @gm.jit
+    def add():
+        holders[0].total = holders[0].total + 1
+
+    for i in range(7):
+        holders[0] = SimpleNamespace(total=gm.tensor(i))
+        add(), add()
+        assert holders[0].total.item() == i + 2
+        totals.append(weakref.ref(holders[0].total))
+    gc.collect()
+    assert totals[1]() is None
 
 
 def test_a_function_reports_its_traces_and_compiles():
