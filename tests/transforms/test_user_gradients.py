@@ -44,7 +44,9 @@ def check_forward(f, jacobian):
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"family": floating}, {"rule": lambda x, *, k: (x.shape, x.dtype)}], ids=str
+    "options",
+    [{}, {"family": floating}, {"rule": lambda x, *, k: (x.shape, x.dtype)}],
+    ids=["bare", "family", "rule"],
 )
 def test_a_kernel_and_a_maker_give_everything(options):
     @primitive(**options)

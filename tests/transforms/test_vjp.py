@@ -184,7 +184,8 @@ def test_nothing_is_kept_and_nothing_forms_a_cycle(gradient, no_collector):
         return (gm.sin(x) * gm.exp(x)[::-1]).sum()
 
     gradient(f, X)
-    gc.collect()
+    while gc.collect():  # finalizers may leave more of earlier tests' garbage
+        pass
     x = gm.tensor(X)
     data = weakref.ref(x._data)
     gradient(f, x)

@@ -1,0 +1,1 @@
+"""Every op family and layer, forward and backward, beside PyTorch."""
