@@ -1,6 +1,8 @@
 """Modules and layers."""
 
 # ruff: noqa: F403
+import typing as _typing
+
 from gradmaker.nn import (
     activations,
     containers,
@@ -31,6 +33,7 @@ from gradmaker.nn.resampling import *
 from gradmaker.nn.state import functional_call, stack_module_state
 from gradmaker.nn.stateless import *
 from gradmaker.nn.transformer import *
+from gradmaker.ops import porting as _porting
 
 __all__ = [
     "Buffer",
@@ -53,3 +56,8 @@ __all__ += recurrent.__all__
 __all__ += resampling.__all__
 __all__ += stateless.__all__
 __all__ += transformer.__all__
+
+if not _typing.TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        _porting.missing_from(__name__, name)

@@ -165,8 +165,15 @@ class Module(Structure):
             fn(module)
         return self
 
-    def to(self, device: DeviceLike | DTypeLike | None = None, dtype: DTypeLike | None = None) -> Self:
+    def to(
+        self,
+        device: DeviceLike | DTypeLike | None = None,
+        dtype: DTypeLike | None = None,
+        non_blocking: bool = False,
+    ) -> Self:
         """Move the parameters and buffers, and convert the float ones. They stay the same objects.
+
+        It waits for the copies, whatever `non_blocking` says.
 
         >>> gm.nn.Linear(4, 3).to(gm.float64).weight.dtype
         dtype('float64')

@@ -57,9 +57,8 @@ class Stateless(Module):
         made.__init__ = __init__
 
     def forward(self, *inputs: Any, **named: Any) -> Tensor:
-        return type(self)._function(
-            *inputs, **named, **{name: getattr(self, name) for name in self._keywords}
-        )
+        settings = {name: getattr(self, name) for name in self._keywords}
+        return type(self)._function(*inputs, **named, **settings)
 
     def extra_repr(self) -> str:
         settings = {name: getattr(self, name) for name in self._fields if name not in self._buffer_is_saved}

@@ -12,6 +12,7 @@ from gradmaker.devices import dtypes
 from gradmaker.ops.activation import LARGE
 from gradmaker.ops.arithmetic import log, maximum
 from gradmaker.ops.casting import astype, detach
+from gradmaker.ops.checks import require
 from gradmaker.ops.creation import positions
 from gradmaker.ops.elementary import exp, log1p
 from gradmaker.ops.families import operand, real_layer
@@ -156,13 +157,15 @@ def binary_cross_entropy_op(p: Tensor, target: Tensor, weight: Tensor | None, *,
 def binary_cross_entropy(p: Any, target: Any, weight: Any = None, *, reduction: str = "mean") -> Tensor:
     """The mean of `-y * log(p) - (1 - y) * log(1 - p)`, for probabilities `p` and targets `y` of one shape.
 
-    Each logarithm is floored at -100, and is flat there. A `p` outside the interval from 0 to 1 gives NaN.
+    Each logarithm is floored at -100, and is flat there. A `p` outside the interval from 0 to 1 is an error.
     After a sigmoid, `binary_cross_entropy_with_logits` is more accurate.
 
     >>> F.binary_cross_entropy(gm.tensor([0.0, 1.0]), gm.ones(2)).item()
     50.0
     """
     operands = matched(binary_cross_entropy_op, p, target, weight=weight)
+    message = "binary_cross_entropy needs probabilities; for logits use binary_cross_entropy_with_logits"
+    require(~((operands[0] < 0) | (operands[0] > 1)), message=message)
     return binary_cross_entropy_op(*operands, reduction=checked(reduction))
 
 

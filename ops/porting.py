@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping
+from importlib.machinery import ModuleSpec
 from typing import Any, NamedTuple, NoReturn
 
 
@@ -19,12 +21,14 @@ HABITS = (
     Habit("keepdim=", "`keepdims=`"),
     Habit("start_dim= end_dim=", "`start_axis=` and `end_axis=`"),
     Habit("unbiased=", "`ddof=1` to divide by n - 1; the default divides by n"),
+    Habit("size_average= reduce=", '`reduction="mean"`, `"sum"` or `"none"`'),
     Habit("x.size(0)", "`x.shape[0]` or `x.shape`; `x.size` is the number of elements"),
     Habit("x.sum(1,True)", "`keepdims=True`: the argument after the axis is a dtype"),
     Habit("x.numel x.nelement gm.numel", "`x.size`"),
     Habit("x.dim x.ndimension", "`x.ndim`"),
     Habit("x.data", "`x.detach()` to read, or `x[...] = y` under `gm.no_grad()` to write"),
     Habit("x.view x.view_as x.reshape_as", "`x.reshape(shape)`"),
+    Habit("x.unflatten", "`x.reshape(shape)` with the whole shape"),
     Habit("x.contiguous", "`x` itself: every op takes any layout"),
     Habit("x.permute gm.permute", "`gm.permute_dims(x, axes)`"),
     Habit("x.transpose(0,1)", "`x.swapaxes(0, 1)` to exchange two axes, or `gm.permute_dims(x, axes)`"),
@@ -52,9 +56,10 @@ HABITS = (
         "indexing, as in `x[:, 2:5]` or `x[mask]`",
     ),
     Habit("x.masked_fill", "`gm.where(mask, value, x)`"),
-    Habit("x.clamp gm.clamp", "`x.clip(low, high)`"),
+    Habit("x.clamp x.clamp_min x.clamp_max gm.clamp", "`x.clip(low, high)`"),
     Habit("x.eq x.ne x.lt x.le x.gt x.ge gm.eq", "`x == y`, `x < y` and the like"),
     Habit("x.add x.sub x.mul x.div x.neg gm.sub gm.mul gm.div gm.neg", "`x + y`, `x * y` and the like"),
+    Habit("x.lerp gm.lerp", "`x + weight * (y - x)`"),
     Habit("x.rsqrt gm.rsqrt", "`1 / gm.sqrt(x)`"),
     Habit("gm.complex", "`real + 1j * imag`"),
     Habit("x.erf gm.erf gm.erfc gm.erfinv gm.digamma gm.logit gm.xlogy", "`gm.special.erf(x)` and the like"),
@@ -75,10 +80,14 @@ HABITS = (
     Habit("x.long x.int x.bool x.type x.type_as", "`x.astype(dtype)`, as in `x.astype(gm.int64)`"),
     Habit("gm.float gm.double gm.half", "`gm.float32`, `gm.float64` or `gm.float16`"),
     Habit("gm.long gm.int", "`gm.int64` or `gm.int32`"),
+    Habit("x.is_floating_point gm.is_floating_point", '`gm.isdtype(x.dtype, "real floating")`'),
+    Habit("x.element_size", "`x.dtype.itemsize`"),
     Habit("x.cuda x.cpu", '`x.to("cuda")` or `x.to("cpu")`'),
     Habit("x.is_cuda", '`x.device.type == "cuda"`'),
     Habit("model.cuda model.cpu", '`model.to("cuda")` or `model.to("cpu")`'),
-    Habit("model.float model.double model.half model.bfloat16", "`model.to(dtype)`"),
+    Habit("model.float model.double model.half model.bfloat16 model.type", "`model.to(dtype)`"),
+    Habit("model._modules model._parameters model._buffers", "`dict(model.named_children())` and the like"),
+    Habit("model.register_backward_hook", "`model.register_full_backward_hook(hook)`"),
     Habit("x.copy_ x.fill_ x.zero_", "`x[...] = value`, under `gm.no_grad()` for a parameter"),
     Habit(
         "x.add_ x.sub_ x.mul_ x.div_ x.pow_", "`x += y` and the like, under `gm.no_grad()` for a parameter"
@@ -94,14 +103,35 @@ HABITS = (
         "x.index_add x.index_add_ x.scatter_add x.scatter_add_",
         "`np.add.at(x, key, values)`, which writes to `x`",
     ),
-    Habit("x.new_zeros x.new_ones x.new_full", "`gm.full(shape, value, x.dtype, x.device)`"),
-    Habit("gm.from_numpy gm.as_tensor gm.FloatTensor gm.LongTensor", "`gm.tensor(data)`, which copies"),
+    Habit(
+        "x.new x.new_empty x.new_zeros x.new_ones x.new_full", "`gm.full(shape, value, x.dtype, x.device)`"
+    ),
+    Habit(
+        "x.new_tensor gm.from_numpy gm.as_tensor gm.FloatTensor gm.LongTensor",
+        "`gm.tensor(data)`, which copies",
+    ),
     Habit("gm.randn gm.randn_like", "`gm.random.standard_normal(shape)`"),
     Habit("gm.rand gm.rand_like", "`gm.random.random(shape)`"),
     Habit("gm.randint", "`gm.random.integers(low, high, shape)`"),
-    Habit("gm.multinomial", "`gm.random.categorical(logits)`"),
+    Habit("gm.normal", "`gm.random.normal(mean, std, shape)`"),
+    Habit("x.bernoulli x.bernoulli_ gm.bernoulli", "`gm.random.random(shape) < p`"),
+    Habit(
+        "x.multinomial gm.multinomial",
+        "`gm.random.categorical(gm.log(probs))` for one draw from each row, or `gm.random.choice`",
+    ),
     Habit("gm.randperm", "`gm.random.permutation(n)`"),
-    Habit("gm.manual_seed", "`gm.random.seed(n)`"),
+    Habit(
+        "gm.manual_seed gm.cuda.manual_seed gm.cuda.manual_seed_all",
+        "`gm.random.seed(n)`, which covers every device",
+    ),
+    Habit("gm.get_rng_state gm.set_rng_state", "`gm.random.get_state()` and `gm.random.set_state(state)`"),
+    Habit("gm.Generator", "`gm.random.seed(n)`, or `seed=` in `gm.data`"),
+    Habit(
+        "gm.backends gm.set_float32_matmul_precision gm.use_deterministic_algorithms",
+        "no such setting: leave the line out",
+    ),
+    Habit("gm.set_num_threads", "the environment variable `OMP_NUM_THREADS`"),
+    Habit("gm.cuda.set_device", '`gm.set_default_device("cuda:1")`'),
     Habit("gm.inference_mode gm.set_grad_enabled", "`gm.no_grad()` or `gm.enable_grad()`"),
     Habit("gm.is_tensor", "`isinstance(x, gm.Tensor)`"),
     Habit(
@@ -112,17 +142,23 @@ HABITS = (
         "no such call: start the script with `mpiexec -n 2`",
     ),
     Habit("gm.distributed.ReduceOp", '`x = gm.distributed.all_reduce(x, "sum")`'),
-    Habit("gm.distributed.DistributedDataParallel", "`gm.distributed.DataParallel(model)`"),
-    Habit("gm.compile", "`gm.jit(f)`"),
+    Habit(
+        "gm.distributed.DistributedDataParallel gm.nn.parallel gm.nn.DataParallel",
+        "`gm.distributed.DataParallel(model)`",
+    ),
+    Habit("gm.compile model.compile", "`gm.jit(f)`"),
     Habit("gm.func", "`gm.grad`, `gm.vmap`, `gm.jvp`, `gm.vjp`, `gm.jacobian` and `gm.hessian`"),
     Habit("gm.jacrev gm.jacfwd", "`gm.jacobian(f)(x)`"),
     Habit("gm.utils", "`gm.data` for `utils.data`, and `gm.checkpoint(f)(x)` for `utils.checkpoint`"),
     Habit("gm.data.DistributedSampler", "`gm.data.DataLoader`, which gives each rank its share by itself"),
     Habit(
-        "gm.data.Sampler gm.data.RandomSampler gm.data.SequentialSampler gm.data.WeightedRandomSampler",
+        "gm.data.Sampler gm.data.RandomSampler gm.data.SequentialSampler gm.data.WeightedRandomSampler "
+        "gm.data.SubsetRandomSampler",
         "`shuffle=`, or any iterable of indices as `sampler=`",
     ),
-    Habit("gm.autocast", "`gm.amp.autocast(dtype)`"),
+    Habit("gm.autocast gm.cuda.amp", "`gm.amp.autocast(dtype)` and `gm.amp.GradScaler()`"),
+    Habit("gm.optim.lr_scheduler._LRScheduler", "`gm.optim.lr_scheduler.LRScheduler`"),
+    Habit("gm.autograd.Variable", "the tensor itself"),
     Habit("gm.autograd.functional", "`gm.jacobian(f)(x)`, `gm.hessian(f)(x)` and the like"),
     Habit(
         "gm.autograd.Function",
@@ -185,6 +221,23 @@ def missing_from(module: str, name: str) -> NoReturn:
     raise AttributeError(
         advice(theirs) if theirs in CURES else f"module {module!r} has no attribute {name!r}"
     )
+
+
+class _MissingImports:
+    """The last place where `import` looks. It gives `from gradmaker.utils import ...` its cure."""
+
+    def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
+        loader: Any = self
+        is_habit = name.startswith("gradmaker.") and name.replace("gradmaker", "gm") in CURES
+        return ModuleSpec(name, loader) if is_habit else None
+
+    def create_module(self, spec: ModuleSpec) -> NoReturn:
+        raise ImportError(advice(spec.name.replace("gradmaker", "gm")), name=spec.name)
+
+    exec_module = create_module
+
+
+sys.meta_path.append(_MissingImports())
 
 
 def explain_missing(owner: type, prefix: str, kind: type[Missing] = Missing) -> None:

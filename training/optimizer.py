@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
@@ -27,6 +28,7 @@ from gradmaker.training.pending import Scheduled, trace_token
 
 State = dict[str, Any]
 Group = dict[str, Any]
+Update = Callable[[Tensor, Tensor, State, Group], Tensor]
 Params = Iterable[Tensor] | Iterable[tuple[str, Tensor]] | Iterable[Group]
 
 COMPILE_FROM = 2048
@@ -148,21 +150,28 @@ class Optimizer:
         """
         with enable_grad():
             loss = None if closure is None else closure()
-        if self._is_worth_compiling():
+        if self._compiles([p for p in self._parameters() if p._node or p._grad is not None]):
             if self not in _compiled_steps:
-                _compiled_steps[self] = _CompiledStep(self)
+                this: Any = weakref.ref(self)
+                _compiled_steps[self] = jit(lambda: this()._step())
             _compiled_steps[self]()
         else:
             self._step()
         return loss
 
-    def _is_worth_compiling(self) -> bool:
+    def _compiles(self, params: list[Tensor]) -> bool:
+        """Whether an eager step of these is one call of machine code. Earlier steps have no say in that.
+
+        All need gradients, since a program for each subset that has them would compile without end.
+        """
         # A subclass may look at values, or count.
         if not (current_mode().plain and type(self).__module__.startswith("gradmaker.")):
             return False
-        arrays = [p._data for p in self._parameters()]
-        return set(map(type, arrays)) == {np.ndarray} and (
-            _TENSOR_COST * len(arrays) >= COMPILE_FROM or sum(x.size for x in arrays) >= COMPILE_FROM
+        arrays = [p._data for p in params if p._grad is not None]
+        return (
+            len(arrays) == len(params)
+            and set(map(type, arrays)) == {np.ndarray}
+            and (_TENSOR_COST * len(arrays) >= COMPILE_FROM or sum(x.size for x in arrays) >= COMPILE_FROM)
         )
 
     @no_grad()
@@ -177,27 +186,14 @@ class Optimizer:
                 if p.device not in settings:
                     settings[p.device] = self._live_settings(group, p)
                 old = self._state_of(p, group)
-                new, start = dict(old), master_of(p, old)
-                update = self._update_parts if p.dtype in dtypes.COMPLEXES else self.update
-                value = update(start, astype(p.grad, start.dtype), new, settings[p.device])
-                if start is not p:
-                    new["master"] = value
-                writes.append((p, astype(value, p.dtype)))
-                # Snapshots, because a rule may keep `p` itself, or another entry, as state.
-                writes += [(old[name], snapshot(new[name])) for name in old if new[name] is not old[name]]
+                move = _compiled_move(p.shape) if self._compiles([p]) else _moved
+                value, changes = move(self.update, p, p.grad, old, settings[p.device])
+                writes += [(p, value), *((old[name], x) for name, x in changes.items())]
         if skip is not None:
             writes = [(old, where(skip.to(old.device.runner), old, new)) for old, new in writes]
         writes = _unless_failed(writes)
         for target, value in writes:  # last, so that a step that fails changes nothing
             assign(target, value)
-
-    def _update_parts(self, p: Tensor, grad: Tensor, state: State, group: Group) -> Tensor:
-        """`update` for complex numbers, whose two parts are separate parameters."""
-        names = [name for name in self.slots(group) if name != "step"]
-        state.update({name: as_pairs(state[name]) for name in names})
-        value = self.update(as_pairs(p), as_pairs(grad), state, group)
-        state.update({name: from_pairs(state[name]) for name in names})
-        return from_pairs(value)
 
     def _live_names(self, group: Group) -> list[str]:
         """The settings that are Python numbers, and that the rule uses."""
@@ -213,7 +209,8 @@ class Optimizer:
             for k in self.numbers
             if isinstance(group[k], Tensor)
         }
-        return group | dict.fromkeys(self.optional) | dict(zip(names, values)) | given
+        others = {name: x for name, x in group.items() if name not in ("params", "param_names")}
+        return others | dict.fromkeys(self.optional) | dict(zip(names, values)) | given
 
     def _state_of(self, p: Tensor, group: Group) -> State:
         """The state of `p`, made or moved as needed.
@@ -314,20 +311,30 @@ class Optimizer:
         return f"{type(self).__name__}(\n{groups})"
 
 
-class _CompiledStep:
-    """An eager step in machine code, but for a run in which other parameters have gradients each time."""
+def _moved(update: Update, p: Tensor, grad: Tensor, old: State, group: Group) -> tuple[Tensor, State]:
+    """The new value of one parameter, and the entries of its state that change."""
+    new, start = dict(old), master_of(p, old)
+    grad = astype(grad, start.dtype)
+    if p.dtype in dtypes.COMPLEXES:  # the two parts are separate parameters
+        names = [name for name, x in old.items() if getattr(x, "dtype", None) == p.dtype]
+        new.update({name: as_pairs(old[name]) for name in names})
+        value = from_pairs(update(as_pairs(p), as_pairs(grad), new, group))
+        new.update({name: from_pairs(new[name]) for name in names})
+    else:
+        value = update(start, grad, new, group)
+    if start is not p:
+        new["master"] = value
+    # Snapshots, because a rule may keep `p` itself, or another entry, as state.
+    return astype(value, p.dtype), {name: snapshot(new[name]) for name in old if new[name] is not old[name]}
 
-    def __init__(self, optimizer: Optimizer) -> None:
-        this: Any = weakref.ref(optimizer)
-        self._compiled, self._calls = jit(lambda: this()._step()), 0
 
-    def __call__(self) -> None:
-        self._calls += 1
-        pays = self._compiled.traces < 12 + self._calls // 1000
-        (self._compiled if pays else self._compiled.__wrapped__)()
+@functools.lru_cache(256)
+def _compiled_move(shape: tuple[int, ...]) -> Callable[..., tuple[Tensor, State]]:
+    """`_moved` for large parameters of one shape. One compiled function would remember too few shapes."""
+    return jit(_moved)
 
 
-_compiled_steps: weakref.WeakKeyDictionary[Optimizer, _CompiledStep] = weakref.WeakKeyDictionary()
+_compiled_steps: weakref.WeakKeyDictionary[Optimizer, Callable[[], None]] = weakref.WeakKeyDictionary()
 
 
 def _unless_failed(writes: list[tuple[Tensor, Tensor]]) -> list[tuple[Tensor, Tensor]]:

@@ -17,7 +17,7 @@ _IMPLEMENTATIONS = ("foreach", "fused", "capturable", "differentiable")
 
 
 class _Rule(Optimizer):
-    """What the built-in rules share."""
+    """What the built-in rules share. Each `update` is static, so it compiles apart from the optimizer."""
 
     def __init__(self, params: Params, ignored: Mapping[str, bool | None], **defaults: Any) -> None:
         refuse_keywords(type(self).__name__, {k: x for k, x in ignored.items() if k not in _IMPLEMENTATIONS})
@@ -86,7 +86,8 @@ class SGD(_Rule):
             return ()
         return ("momentum_buffer", "step") if self._uses(group, "dampening") else ("momentum_buffer",)
 
-    def update(self, p: Tensor, grad: Tensor, state: State, group: Group) -> Tensor:
+    @staticmethod
+    def update(p: Tensor, grad: Tensor, state: State, group: Group) -> Tensor:
         lr: Tensor = group["lr"].astype(p.dtype)
         direction = grad = _slope(p, grad, group)
         if group["momentum"] is not None:
@@ -143,7 +144,8 @@ class Adam(_Rule):
     def slots(self, group: Group) -> tuple[str, ...]:
         return "step", "exp_avg", "exp_avg_sq", *(["max_exp_avg_sq"] if group["amsgrad"] else [])
 
-    def update(self, p: Tensor, grad: Tensor, state: State, group: Group) -> Tensor:
+    @staticmethod
+    def update(p: Tensor, grad: Tensor, state: State, group: Group) -> Tensor:
         (beta1, beta2), grad = group["betas"], _slope(p, grad, group)
         step = state["step"] = state["step"] + 1
         mean = _average(state, "exp_avg", beta1, grad)
@@ -224,7 +226,8 @@ class RMSprop(_Rule):
         wanted = {"momentum_buffer": self._uses(group, "momentum"), "grad_avg": group["centered"]}
         return "step", "square_avg", *filter(wanted.get, wanted)
 
-    def update(self, p: Tensor, grad: Tensor, state: State, group: Group) -> Tensor:
+    @staticmethod
+    def update(p: Tensor, grad: Tensor, state: State, group: Group) -> Tensor:
         lr: Tensor = group["lr"].astype(p.dtype)
         grad = _slope(p, grad, group)
         state["step"] = state["step"] + 1
@@ -272,7 +275,8 @@ class Adagrad(_Rule):
     def slots(self, group: Group) -> tuple[str, ...]:
         return "step", "sum"
 
-    def update(self, p: Tensor, grad: Tensor, state: State, group: Group) -> Tensor:
+    @staticmethod
+    def update(p: Tensor, grad: Tensor, state: State, group: Group) -> Tensor:
         grad, step, total = _slope(p, grad, group), state["step"], state["sum"]
         if group["initial_accumulator_value"] is not None:
             total = where(step == 0, group["initial_accumulator_value"].astype(p.dtype), total)

@@ -1,5 +1,8 @@
 """Schedules of the learning rate."""
 
+import typing as _typing
+
+from gradmaker.ops import porting as _porting
 from gradmaker.training.cycles import CosineAnnealingWarmRestarts, CyclicLR, OneCycleLR
 from gradmaker.training.scheduler import ChainedScheduler, LRScheduler, ReduceLROnPlateau, SequentialLR
 from gradmaker.training.schedules import (
@@ -32,3 +35,8 @@ __all__ = [
     "SequentialLR",
     "StepLR",
 ]
+
+if not _typing.TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        _porting.missing_from(__name__, name)

@@ -127,9 +127,12 @@ def test_a_saturated_sigmoid_gives_binary_cross_entropy_finite_gradients(run):
     )
 
 
-def test_what_is_no_probability_gives_nan(run):
-    with np.errstate(invalid="ignore"):
-        assert gm.isnan(run(bce)(gm.tensor([-0.5, 1.5, -0.5, 1.5, nan]), gm.tensor([0, 0, 1, 1, 1]))).all()
+def test_what_is_no_probability_is_an_error_and_nan_passes(run):
+    loss = run(lambda p: F.binary_cross_entropy(p, gm.ones(1)))
+    for p in (-0.5, 1.5):
+        with pytest.raises(ValueError, match="binary_cross_entropy_with_logits"):
+            loss(gm.tensor([p]))
+    assert np.isnan(loss(gm.tensor([np.nan])).item())
 
 
 def test_ignored_logits_are_left_out(run):

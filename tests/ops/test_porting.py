@@ -26,6 +26,8 @@ KEYWORDS = {
     "keepdim=": ["x.sum(0, keepdim=True)", "x.mean(dim=0, keepdim=True)"],
     "start_dim=": ["x.flatten(start_dim=1)", "gm.nn.Flatten(start_dim=1)"],
     "end_dim=": ["x.flatten(end_dim=1)"],
+    "size_average=": ["gm.nn.MSELoss(size_average=False)"],
+    "reduce=": ["gm.nn.CrossEntropyLoss(reduce=False)"],
     "unbiased=": ["x.std(unbiased=False)"],
 }
 
@@ -39,6 +41,22 @@ def test_a_habit_raises_with_our_spelling(theirs):
     for code in KEYWORDS.get(theirs, [theirs]):
         with pytest.raises((AttributeError, TypeError), match=re.escape(CURES[theirs])):
             eval(code, names())
+
+
+@pytest.mark.parametrize(
+    ("line", "cure"),
+    [
+        ("from gradmaker.utils.data import DataLoader", "gm.data"),
+        ("import gradmaker.backends.cudnn", "leave the line out"),
+        ("from gradmaker.nn.parallel import DistributedDataParallel", "gm.distributed.DataParallel"),
+        ("from gradmaker.autograd import Function", "gm.autograd.composite"),
+        ("from gradmaker import randn", "gm.random"),
+        ("import gradmaker.nothing", "No module named"),
+    ],
+)
+def test_an_import_raises_with_our_spelling(line, cure):
+    with pytest.raises(ImportError, match=cure):
+        exec(line)
 
 
 def test_every_cure_exists():

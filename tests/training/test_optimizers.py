@@ -10,7 +10,7 @@ import pytest
 import gradmaker as gm
 from gradmaker.autograd.tree import map_tree
 from gradmaker.optim import SGD, Adam, AdamW, Optimizer, RMSprop
-from gradmaker.training.optimizer import COMPILE_FROM
+from gradmaker.training.optimizer import COMPILE_FROM, _compiled_move
 
 
 def leaf(data, dtype=gm.float64):
@@ -244,6 +244,31 @@ def test_a_users_rule_and_a_step_that_fails():
     with pytest.raises(ArithmeticError):
         descend(opt)
     assert (a.item(), opt.state[a]["last"].item()) == (0.5, 1)
+
+
+@pytest.mark.parametrize("dtype", [gm.float64, gm.bfloat16])
+def test_a_step_does_not_depend_on_which_gradients_earlier_ones_had(dtype):
+    rng = np.random.default_rng(0)
+    sizes = [COMPILE_FROM, COMPILE_FROM, 3, 3, 3]
+    slopes = [
+        [rng.normal(size=n) if step >> i & 1 else None for i, n in enumerate(sizes)] for step in range(32)
+    ]
+
+    def train(resumes):
+        params = [leaf(np.ones(n), dtype) for n in sizes]
+        opt = Adam(params, lr=0.1)
+        for step, grads in enumerate(slopes):
+            if resumes and step % 8 == 0:
+                state, opt = opt.state_dict(), Adam(params)
+                opt.load_state_dict(state)
+            for p, grad in zip(params, grads):
+                p.grad = None if grad is None else gm.tensor(grad, dtype)
+            opt.step()
+        return [p.tolist() for p in params]
+
+    _compiled_move.cache_clear()
+    assert train(resumes=True) == train(resumes=False)
+    assert _compiled_move((COMPILE_FROM,)).traces == 1
 
 
 def test_a_compiled_step_does_not_keep_its_optimizer():

@@ -1,6 +1,7 @@
 """Schedules: their sequences, resuming, and compiled steps."""
 
 import json
+import math
 
 import numpy as np
 import pytest
@@ -144,6 +145,37 @@ def test_fractional_epochs_and_a_warm_up_from_zero():
 class Harmonic(ours.LRScheduler):
     def get_lr(self):
         return [group["initial_lr"] / (1 + self.last_epoch) for group in self.optimizer.param_groups]
+
+
+class WarmCosine(ours.CosineAnnealingLR):
+    def get_lr(self):
+        ramp = min(1, (self.last_epoch + 1) / 5)
+        return [base * ramp * (1 + math.cos(self.last_epoch / self.T_max)) / 2 for base in self.base_lrs]
+
+
+@pytest.mark.parametrize("inside", [False, True])
+def test_overriding_a_built_in_schedule_stops_tracing(inside):
+    def train(wrap):
+        p = gm.ones(1, gm.float64, requires_grad=True)
+        opt = gm.optim.SGD([p], lr=0.1)
+        schedule = WarmCosine(opt, 40)
+
+        @wrap
+        def step():
+            opt.zero_grad()
+            (p * p).backward()
+            opt.step()
+            if inside:
+                schedule.step()
+
+        for _ in range(40):
+            step()
+            if not inside:
+                schedule.step()
+        return p.item(), step
+
+    (eager, _), (compiled, step) = train(lambda f: f), train(gm.jit)
+    assert compiled == eager and step.traces <= 5
 
 
 @pytest.mark.parametrize("inside", [False, True])
