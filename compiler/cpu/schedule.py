@@ -29,6 +29,10 @@ CHUNK_BYTES = 128 << 10
 """How much data a chunk of one kernel should touch, so that the next kernel finds it in cache."""
 
 
+PARTS_BYTES = 8 << 20
+"""The chunks' parts of shared sums may take this much memory in any case."""
+
+
 def _distinct(view: View) -> int:
     return min(math.prod([length for length, stride in view.modes if stride]), view.buffer.size)
 
@@ -133,6 +137,15 @@ class Job:
         """An estimate of the time on one core."""
         return sum(cut.cycles for cut in self.cuts)
 
+    def _chunks_for_least_memory(self) -> int:
+        """Each chunk keeps its part of every shared sum, and each thread one chunk of the other buffers."""
+        written = [(view.buffer, cut.is_partial(view)) for cut in self.cuts for view in cut.kernel.writes]
+        parts, rest = (
+            sum(x.size * x.dtype.itemsize for x, is_part in written if is_part == kind)
+            for kind in (True, False)
+        )
+        return max(math.isqrt(CORES * rest // max(parts, 1)), PARTS_BYTES // max(parts, 1))
+
     def units_per_chunk(self) -> int:
         """How many units each chunk has; the last may have fewer."""
         if self.units == 1 or self.cycles < WORTH_SHARING:
@@ -145,7 +158,7 @@ class Job:
             wanted = max(wanted, math.ceil(sum(size for size, step in sizes if step) / CHUNK_BYTES))
             shared = sum(size for size, step in sizes if not step)
             repeated += 20 + shared // (32 if shared < 32 * CHUNK_BYTES else 8)
-        affordable = self.cycles // (25 * repeated)
+        affordable = min(self.cycles // (25 * repeated), self._chunks_for_least_memory())
         chunks = min(CORES * max(1, min(math.ceil(wanted / CORES), affordable // CORES)), self.units)
         # Equal chunks need one version of each kernel, not two.
         for even in sorted(
