@@ -184,12 +184,15 @@ class Module(Structure):
         if current_mode().level is not None:
             raise RuntimeError("a module cannot be moved or converted while tracing; call .to() outside")
 
-        def moved(x: Tensor) -> Tensor:
-            return detach(x).to(device, dtype if x.dtype in dtypes.INEXACT else None)
+        def moved(x: Tensor, stays_wide: bool = False) -> Tensor:
+            kind = dtypes.compute_dtype(dtype) if stays_wide and dtype is not None else dtype
+            return detach(x).to(device, kind if x.dtype in dtypes.INEXACT else None)
 
         tensors = [*self.parameters(), *self.buffers()]
         # All copies are made first, so that running out of memory changes nothing.
-        copies = [(moved(x), None if x.grad is None else moved(x.grad)) for x in tensors]
+        copies = [
+            (moved(x), None if x.grad is None else moved(x.grad, x.grad_dtype != x.dtype)) for x in tensors
+        ]
         for tensor, (new, grad) in zip(tensors, copies):
             old = tensor._node if tensor.is_leaf else None
             tensor._data, tensor._grad, tensor._node, tensor._origin = new._data, grad, old, None

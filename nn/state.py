@@ -32,6 +32,13 @@ class UnmatchedKeys(NamedTuple):
 
 def _saved(root: Module) -> Iterator[tuple[str, Tensor, bool]]:
     """Each entry of the state dict, and whether a state that is loaded has to have it."""
+    for kind in {type(module) for module in root.modules()}:
+        for name in ("get_extra_state", "_save_to_state_dict", "_load_from_state_dict"):
+            if hasattr(kind, name):
+                raise TypeError(
+                    f"PyTorch would call {kind.__name__}.{name}, and gradmaker does not. Remove it: keep "
+                    "state in buffers, and change the dict after state_dict or before load_state_dict"
+                )
     for key, module, name in places(root):
         if module._buffer_is_saved.get(name, True):
             yield key, vars(module)[name], name not in module._may_be_missing

@@ -49,6 +49,10 @@ HABITS = (
     Habit("x.median", "`gm.median(x, axis)`, which gives only values, and averages the middle two"),
     Habit("x.max(1)", "`x.max(axis=1)` for the values and `x.argmax(axis=1)` for the indices"),
     Habit("x.min(1)", "`x.min(axis=1)` for the values and `x.argmin(axis=1)` for the indices"),
+    Habit(
+        "x.values x.indices",
+        "`gm.max` or `gm.sort` alone for the values, and `gm.argmax` or `gm.argsort` for the indices",
+    ),
     Habit("x.gather gm.gather gm.take_along_dim", "`gm.take_along_axis(x, indices, axis)`"),
     Habit("x.index_select gm.index_select", "`gm.take(x, indices, axis)`"),
     Habit(

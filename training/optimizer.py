@@ -186,8 +186,11 @@ class Optimizer:
                 if p.device not in settings:
                     settings[p.device] = self._live_settings(group, p)
                 old = self._state_of(p, group)
-                move = _compiled_move(p.shape) if self._compiles([p]) else _moved
-                value, changes = move(self.update, p, p.grad, old, settings[p.device])
+                if self._compiles([p]):  # without the user's own entries, which would cause traces
+                    known = {name: settings[p.device][name] for name in self.defaults}
+                    value, changes = _compiled_move(p.shape)(self.update, p, p.grad, old, known)
+                else:
+                    value, changes = _moved(self.update, p, p.grad, old, settings[p.device])
                 writes += [(p, value), *((old[name], x) for name, x in changes.items())]
         if skip is not None:
             writes = [(old, where(skip.to(old.device.runner), old, new)) for old, new in writes]
@@ -209,8 +212,7 @@ class Optimizer:
             for k in self.numbers
             if isinstance(group[k], Tensor)
         }
-        others = {name: x for name, x in group.items() if name not in ("params", "param_names")}
-        return others | dict.fromkeys(self.optional) | dict(zip(names, values)) | given
+        return group | dict.fromkeys(self.optional) | dict(zip(names, values)) | given
 
     def _state_of(self, p: Tensor, group: Group) -> State:
         """The state of `p`, made or moved as needed.

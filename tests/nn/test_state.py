@@ -131,3 +131,11 @@ def test_functional_call_lists_what_does_not_fit():
         nn.functional_call(model, {"other": table, "0.weight": np.ones((2, 1)), "1.weight": table}, [0])
     with pytest.raises(ValueError, match=r"0\.weight is missing"):
         nn.functional_call(model, {}, [0], strict=True)
+
+
+@pytest.mark.parametrize("name", ["get_extra_state", "_save_to_state_dict", "_load_from_state_dict"])
+def test_pytorchs_ways_to_save_more_are_not_passed_over(name):
+    model = nn.Sequential(type("Own", (nn.Module,), {name: lambda self, *args: None})())
+    for call in (model.state_dict, lambda: model.load_state_dict({})):
+        with pytest.raises(TypeError, match=rf"Own\.{name}.*buffers"):
+            call()

@@ -6,7 +6,6 @@ import pytest
 import gradmaker as gm
 from gradmaker.autograd.tree import map_tree
 from gradmaker.optim import LBFGS
-from tests.devices.test_cupy_backend import gpu, install  # noqa: F401
 
 
 def rosenbrock(x):
@@ -115,7 +114,7 @@ def test_mistakes():
             call()
 
 
-def test_the_state_follows_the_parameters_to_a_gpu(gpu):  # noqa: F811
+def test_the_state_follows_the_parameters_to_a_gpu(gpu):
     def train(device):
         layer = gm.nn.Linear(2, 1, bias=False).to(gm.float64)
         layer.load_state_dict({"weight": [[-1.2, 1.0]]})

@@ -261,6 +261,7 @@ def test_a_step_does_not_depend_on_which_gradients_earlier_ones_had(dtype):
             if resumes and step % 8 == 0:
                 state, opt = opt.state_dict(), Adam(params)
                 opt.load_state_dict(state)
+            opt.param_groups[0]["note"] = f"step {step}"
             for p, grad in zip(params, grads):
                 p.grad = None if grad is None else gm.tensor(grad, dtype)
             opt.step()

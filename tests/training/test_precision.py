@@ -1,7 +1,6 @@
 """Loss scaling, float32 gradients, and training in 16 bits."""
 
 import copy
-import sys
 
 import numpy as np
 import pytest
@@ -10,7 +9,7 @@ import gradmaker as gm
 import gradmaker.nn.functional as F
 from gradmaker.amp import GradScaler
 from gradmaker.nn.utils import clip_grad_norm_
-from tests.devices.test_cupy_backend import gpu, install  # noqa: F401
+from tests.devices.fake_cupy import machine
 from tests.training.test_optimizers import SignMomentum
 
 pytestmark = pytest.mark.filterwarnings("ignore:(overflow|invalid value) encountered in multiply")
@@ -130,15 +129,15 @@ def test_mistakes():
 
 
 @both_ways
-def test_a_scaled_and_clipped_step_reads_nothing_back_before_or_after_a_resume(gpu, wrap):  # noqa: F811
+def test_a_scaled_and_clipped_step_reads_nothing_back_before_or_after_a_resume(gpu, wrap):
     def train(device):
         p = gm.tensor([1.0, -2.0], device=device, requires_grad=True)
         opt, scaler = gm.optim.Adam([p], lr=0.1), GradScaler()
         step = wrap(scaled_step(p, opt, scaler))
         for slope in (1.0, np.inf, 2.0):
-            sys.modules["cupy"].copies.clear()
+            machine.log.clear()
             step(gm.full((), slope, device=device))
-            assert "to host" not in sys.modules["cupy"].copies
+            assert "to host" not in machine.log
             for part in (opt, scaler):
                 part.load_state_dict(part.state_dict())
         return [*p.tolist(), scaler.get_scale()]
@@ -163,6 +162,7 @@ def test_grad_dtype_lasts_and_spares_the_last_rounding():
     layer = copy.deepcopy(layer).requires_grad_().to(gm.float16)
     layer(gm.tensor([[2048], [1]], gm.float16)).sum().backward()
     assert (layer.weight.grad_dtype, layer.weight.grad.item()) == (gm.float32, 2049)
+    assert layer.to(gm.float16).weight.grad.item() == 2049
     gm.optim.SGD(layer.parameters()).zero_grad(set_to_none=False)
     assert layer.weight.grad.dtype == gm.float32
     assert layer.to(gm.float64).weight.grad_dtype == gm.float64
