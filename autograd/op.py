@@ -91,6 +91,7 @@ class Op:
         self.batch = family.batch
         self.forward: Callable[..., Any] | None = None
         self.checks = False  # whether it may raise for some values, and so runs even if its result is unused
+        self.communicates = False  # whether other processes take part, so that one cannot repeat it alone
         self.constant = False  # whether it has the zero maker
         self.guarded = False  # whether its maker could turn a zero gradient into NaN
         self._register()

@@ -13,7 +13,7 @@ from gradmaker.autograd.program import Instruction
 from gradmaker.autograd.var import Var
 from gradmaker.compiler.arrays import result_array
 from gradmaker.compiler.functions import Function
-from gradmaker.compiler.pipeline import compile_program
+from gradmaker.compiler.pipeline import alone, compile_program
 from gradmaker.devices import Array
 from gradmaker.transforms.control.bodies import program_of
 from gradmaker.transforms.control.branches import Branches, branch
@@ -56,7 +56,9 @@ class _CompiledLoop:
         stacked = [result_array((of.length or 0, *y.shape), y.dtype) for y in of.body.outputs[of.carries :]]
         arrays = [*carry, *operands[of.carries :], *self._constants, *carry, *stacked]
         if not self._executable.repeat(arrays, self._moves, of.length, of.reverse):
-            loop.run(operands, {"of": of})  # NumPy's kernels say which index was bad
+            loop.run(
+                operands, {"of": of._replace(body=alone(of.body))}
+            )  # NumPy's kernels say which index was bad
             raise IndexError("an index or another checked value is out of range")
         return [*carry, *stacked]
 

@@ -5,12 +5,14 @@ from __future__ import annotations
 import threading
 from collections import OrderedDict
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Generic, NamedTuple, NoReturn, TypeVar
 
 import numpy as np
 
 from gradmaker.autograd import Program, Tensor
 from gradmaker.autograd.mode import using
+from gradmaker.autograd.program import Instruction
 from gradmaker.autograd.tensor import wrap
 from gradmaker.compiler.cpu.executable import Executable
 from gradmaker.compiler.passes.numbers import lift, numbers, structure
@@ -18,6 +20,7 @@ from gradmaker.compiler.passes.simplify import simplify
 from gradmaker.compiler.passes.widen import widen
 from gradmaker.devices import Array
 from gradmaker.devices.locks import new_lock
+from gradmaker.ops.movement import broadcast
 from gradmaker.transforms.tracing import programs_in, without_dead_ops
 
 T = TypeVar("T")
@@ -103,8 +106,23 @@ def compile_program(program: Program, state: Mapping[int, int | None], any_layou
     return Code(known.executable, [place.holder for place in reads] + values)
 
 
+def alone(program: Program) -> Program:
+    """`program` as one process can repeat it to find an error: its own values stand for the others'."""
+
+    def repeatable(step: Instruction) -> Instruction:
+        if step.op.communicates:
+            return Instruction(broadcast, step.inputs[:1], {"shape": step.outputs[0].shape}, step.outputs)
+        if not programs_in(step):
+            return step
+        of = step.attrs["of"]
+        of = tuple(map(alone, of)) if type(of) is tuple else of._replace(body=alone(of.body))
+        return step._replace(attrs={**step.attrs, "of": of})
+
+    return replace(program, ops=tuple(map(repeatable, program.ops)))
+
+
 def raise_failure(program: Program, inputs: Sequence[Array]) -> NoReturn:
     """Generated code only says that an index was bad. NumPy's kernels say which, so let them meet it."""
     with using(False, raw=True), np.errstate(all="ignore"):
-        without_dead_ops(program).evaluate(inputs)
+        alone(without_dead_ops(program)).evaluate(inputs)
     raise IndexError("an index or another checked value is out of range")

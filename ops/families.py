@@ -40,12 +40,20 @@ def operand(x: Any) -> Tensor:
 
 
 def with_precise_lists(args: Sequence[Any]) -> Sequence[Any]:
-    """`args`, where lists beside a double-precision array do not pass through the default dtype."""
+    """`args`, where lists beside a double-precision array do not pass through the default dtype.
+
+    Those beside a tensor on a GPU go there.
+    """
     if {list, tuple}.isdisjoint(map(type, args)):
         return args
-    if {dtypes.float64, dtypes.complex128}.isdisjoint(x.dtype for x in args if hasattr(x, "dtype")):
-        return args
-    return [np.asarray(x) if isinstance(x, list | tuple) and not holds_tensors(x) else x for x in args]
+    is_wide = not {dtypes.float64, dtypes.complex128}.isdisjoint(x.dtype for x in args if hasattr(x, "dtype"))
+    gpu = next((x.device for x in args if isinstance(x, Tensor) and x.device.type == "cuda"), None)
+
+    def converted(x: Any) -> Any:
+        x = np.asarray(x) if is_wide else x
+        return x if gpu is None else constant(to_array(x, None, gpu))
+
+    return [converted(x) if isinstance(x, list | tuple) and not holds_tensors(x) else x for x in args]
 
 
 def plain_number(x: Any) -> Any:

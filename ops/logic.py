@@ -6,7 +6,7 @@ from typing import Any
 
 from gradmaker.autograd import Tensor, primitive, zero_maker
 from gradmaker.devices import Array
-from gradmaker.devices.dtypes import INTEGERS
+from gradmaker.devices.dtypes import INTEGERS, SCALAR_TYPES
 from gradmaker.devices.finite import is_surely_finite
 from gradmaker.ops.families import Elementwise, bitwise, ordering, predicate
 
@@ -176,13 +176,18 @@ def logical_not(x: Any) -> Tensor:
     return equal(x, False)
 
 
+def _truth(x: Any) -> Any:
+    """Whether `x` is other than zero. A number stays one, so that it suits a tensor on any device."""
+    return bool(x) if type(x) in SCALAR_TYPES else not_equal(x, False)
+
+
 def logical_and(x: Any, y: Any) -> Tensor:
     """Whether both are other than zero.
 
     >>> gm.logical_and([0, 2, 2], [0, 0, 1]).tolist()
     [False, False, True]
     """
-    return not_equal(x, False) & not_equal(y, False)
+    return bitwise_and(_truth(x), _truth(y))
 
 
 def logical_or(x: Any, y: Any) -> Tensor:
@@ -191,7 +196,7 @@ def logical_or(x: Any, y: Any) -> Tensor:
     >>> gm.logical_or([0, 2, 2], [0, 0, 1]).tolist()
     [False, True, True]
     """
-    return not_equal(x, False) | not_equal(y, False)
+    return bitwise_or(_truth(x), _truth(y))
 
 
 def logical_xor(x: Any, y: Any) -> Tensor:
@@ -200,7 +205,7 @@ def logical_xor(x: Any, y: Any) -> Tensor:
     >>> gm.logical_xor([0, 2, 2], [0, 0, 1]).tolist()
     [False, True, False]
     """
-    return not_equal(x, False) ^ not_equal(y, False)
+    return bitwise_xor(_truth(x), _truth(y))
 
 
 @primitive(Elementwise(conditions=1))

@@ -17,7 +17,8 @@ from gradmaker.autograd.mode import using
 from gradmaker.autograd.tensor import wrap
 from gradmaker.devices import CPU, Array
 from gradmaker.ops import random
-from gradmaker.training.distributed.world import _communicator
+from gradmaker.training.distributed.transport import exchange
+from gradmaker.training.distributed.world import world_size
 
 _CURES = {
     "generator": "pass seed=, a whole number",
@@ -41,7 +42,7 @@ def derived(*parts: Any) -> int:
 
 def from_rank_zero(key: int) -> int:
     """The key that rank 0 passed."""
-    return key if _communicator() is None else int(_communicator().bcast(key))
+    return key if world_size() == 1 else int(exchange(np.array(key, np.uint64), "broadcast"))
 
 
 def new_key(seed: int | None, purpose: str | int, shared: bool) -> int:

@@ -3,19 +3,15 @@
 from __future__ import annotations
 
 import operator
-import traceback
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, Never
-
-import numpy as np
 
 from gradmaker.autograd import Op, Tensor
 from gradmaker.autograd.mode import Mode
 from gradmaker.autograd.op import Attrs
 from gradmaker.autograd.tensor import wrap
 from gradmaker.autograd.tracer import Tracer
-from gradmaker.compiler.pipeline import raise_failure
 from gradmaker.devices import CPU, Array, Device
 from gradmaker.ops import reduction
 from gradmaker.ops.casting import clone
@@ -38,15 +34,10 @@ class Collective(Op):
 
     def __init__(self, kernel: Callable[..., Any], rule: Callable[..., Any] = same) -> None:
         super().__init__(kernel, movement, rule, kernel.__name__)
-        self.checks = True
+        self.checks = self.communicates = True
 
     def apply(self, operands: Sequence[Any], attrs: Attrs, mode: Mode) -> Any:
         x = operands[0]
-        if mode.raw and any(
-            frame.f_code is raise_failure.__code__ for frame, _ in traceback.walk_stack(None)
-        ):
-            # This rank alone repeats a failed program, to find the error: its own values have to do.
-            return np.broadcast_to(x, self.infer([x, None], attrs)[0])
         if not isinstance(mode.level, Tracer):
             return super().apply([x, None], attrs, mode)
         result = super().apply([x, _latest.get(mode.level)], attrs, mode)

@@ -1,4 +1,4 @@
-"""Moves arrays between ranks.
+"""Moves arrays between ranks: by NCCL between GPUs, if it can, and otherwise by MPI on the host.
 
 MPI only carries bytes, and NumPy does the sums: so every dtype works, and each element is summed once,
 in the order of the ranks, which gives all of them the same bits.
@@ -11,13 +11,17 @@ from itertools import pairwise
 import numpy as np
 
 from gradmaker.devices import CPU, Array, device_of, dtypes, transfer
+from gradmaker.training.distributed import nccl
 from gradmaker.training.distributed.world import agree, world
 
 
 def exchange(x: Array, kind: str, root: int = 0) -> Array:
     """The "sum" or "mean" of every rank's `x`, a "gather" of them along a new axis, or root's "broadcast"."""
     action = f"broadcast from rank {root}" if kind == "broadcast" else kind
-    agree(f"waits for the {action} of {x.dtype} of shape {x.shape}")
+    device = device_of(x).runner
+    agree(f"waits for the {action} of {x.dtype} of shape {x.shape}" + " on a GPU" * (device != CPU))
+    if device != CPU and (group := nccl.communicator(device)) is not None:
+        return nccl.exchange_by(group, x, kind, root)
     everyone, own = world().communicator, np.asarray(transfer(x, CPU), order="C")
     if kind == "gather":
         result = np.empty((everyone.size, *own.shape), own.dtype)
@@ -27,7 +31,7 @@ def exchange(x: Array, kind: str, root: int = 0) -> Array:
         everyone.Bcast(_bytes(result), root)
     else:
         result = _sum(own, everyone.size if kind == "mean" else 1)
-    return transfer(result, device_of(x).runner)
+    return transfer(result, device)
 
 
 def _bytes(array: Array) -> Array:

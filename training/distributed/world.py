@@ -147,14 +147,6 @@ def agree(intent: str) -> None:
     )
 
 
-def _communicator() -> Any:
-    """For the data loader's messages: the communicator once every rank asks for it, or None if alone."""
-    if world_size() == 1:
-        return None
-    agree("waits to share the order of the data")
-    return world().communicator
-
-
 def rank() -> int:
     """This process's number in the job, from 0. It is 0 when the script runs alone.
 

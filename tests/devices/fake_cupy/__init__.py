@@ -10,7 +10,7 @@ from types import ModuleType, SimpleNamespace
 
 import numpy as np
 
-from tests.devices.fake_cupy import names
+from tests.devices.fake_cupy import names, nccl
 from tests.devices.fake_cupy.arrays import (
     Device,
     MemoryPointer,
@@ -112,7 +112,9 @@ def _along(shape, indices, axis):
 def _from_dlpack(array):
     if array.__dlpack_device__()[0] != 2:
         raise TypeError("CPU arrays cannot be directly imported to CuPy")
-    return array.__dlpack__(stream=1, max_version=(1, 0)).exported.view()
+    with Device(array.__dlpack_device__()[1]):
+        capsule = array.__dlpack__(stream=1, max_version=(1, 0))
+        return ndarray.of(np.from_dlpack(SimpleNamespace(__dlpack__=lambda **_: capsule)))
 
 
 def _asnumpy(a, stream=None, order="C", out=None, *, blocking=True):
@@ -193,7 +195,13 @@ def make(count, driver=True):
         getDevice=lambda: machine.entered[-1],
         driverGetVersion=lambda: 13000 if driver else 0,
     )
-    cuda = _module("cupy.cuda", Device=Device, MemoryPointer=MemoryPointer, runtime=runtime)
+    cuda = _module(
+        "cupy.cuda",
+        Device=Device,
+        MemoryPointer=MemoryPointer,
+        runtime=runtime,
+        get_current_stream=lambda: SimpleNamespace(ptr=0),
+    )
     cupy = _module(
         "cupy",
         __version__="14.2.0",
@@ -210,4 +218,4 @@ def make(count, driver=True):
     )
     special = _module("cupyx.scipy.special", **{name: _special(name) for name in names.SPECIAL})
     cupyx = _module("cupyx", errstate=_errstate, empty_pinned=_empty_pinned)
-    return {module.__name__: module for module in (cupy, cuda, cupyx, special)}
+    return {module.__name__: module for module in (cupy, cuda, cupyx, special)} | {"cupy.cuda.nccl": nccl}

@@ -32,6 +32,10 @@ class Device:
     def __init__(self, device=None):
         self.id = machine.entered[-1] if device is None else device
 
+    @property
+    def pci_bus_id(self):
+        return f"0000:{self.id:02x}:00.0"
+
     def __enter__(self):
         assert self.id < machine.count, "cudaErrorInvalidDevice"
         machine.entered.append(self.id)
@@ -267,9 +271,9 @@ class ndarray:
         return 2, self.device.id
 
     def __dlpack__(self, *, stream=None, max_version=None, dl_device=None, copy=None):
-        if dl_device is not None and dl_device[0] == 1:
-            return self.get().__dlpack__(max_version=max_version)
-        return SimpleNamespace(exported=self)
+        """A real capsule, which wrongly says that the memory is the host's."""
+        assert self.device == Device(), "the order of streams would be kept on the wrong GPU"
+        return self._host.__dlpack__(max_version=max_version)
 
 
 class MemoryPointer:

@@ -30,7 +30,8 @@ def h(x):
 def spread(xp, a):
     """A matrix near `diag(2, 4, 6, ...)`, with distinct eigenvalues and singular values."""
     m, n = a.shape[-2:]
-    return a * 0.25 + xp.eye(m, n, dtype=a.dtype) * xp.arange(2, 2 * n + 2, 2, dtype=a.dtype)
+    like = {"dtype": a.dtype, "device": a.device}
+    return a * 0.25 + xp.eye(m, n, **like) * xp.arange(2, 2 * n + 2, 2, **like)
 
 
 def record(name, function, samples, result=floating, reference=None, **options):
@@ -76,7 +77,7 @@ def minors(a):
 
 def eigh(xp, a, **kwargs):
     w, v = xp.linalg.eigh(a, **kwargs)
-    return joined(xp, w, v * xp.arange(a.shape[-1], dtype=a.dtype) @ h(v))
+    return joined(xp, w, v * xp.arange(a.shape[-1], dtype=a.dtype, device=a.device) @ h(v))
 
 
 def eig(xp, a):
@@ -87,7 +88,7 @@ def eig(xp, a):
 def svd(xp, a, **kwargs):
     u, s, vh = xp.linalg.svd(a, **kwargs)
     k = s.shape[-1]
-    mixed = u[..., :k] * xp.arange(1, k + 1, dtype=a.dtype) @ vh[..., :k, :]
+    mixed = u[..., :k] * xp.arange(1, k + 1, dtype=a.dtype, device=a.device) @ vh[..., :k, :]
     return joined(xp, s, mixed, u[..., 1:] @ h(u[..., 1:]), h(vh[..., 1:, :]) @ vh[..., 1:, :])
 
 

@@ -4,7 +4,6 @@ import contextlib
 import copy
 import os
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -273,18 +272,6 @@ def check_averaging_follows_the_model():
         model(gm.ones(5))
     inner = DataParallel(network()).module
     assert not is_averaged(inner)
-
-
-def check_gpu_tensors_go_through_the_host():
-    sys.path.insert(0, str(Path(__file__).parents[3]))
-    from tests.devices import fake_cupy
-
-    sys.modules.update(fake_cupy.make(1))
-    for mode in MODES:
-        model = DataParallel(gm.nn.Linear(2, 1).to("cuda"))
-        mode(lambda x, model=model: model(x).sum().backward())(gm.full(2, float(RANK), device="cuda"))
-        grad = model.module.weight.grad
-        assert (str(grad.device), grad.tolist()) == ("cuda:0", [[MEAN_RANK] * 2])
 
 
 def check_mismatches_raise_on_every_rank():

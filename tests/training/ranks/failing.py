@@ -17,6 +17,9 @@ model = gm.distributed.DataParallel(gm.nn.Linear(2, 2))
 def step(label):
     # The error is found by running the step again, which must not repeat this collective.
     label = label + gm.distributed.all_reduce(0, "sum")
+    label, _ = gm.scan(
+        lambda label, x: (label + gm.distributed.all_reduce(x, "sum"), x), label, gm.zeros(2, int)
+    )
     F.cross_entropy(model(gm.ones((1, 2))), label).backward()
 
 
