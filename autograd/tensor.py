@@ -322,8 +322,8 @@ class Tensor(Methods):
         if type(self._data) is Var or current_mode().level is not None:
             values = self._values("copying or pickling")
             self._refuse_if_recorded("Copying or pickling inside a transform", "x.detach() first")
-            return _restore, (type(self), transfer(values, self.device), False, None)
-        made = type(self), self._data, self.is_leaf and self.requires_grad, self._grad
+            return _restore, (type(self), transfer(values, self.device), False, None, self.device.runner)
+        made = type(self), self._data, self.is_leaf and self.requires_grad, self._grad, self.device.runner
         return _restore, made, None if self.grad_dtype == self.dtype else (None, {"grad_dtype": "float32"})
 
 
@@ -337,7 +337,10 @@ def wrap(data: Array, node: Node | None = None, kind: type[Tensor] = Tensor) -> 
     return tensor
 
 
-def _restore(kind: type[Tensor], data: Array, requires_grad: bool, grad: Tensor | None) -> Tensor:
+def _restore(
+    kind: type[Tensor], data: Array, requires_grad: bool, grad: Tensor | None, device: Device
+) -> Tensor:
+    data = transfer(data, device)  # CuPy unpickles to whichever GPU is current
     dtype = as_dtype(data.dtype)  # pickle makes a new dtype object, and fast paths compare by identity
     tensor = wrap(data if data.dtype is dtype else data.view(dtype), None, kind).requires_grad_(requires_grad)
     tensor._grad = None if grad is None else wrap(grad._data)

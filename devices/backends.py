@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import cache
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -24,6 +25,10 @@ class Backend:
     """The NumPy back end, and the interface of every other."""
 
     xp: Any = np
+
+    def on(self, device: Device) -> Any:
+        """A context in which bare arrays of `device` can be used."""
+        return nullcontext()
 
     def run(self, device: Device, kernel: Callable[..., Array], arrays: Sequence[Array], attrs: Any) -> Array:
         """Call a kernel so that what it allocates is on `device`."""

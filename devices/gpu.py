@@ -58,7 +58,6 @@ class CupyBackend(Backend):
         self._arriving: dict[Device, list[Array]] = {}  # pinned memory that must outlive a copy to it
 
     def on(self, device: Device) -> Any:
-        """A context in which `device` is the current GPU."""
         if not (device.index or 0) < self.count:
             raise ValueError(f"there is no {device}: this machine has {self.count} GPU(s)")
         return self.xp.cuda.Device(device.index)
@@ -131,7 +130,7 @@ class CupyBackend(Backend):
             if source.type == "cuda":
                 return array.copy()
             # CuPy first copies pageable memory to a buffer of its own, so there is nothing to wait for.
-            return self.xp.asarray(array, blocking=source == PINNED and not non_blocking)
+            return self.xp.array(array, blocking=source == PINNED and not non_blocking)
 
     def pointer(self, array: Array) -> int:
         return int(array.data.ptr)

@@ -251,7 +251,7 @@ def remainder(xp: Any, x: Array, y: Array) -> Array:
 
 @remainder.grad_maker_with(x="", y="x y")
 def remainder_grad(grad: Tensor, x: Tensor, y: Tensor) -> Any:
-    return grad, lambda: -(grad * (x // y))
+    return grad, lambda: -(grad * floor_divide(x, y))
 
 
 @primitive(ordered)

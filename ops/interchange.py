@@ -148,17 +148,20 @@ class Methods:
         device = (
             self.device if dl_device is None or dl_device == self.__dlpack_device__() else _device(*dl_device)
         )
-        if copy or in_transform or device != self.device:
-            if copy is False:
-                raise BufferError(f"this tensor must be copied to be exported to {device}; pass copy=None")
-            array = transfer(self._data if values is None else values, device).copy()
-        else:
-            array = self._data.view() if copy is False else _safe_to_lend(self, can_mark)
-            if can_mark and type(array) is np.ndarray:
-                array.flags.writeable = False
-        is_bfloat16 = array.dtype.name == "bfloat16"
-        array = array.view(dtypes.uint16) if is_bfloat16 else array
-        capsule = array.__dlpack__(stream=stream, max_version=max_version)
+        with backend(device).on(device):
+            if copy or in_transform or device != self.device:
+                if copy is False:
+                    raise BufferError(
+                        f"this tensor must be copied to be exported to {device}; pass copy=None"
+                    )
+                array = transfer(self._data if values is None else values, device).copy()
+            else:
+                array = self._data.view() if copy is False else _safe_to_lend(self, can_mark)
+                if can_mark and type(array) is np.ndarray:
+                    array.flags.writeable = False
+            is_bfloat16 = array.dtype.name == "bfloat16"
+            array = array.view(dtypes.uint16) if is_bfloat16 else array
+            capsule = array.__dlpack__(stream=stream, max_version=max_version)
         if is_bfloat16:
             _dtype_code(capsule).value = _BFLOAT
         return capsule

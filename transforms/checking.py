@@ -18,7 +18,7 @@ from gradmaker.autograd.program import Instruction
 from gradmaker.autograd.tensor import wrap
 from gradmaker.autograd.tree import Structure, flatten, unflatten
 from gradmaker.autograd.var import Var
-from gradmaker.devices import DType, dtypes, is_array
+from gradmaker.devices import DType, device_of, dtypes, is_array, to_array
 from gradmaker.ops import random
 from gradmaker.ops.creation import tensor
 from gradmaker.ops.logic import where
@@ -80,7 +80,7 @@ def _in_double_precision(state: Sequence[Tensor]) -> Iterator[Callable[[], None]
     """Widens some tensors and the default dtype for a while. It gives a way to undo what a call changes."""
     default, state = dtypes.get_default_dtype(), [*state, random.counter]
     originals = [x._data for x in state]
-    widened = [data.astype(_wide(data.dtype)) for data in originals]
+    widened = [to_array(data, _wide(data.dtype), device_of(data)) for data in originals]
 
     def reset(arrays: Sequence[Any] = widened) -> None:
         for x, data in zip(state, arrays):

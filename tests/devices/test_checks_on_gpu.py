@@ -22,7 +22,7 @@ FAILURES = {
     "label out of range.*0 to 1": (IndexError, lambda x, index: F.cross_entropy(x, index)),
     "out of range": (IndexError, lambda x, index: F.embedding(index, x)),
     "0 to 2": (IndexError, lambda x, index: F.one_hot(index, 3)),
-    "require": (ValueError, lambda x, index: F.gaussian_nll_loss(x, x, -x)),
+    "require.*q from 0 to 1": (ValueError, lambda x, index: gm.quantile(x, 2 * x[0])),
     "solve: Singular.*lstsq": (np.linalg.LinAlgError, lambda x, index: gm.linalg.solve(x, x)),
     "inv: Singular": (np.linalg.LinAlgError, lambda x, index: gm.linalg.inv(x[None])),
     "cholesky": (np.linalg.LinAlgError, lambda x, index: gm.linalg.cholesky(-x)),

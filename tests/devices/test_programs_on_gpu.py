@@ -38,7 +38,7 @@ def test_division_of_awkward_floats(each_gpu, function):
     def results(device):
         x, y = (gm.tensor(column, device=device, requires_grad=True) for column in pairs.T)
         out = gm.stack([function(x, y), function(x, 0.1), function(1.0, y)])
-        return [z.numpy() for z in (out, *gm.autograd.grad(out, (x, y), gm.ones_like(out)))]
+        return [z.numpy() for z in (out, *gm.autograd.grad((out + x + y).sum(), (x, y)))]
 
     with np.errstate(all="ignore"):
         found, expected = results(each_gpu), results("cpu")
@@ -55,7 +55,7 @@ def written(x):
 
 
 def smooth(x):
-    return gm.tanh(x @ x.T).sum(axis=0) * gm.softmax(x, axis=-1)[0]
+    return gm.tanh(x @ x.T).sum(axis=0) * nn.functional.softmax(x, axis=-1)[0]
 
 
 def total(x):
@@ -187,6 +187,7 @@ def test_dlpack_shares_until_a_write(gpu, dtype):
     assert (x.tolist(), y.tolist()) == ([1, 2], [5, 2])
     backwards = gm.from_dlpack(x[::-1], copy=True)
     assert (backwards.device, backwards.tolist()) == (gpu, [2, 1])
+    x.__dlpack__(copy=True)  # while another GPU is current
     assert gm.from_dlpack(x, device="cpu").tolist() == [1, 2]
 
 

@@ -25,7 +25,7 @@ def parameters_of(function):
         return list(inspect.signature(function).parameters)
     except ValueError:
         listed = re.search(r"\((.*)\)", function.__doc__).group(1)
-        return [part.partition("=")[0].split()[-1] for part in listed.split(",")]
+        return [part.partition("=")[0].split()[-1] for part in listed.split(",") if part]
 
 
 def public(thing):

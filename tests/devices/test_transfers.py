@@ -107,7 +107,7 @@ COMPOSITES = {
         f"vector_norm/{p}": lambda x, p=p: gm.linalg.vector_norm(x, ord=p) for p in (1, 2, 3, np.inf, -np.inf)
     },
     "vector_norm/0": lambda x: x * gm.linalg.vector_norm(x, ord=0),
-    "squared_l2_norm": gm.ops.squared_l2_norm,
+    "squared_l2_norm": gm.linalg.squared_l2_norm,
     "take_along_axis": lambda x: gm.take_along_axis(x, classes(x).reshape(-1, 1, 1), axis=1),
     "one_hot": lambda x: x[..., 0] * F.one_hot(classes(x), 4),
     "embedding": lambda x: F.embedding(classes(x), x[0], padding_idx=-1),

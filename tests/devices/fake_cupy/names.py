@@ -79,7 +79,7 @@ UFUNCS = """
 abs add arccos arccosh arcsin arcsinh arctan arctan2 arctanh bitwise_and bitwise_invert bitwise_left_shift
 bitwise_or bitwise_right_shift bitwise_xor cbrt ceil conj copysign cos cosh divide equal exp exp2 expm1 floor
 floor_divide fmod frexp greater greater_equal hypot isfinite isinf isnan ldexp less less_equal log log10 log1p
-log2 logaddexp logical_and logical_not logical_or maximum minimum multiply negative nextafter not_equal power
+log2 logaddexp maximum minimum multiply negative nextafter not_equal power
 remainder rint sign signbit sin sinh sqrt square subtract tan tanh trunc
 """.split()  # noqa: SIM905
 
