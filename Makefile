@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PACKAGES := api autograd compiler debug devices nn ops training transforms
 
-.PHONY: demo distilgpt2 resnet18 test test-pretrained lint bench bench-pretrained check-install FORCE
+.PHONY: demo distilgpt2 resnet18 test test-gpu test-pretrained lint bench bench-pretrained check-install FORCE
 # Two runs of pip must not share one environment.
 .NOTPARALLEL:
 
@@ -17,6 +17,10 @@ distilgpt2 resnet18: .venv/with-examples
 # make test ARGS="-k conv"
 test: .venv/with-test
 	$(BIN)/python -m pytest $(ARGS)
+
+# Offline, with the packages that $(PYTHON) already has.
+test-gpu: build/linked
+	PYTHONPATH="$(CURDIR)/build/linked$${PYTHONPATH:+:$$PYTHONPATH}" $(PYTHON) -m pytest --gpu -m gpu $(ARGS)
 
 test-pretrained: .venv/with-test-pretrained
 	$(BIN)/python -m pytest tests/test_pretrained.py -m downloads $(ARGS)
@@ -37,6 +41,11 @@ bench-pretrained: .venv/with-bench
 
 check-install:
 	PYTHON="$(PYTHON)" .ci/check-install
+
+# The source tree as the package gradmaker, without installing it.
+build/linked: FORCE
+	@rm -rf $@ && mkdir -p $@/gradmaker
+	@ln -s $(addprefix ../../../,$(filter-out api api/__pycache__,$(wildcard api/* $(PACKAGES)))) $@/gradmaker
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -14,7 +14,15 @@ def pytest_addoption(parser):
     parser.addoption("--gpu", action="store_true", help="use a real GPU where tests would use a stand-in")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"gpu", "each_gpu"}.intersection(item.fixturenames):
+            item.add_marker("gpu")
+
+
 def pytest_configure(config):
+    config.addinivalue_line("markers", "gpu: runs on a real GPU under `make test-gpu`")
     if config.getoption("--gpu"):
         try:
             backends.gpus()

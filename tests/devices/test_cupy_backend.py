@@ -11,10 +11,9 @@ from gradmaker.devices import dtypes
 from tests.devices.fake_cupy import machine
 
 
-@pytest.fixture(params=[1, 2], ids=["one GPU", "the second of two"])
-def gpu(request, install_cupy):
-    install_cupy(request.param)
-    return f"cuda:{request.param - 1}"
+@pytest.fixture
+def gpu(each_gpu):
+    return each_gpu
 
 
 def test_work_on_the_cpu_does_not_import_cupy():

@@ -6,6 +6,7 @@ import gradmaker as gm
 from tests.training.test_distributed import SCRIPTS, launch
 
 
+@pytest.mark.gpu
 @pytest.mark.parametrize(("how", "ranks"), [("NCCL", 3), ("one GPU", 2), ("a rank lacks NCCL", 2)])
 def test_real_ranks(how, ranks, request):
     is_real = request.config.getoption("--gpu")
