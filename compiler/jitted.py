@@ -246,7 +246,7 @@ class Jitted:
         self._cannot_host |= bool(hosted)
         large = trace.guards.large_arrays() if family.may_host else []
         self._start_carrying(family, trace.carried + large)
-        result = trace.replay(arguments)
+        result = trace.first_call(arguments)
         assert result is not MISS
         if not (trace.single_use or hosted or large):
             self._remember(key, trace)

@@ -15,7 +15,6 @@ from gradmaker.autograd import Program, Tensor, TraceError
 from gradmaker.autograd.node import Node
 from gradmaker.autograd.program import TRACED, Place
 from gradmaker.autograd.tensor import next_version, wrap
-from gradmaker.autograd.tree import flatten
 from gradmaker.autograd.var import Var, refuse_leaked, user_line
 from gradmaker.compiler.arrays import aligned_empty, dense, is_aligned_array, result_array
 from gradmaker.compiler.cpu.checklist import Checklist, Wanted
@@ -58,6 +57,11 @@ def borrow(array: Array, device: Device | None = None) -> Tensor:
     return tensor
 
 
+def is_borrowed(tensor: Tensor) -> bool:
+    """Whether `borrow` made it."""
+    return type(tensor._origin) is _Lender
+
+
 class Replay:
     """A trace that can be called again. This one calls the ops one by one, which a GPU needs."""
 
@@ -98,9 +102,7 @@ class Replay:
             return MISS
         self._refuse_hidden_writes(arguments)
         inputs = [place.get(arguments) for place in self.boundary.reads]
-        inputs = [
-            x.clone() if type(x._origin) is _Lender else x for x in inputs
-        ]  # because the tape may save them
+        inputs = [x.clone() if is_borrowed(x) else x for x in inputs]  # because the tape may save them
         return self.boundary.finish(arguments, self._outputs(inputs))
 
     def _outputs(self, inputs: list[Tensor]) -> Sequence[Tensor]:
@@ -286,29 +288,8 @@ def _still_recorded(captured: Capture) -> list[bool]:
     return [x._node in live and not kept for x, kept in zip(captured.outputs, keeps_node)]
 
 
-def replay_of(captured: Capture) -> Callable[[Sequence[Any]], Any]:
+def replay_of(captured: Capture) -> Replay:
     """The fastest way to call this trace that is right."""
-    replay, boundary = _fastest(captured), captured.program.boundary
-    assert boundary is not None
-    # Results such as `w.detach().requires_grad_()`, at which a new tape starts.
-    new_leaves = [
-        i
-        for i, x in enumerate(captured.outputs[: len(captured.outputs) - len(boundary.writes)])
-        if x.requires_grad and x.is_leaf and id(x) not in captured.tracer.outsiders
-    ]
-
-    def with_new_leaves(arguments: Sequence[Any]) -> Any:
-        result = replay(arguments)
-        if result is not MISS:
-            tensors = [x for x in flatten(result)[0] if isinstance(x, Tensor)]
-            for i in new_leaves:
-                tensors[i].requires_grad_()
-        return result
-
-    return with_new_leaves if new_leaves else replay
-
-
-def _fastest(captured: Capture) -> Replay:
     program = captured.program
     variables = (*program.inputs, *(x for step in program.ops for x in step.outputs))
     if any(device_of(x).runner != CPU for x in variables):

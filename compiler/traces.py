@@ -20,6 +20,7 @@ from gradmaker.compiler.carried import Slot
 from gradmaker.compiler.cpu.checklist import Checklist
 from gradmaker.compiler.formulas import Formula, StandIn
 from gradmaker.compiler.guards import Guards
+from gradmaker.compiler.identities import put_arguments_back, with_identities
 from gradmaker.compiler.reach import Reach
 from gradmaker.compiler.replay import MISS, InPlace, replay_of
 from gradmaker.devices import Device
@@ -89,7 +90,7 @@ class Trace:
         traced = self._traced = capture(function, args, kwargs, tracer or new_tracer(), self._pinned, stored)
         self.single_use = before.side_effect() or _why_single_use(traced.program, reach.tensors)
         self.carried = before.carried() if self.single_use else []  # what it rebinds, if it does no more
-        self.guards = Guards(reach)
+        self.guards, self._kept = Guards(reach), set(map(id, reach.tensors))
         captured = [one.tensor for one in traced.tracer.outsiders.values() if one.holder is one.tensor]
         for tensor in captured:
             if tensor.dtype in INEXACT:
@@ -102,9 +103,18 @@ class Trace:
     @cached_property
     def replay(self) -> Callable[[Sequence[Any]], Any]:
         """The compiled program, which checks nothing but the types of the tensors that it reads."""
-        replay = replay_of(self._traced)
-        del self._traced
+        replay = with_identities(replay_of(self._traced), self._traced, self._kept)
+        del self._traced, self._kept
         return replay
+
+    def first_call(self, arguments: Sequence[Any]) -> Any:
+        """The result for the arguments that were traced."""
+        admitted = {
+            x.holder: x.stand_in for x in self._traced.tracer.outsiders.values() if type(x.holder) is int
+        }
+        result = self.replay(arguments)
+        put_arguments_back(self.carried, admitted, arguments)
+        return result
 
     def __call__(self, arguments: Sequence[Any]) -> Any:
         if self._pinned and not all(arguments[i] is tensor for i, tensor in self._pinned.items()):

@@ -47,9 +47,8 @@ def main() -> None:
     for ratio, *setting, ours in sorted(rows, reverse=True):
         if ratio > options.worse_than:
             print(f"| {ratio:.1f} | {' | '.join(setting)} | {ours * 1e6:,.0f} |")
-    print(
-        "\n| Runner | Size | Dtype | Speed against PyTorch | Over twice its time |\n| --- | --- | --- | ---: | ---: |"
-    )
+    print("\n| Runner | Size | Dtype | Speed against PyTorch | Over twice its time |")
+    print("| --- | --- | --- | ---: | ---: |")
     for runner, size, dtype in itertools.product(options.runners, options.sizes, options.dtypes):
         ratios = [row[0] for row in rows if (row[1], row[3], row[4]) == (runner, size, dtype)]
         slow = sum(ratio > 2 for ratio in ratios)

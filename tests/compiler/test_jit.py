@@ -11,7 +11,7 @@ from tests.compiler.scenarios import batch, same_as_eager
 
 
 def test_results_belong_to_the_caller():
-    f = gm.jit(lambda x: (x, x + 1, x + 1))
+    f = gm.jit(lambda x: (x.clone(), x + 1, x + 1))
     x = gm.zeros(3)
     same, first, second = f(x)
     first[0] = same[0] = 9
