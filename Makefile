@@ -14,9 +14,9 @@ demo: .venv/with-tutorials
 distilgpt2 resnet18: .venv/with-examples
 	$(BIN)/python examples/$@.py
 
-# make test ARGS="-k conv"
+# make test ARGS="-k conv -n 0"
 test: .venv/with-test
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 $(ARGS)
 
 # Offline, with the packages that $(PYTHON) already has.
 test-gpu: build/linked
