@@ -145,6 +145,18 @@ class Composite(Op):
         return pull_back(lambda *xs: self.expand(xs, attrs), saved, flags, grad)
 
 
+def compiled_when_large(op: Op) -> Op:
+    """For an elementwise primitive whose NumPy kernel takes one element at a time, and ours many."""
+
+    def on_host(xp: Any, *arrays: Any) -> Any:
+        if all(hasattr(x, "dtype") for x in arrays) and max(x.size for x in arrays) >= 1 << 15:
+            return Composite.compiled(op, op, arrays)
+        return op.kernel(xp, *arrays)
+
+    op._host_kernel = on_host
+    return op
+
+
 def _recast(x: Any, old: DType, new: DType) -> Any:
     return registry["cast"](x, in_dtype=old, out_dtype=new) if hasattr(x, "dtype") and x.dtype == old else x
 

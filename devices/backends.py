@@ -67,7 +67,13 @@ class Backend:
 
     def add_at(self, target: Array, indices: tuple[Array, ...], values: Array) -> None:
         """`target[indices] += values`, where repeated indices add up."""
-        self.xp.add.at(target, indices, values)
+        rows = indices[0] if len(indices) == 1 else None
+        are_rows = type(rows) is np.ndarray and rows.dtype.kind in "iu" and 0 < len(target) < values.size
+        if not (are_rows and target.size > len(target) and target.flags.c_contiguous):
+            return np.add.at(target, indices, values)
+        starts = np.arange(0, target.size, target[0].size)[rows]  # NumPy is far quicker with one axis
+        values = np.broadcast_to(values, starts.shape + target.shape[1:]).reshape(-1)
+        np.add.at(target.reshape(-1), np.add.outer(starts, np.arange(target[0].size)).reshape(-1), values)
 
 
 # glibc hands large blocks back to the system until it has seen one freed, so that every step of a training

@@ -104,6 +104,10 @@ def divide_grad(grad: Tensor, y: Tensor, out: Tensor) -> Any:
     return lambda: grad / y, lambda: -(grad * (out / y))
 
 
+def _is_large_and_real(x: Any) -> bool:
+    return getattr(x, "size", 0) > 32 and x.dtype.kind == "f"
+
+
 @primitive(numeric)
 def pow(xp: Any, x: Array, y: Array) -> Array:
     """`x ** y`. At `x = 0`, the slope of `x ** 0` in `x` and of `x ** y` in `y` is 0.
@@ -111,6 +115,9 @@ def pow(xp: Any, x: Array, y: Array) -> Array:
     >>> gm.pow(gm.tensor([2.0, 3.0]), 2).tolist()
     [4.0, 9.0]
     """
+    if type(y) in (int, float) and y != 2 and y % 1 == 0 and abs(y) < 1 << 24 and _is_large_and_real(x):
+        size = xp.power(xp.abs(x), y)  # NumPy's vector code leaves negative bases to a far slower loop
+        return xp.copysign(size, x) if y % 2 else size
     return xp.power(x, y)
 
 

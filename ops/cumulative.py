@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Never
 
+import numpy as np
+
 from gradmaker.autograd import Op, Tensor, primitive
 from gradmaker.devices import Array, DTypeLike, dtypes
+from gradmaker.devices.finite import is_surely_finite
 from gradmaker.ops.axes import accumulating, as_rows, dropped, mask_for, on_last_axis, refuse_extras
 from gradmaker.ops.casting import astype
 from gradmaker.ops.families import filled, operand, rowwise, same
@@ -73,6 +77,10 @@ def cumprod_pullback(xp: Any, weights: Array, x: Array) -> Array:
     def formula(x: Any, weights: Any, start: Any) -> Any:
         return accumulate(x, start) * accumulate(x[::-1], weights[::-1])[::-1]
 
+    if xp is np and not weights[..., :-1].any():  # as for `prod`: the whole product, less one factor
+        with suppress(FloatingPointError), np.errstate(all="raise"):
+            if is_surely_finite(made := x.prod(-1, keepdims=True) * weights[..., -1:] / x):
+                return made
     start = xp.zeros_like(x)
     start[..., :1] = 1
     return in_range(xp, formula, x, weights, start)

@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 from gradmaker.autograd import Tensor, primitive
+from gradmaker.autograd.composite import compiled_when_large
 from gradmaker.devices import Array, backend_of
 from gradmaker.devices.dtypes import COMPLEXES
 from gradmaker.ops.families import floating, real_floating
@@ -142,6 +143,7 @@ def expit_grad(grad: Tensor, out: Tensor) -> Tensor:
     return grad * (out * (1.0 - out))
 
 
+@compiled_when_large
 @primitive(real_floating)
 def erf(xp: Any, x: Array) -> Array:
     """The error function.
@@ -157,6 +159,7 @@ def erf_grad(grad: Tensor, x: Tensor) -> Tensor:
     return grad * (2 / math.sqrt(math.pi) * exp(-(x * x)))
 
 
+@compiled_when_large
 @primitive(real_floating)
 def erfc(xp: Any, x: Array) -> Array:
     """`1 - erf(x)`, accurate for large `x`.

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from gradmaker.autograd import Tensor, composite, primitive
+from gradmaker.autograd.composite import compiled_when_large
 from gradmaker.devices import Array, DType, device_of, dtypes
 from gradmaker.ops import batching
 from gradmaker.ops.activation import LARGE
@@ -117,6 +118,7 @@ def _shared_out(grad: Tensor, x: Any, y: Any, rate: float) -> Any:
     return lambda: grad * share(x, y, rate=rate), lambda: grad * share(y, x, rate=rate)
 
 
+@compiled_when_large
 @primitive(real_floating)
 def logaddexp(xp: Any, x: Array, y: Array) -> Array:
     """`log(exp(x) + exp(y))`, with no overflow. As in `logsumexp`, -inf gets no gradient.

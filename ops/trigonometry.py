@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from gradmaker.autograd import Tensor, composite, primitive
+from gradmaker.autograd.composite import compiled_when_large
 from gradmaker.devices import Array
 from gradmaker.devices.dtypes import COMPLEXES
 from gradmaker.ops.activation import LARGE
@@ -235,6 +236,7 @@ def over_squared_radius_grad(grad: Tensor, x: Tensor, y: Tensor, out: Tensor) ->
     return lambda: grad * ((other - out) * (other + out)), lambda: grad * (-2.0 * (out * other))
 
 
+@compiled_when_large
 @primitive(real_floating)
 def hypot(xp: Any, x: Array, y: Array) -> Array:
     """`sqrt(x*x + y*y)`, with no overflow or underflow on the way. Its slopes at the origin are 0.
