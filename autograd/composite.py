@@ -15,7 +15,7 @@ from gradmaker.autograd.tape import ancestors, between
 from gradmaker.autograd.tensor import Tensor, wrap
 from gradmaker.autograd.tracer import Tracer
 from gradmaker.autograd.var import TraceError, Var
-from gradmaker.devices import CPU, DType, device_of
+from gradmaker.devices import PINNED, DType, device_of
 from gradmaker.devices.dtypes import COMPLEXES, HALVES, float32
 
 
@@ -86,7 +86,11 @@ class Composite(Op):
         for x in operands:
             if getattr(getattr(x, "_data", x), "size", 0) >= least:
                 arrays = [getattr(x, "_data", x) for x in operands if hasattr(x, "dtype")]
-                return all(device_of(x) is CPU and x.dtype not in COMPLEXES for x in arrays)
+                device = device_of(arrays[0])
+                is_on_one = device is not PINNED and all(
+                    y is device or y == device for y in map(device_of, arrays)
+                )
+                return is_on_one and not any(x.dtype in COMPLEXES for x in arrays)
         return False
 
     def apply(self, operands: Sequence[Any], attrs: Attrs, mode: Mode) -> Any:
@@ -166,7 +170,7 @@ def composite(
 ) -> Callable[[Callable[..., Any]], Composite]:
     """Make an op of a function `(<inputs>, *, <attributes>)` that calls other ops.
 
-    On the CPU, a call with an operand of `compile_from` elements or more runs as machine code.
+    A call with an operand of `compile_from` elements or more runs as machine code.
 
     >>> from gradmaker.ops.families import floating
     >>> @gm.autograd.composite(floating)

@@ -85,12 +85,12 @@ def failures(results: Results) -> str:
     )
 
 
-def report(sizes: str, results: Results) -> str:
+def report(sizes: str, results: Results, with_start: bool = True) -> str:
     parts = [
         f"## {sizes.capitalize()} sizes",
         "Microseconds a step: forward, backward, Adam and reading the loss. Above 1x, gradmaker is faster.",
         step_table(results),
     ]
-    if any(runner in row for row in results.values() for runner in COMPILED):
+    if with_start and any(runner in row for row in results.values() for runner in COMPILED):
         parts += ["Seconds for the first five steps, compiling from cold caches.", start_table(results)]
     return "\n\n".join(filter(None, [*parts, failures(results)]))

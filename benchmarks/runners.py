@@ -30,11 +30,13 @@ PEERS = ("torch", "torch_compile", "jax", "jax_scan")
 COMPILED = ("jit", "torch_compile", "jax", "jax_scan")
 
 
-def trainer(workload: str, runner: str, sizes: str = "standard", **changes: Any) -> Trainer:
+def trainer(
+    workload: str, runner: str, sizes: str = "standard", device: str = "cpu", **changes: Any
+) -> Trainer:
     """A workload ready to run in this process, for tests and profiles.
 
     `train = trainer("cnn", "jit", batch=100)`; then each `train()` takes a step and returns its loss.
     """
     chosen = RUNNERS[runner]
     adapter = import_module(f"benchmarks.frameworks.with_{chosen.framework}")
-    return adapter.load(build(workload, sizes, **changes), **chosen.options)
+    return adapter.load(build(workload, sizes, **changes), device=device, **chosen.options)

@@ -6,15 +6,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from gradmaker.autograd import Program, primitive
 from gradmaker.autograd.program import Instruction
 from gradmaker.autograd.var import Var
-from gradmaker.compiler.arrays import result_array
 from gradmaker.compiler.functions import Function
 from gradmaker.compiler.pipeline import alone, compile_program
-from gradmaker.devices import Array
+from gradmaker.compiler.placement import copy_of, dense, empty_like
+from gradmaker.devices import CPU, Array, transfer
 from gradmaker.transforms.control.bodies import program_of
 from gradmaker.transforms.control.branches import Branches, branch
 from gradmaker.transforms.control.loops import Loop, loop
@@ -41,7 +39,7 @@ class _CompiledLoop:
     def __init__(self, of: Loop) -> None:
         self._of = of
         self._executable, constants = compile_program(of.body, {i: i for i in range(of.carries)})
-        self._constants = [np.ascontiguousarray(x._data) for x in constants]
+        self._constants = [dense(x._data) for x in constants]
         carried, rows, others = of.split(of.body.inputs)
         moves = [False] * len(carried) + [True] * len(rows) + [False] * len(others)
         self._moves = [
@@ -52,8 +50,8 @@ class _CompiledLoop:
 
     def __call__(self, operands: Sequence[Array]) -> Sequence[Array]:
         of = self._of
-        carry = [np.array(x, order="C") for x in operands[: of.carries]]
-        stacked = [result_array((of.length or 0, *y.shape), y.dtype) for y in of.body.outputs[of.carries :]]
+        carry = [copy_of(x) for x in operands[: of.carries]]
+        stacked = [empty_like(y, (of.length or 0, *y.shape)) for y in of.body.outputs[of.carries :]]
         arrays = [*carry, *operands[of.carries :], *self._constants, *carry, *stacked]
         if not self._executable.repeat(arrays, self._moves, of.length, of.reverse):
             loop.run(
@@ -65,7 +63,7 @@ class _CompiledLoop:
 
 def _compiled_branch(of: Branches) -> Callable[[Sequence[Array]], Sequence[Array]]:
     if_true, if_false = map(Function, of)
-    return lambda operands: (if_true if operands[0] else if_false)(operands[1:])
+    return lambda operands: (if_true if transfer(operands[0], CPU) else if_false)(operands[1:])
 
 
 def with_compiled_bodies(program: Program) -> Program:

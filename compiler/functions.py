@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-import numpy as np
-
 from gradmaker.autograd import Op, Program, registry
 from gradmaker.autograd.gradients import pull_back
 from gradmaker.autograd.mode import current_mode, using
@@ -15,10 +13,10 @@ from gradmaker.autograd.program import Boundary
 from gradmaker.autograd.tensor import wrap
 from gradmaker.autograd.tracer import Tracer
 from gradmaker.autograd.var import Var
-from gradmaker.compiler.arrays import dense, result_array
 from gradmaker.compiler.caching import cached_property
 from gradmaker.compiler.pipeline import Code, Recent, compile_program, raise_failure
-from gradmaker.devices import Array
+from gradmaker.compiler.placement import can_compile, dense, empty_like, gpu_of
+from gradmaker.devices import Array, Device, device_of
 from gradmaker.ops.families import movement
 from gradmaker.ops.movement import inverse_order
 from gradmaker.transforms.tracing import capture
@@ -29,27 +27,36 @@ class Function:
 
     def __init__(self, program: Program, any_layout: bool = False) -> None:
         self.program, self._any_layout = program, any_layout
+        self.device = gpu_of(program)
         self._pullbacks: dict[Hashable, Function] = {}
+
+    @cached_property
+    def _op_by_op(self) -> Program | None:
+        return None if can_compile(self.program) else self.program.decompose()
 
     @cached_property
     def _code(self) -> Code:
         return compile_program(self.program, {}, self._any_layout)
 
     @cached_property
-    def _results(self) -> list[tuple[tuple[int, ...], Any, tuple[int, ...] | None]]:
-        """The shape and dtype in which each output is stored, and the transposition back, if there is one."""
+    def _results(self) -> list[tuple[Var, tuple[int, ...], tuple[int, ...] | None]]:
+        """Each output, the shape in which it is stored, and the transposition back, if there is one."""
         return [
             (
+                x,
                 tuple(x.shape[axis] for axis in layout),
-                x.dtype,
                 None if list(layout) == sorted(layout) else inverse_order(layout),
             )
             for x, layout in zip(self.program.outputs, self._code.executable.layouts)
         ]
 
     def __call__(self, inputs: Sequence[Array]) -> list[Array]:
-        outputs = [result_array(shape, dtype) for shape, dtype, _ in self._results]
-        inputs = [dense(np.asarray(x)) for x in inputs]
+        if (program := self._op_by_op) is not None:
+            closed_over = program.boundary.reads[len(inputs) :] if program.boundary else ()
+            with using(False, raw=True):
+                return program.evaluate([*inputs, *(place.holder._data for place in closed_over)])
+        outputs = [empty_like(x, shape) for x, shape, _ in self._results]
+        inputs = list(map(dense, inputs))
         executable, constants = self._code
         if not executable([None, *inputs, *[dense(x._data) for x in constants], *outputs]):
             raise_failure(self.program, inputs)
@@ -85,6 +92,10 @@ def _result(program: Program, outputs: Sequence[Any]) -> Any:
 
 
 class _CompiledCall(Op):
+    def device(self, arrays: Sequence[Any], attrs: Attrs) -> Device:
+        chosen: Device = attrs["function"].device  # some of its numbers may be on the host
+        return chosen
+
     def pullback(self, grad: Any, saved: Sequence[Any], attrs: Attrs, wanted: Sequence[Any]) -> list[Any]:
         if current_mode().level is not None:  # a transform must see the ops
             program = attrs["function"].program
@@ -127,7 +138,13 @@ def run_as_kernel(name: Hashable, function: Callable[..., Any], operands: Sequen
     """`function` on bare arrays. Layouts pass through, so that a chain of convolutions never transposes."""
     orders = [_memory_order(x) if hasattr(x, "dtype") else None for x in operands]
     operands = [x if order is None else x.transpose(order) for x, order in zip(operands, orders)]
-    key = name, *orders, *[(x.shape, x.dtype) if hasattr(x, "dtype") else repr(x) for x in operands]
+    device = device_of(next(x for x in operands if hasattr(x, "dtype")))
+    key = (
+        name,
+        device.index,
+        *orders,
+        *[(x.shape, x.dtype) if hasattr(x, "dtype") else repr(x) for x in operands],
+    )
     kernel = _kernels.get(key)
     if kernel is None:
 

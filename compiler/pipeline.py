@@ -18,7 +18,8 @@ from gradmaker.compiler.cpu.executable import Executable
 from gradmaker.compiler.passes.numbers import lift, numbers, structure
 from gradmaker.compiler.passes.simplify import simplify
 from gradmaker.compiler.passes.widen import widen
-from gradmaker.devices import Array
+from gradmaker.compiler.placement import gpu_of
+from gradmaker.devices import CPU, Array
 from gradmaker.devices.locks import new_lock
 from gradmaker.ops.movement import broadcast
 from gradmaker.transforms.tracing import programs_in, without_dead_ops
@@ -77,6 +78,14 @@ compilations = _Compilations()
 _compiled: Recent[_Compiled] = Recent(128)
 
 
+def _executable(program: Program, state: Mapping[int, int | None], any_layout: bool) -> Any:
+    if (device := gpu_of(program)) is CPU:
+        return Executable(program, state, any_layout)
+    from gradmaker.compiler.cuda import executable
+
+    return executable.Executable(program, state, any_layout, device)
+
+
 def compile_program(program: Program, state: Mapping[int, int | None], any_layout: bool = False) -> Code:
     """Machine code for `program`; see `Executable` for the options.
 
@@ -97,7 +106,7 @@ def compile_program(program: Program, state: Mapping[int, int | None], any_layou
 
             ready = with_compiled_bodies(ready)
         compilations.count += 1
-        executable = Executable(ready, state, any_layout)
+        executable = _executable(ready, state, any_layout)
         users = [step for step in primitives.ops if not step.op.is_builtin]
         known = _compiled.put(key, _Compiled(executable, written, users))
     reads = primitives.boundary.reads[len(program.inputs) :] if primitives.boundary else ()

@@ -13,16 +13,19 @@ import numpy as np
 
 from gradmaker.autograd import Program, Tensor, TraceError
 from gradmaker.autograd.node import Node
-from gradmaker.autograd.program import TRACED, Place
+from gradmaker.autograd.program import TRACED, Boundary, Place
 from gradmaker.autograd.tensor import next_version, wrap
 from gradmaker.autograd.var import Var, refuse_leaked, user_line
 from gradmaker.compiler.arrays import aligned_empty, dense, is_aligned_array, result_array
 from gradmaker.compiler.cpu.checklist import Checklist, Wanted
 from gradmaker.compiler.functions import Function, compiled_call
 from gradmaker.compiler.pipeline import compile_program, raise_failure
+from gradmaker.compiler.placement import can_compile, gpu_of
 from gradmaker.devices import CPU, Array, Device, as_device, as_dtype, device_of, transfer
+from gradmaker.devices.backends import gpus, uses_gpus
 from gradmaker.devices.locks import new_lock
 from gradmaker.ops import random
+from gradmaker.ops.logic import where
 from gradmaker.ops.views import sources_of
 from gradmaker.transforms.tracing import Capture
 
@@ -63,7 +66,7 @@ def is_borrowed(tensor: Tensor) -> bool:
 
 
 class Replay:
-    """A trace that can be called again. This one calls the ops one by one, which a GPU needs."""
+    """A trace that can be called again. This one calls the ops one by one, which a mix of devices needs."""
 
     def __init__(self, program: Program) -> None:
         assert program.boundary is not None
@@ -78,11 +81,11 @@ class Replay:
 
     def fits(self, arguments: Sequence[Any]) -> bool:
         """Whether the tensors that it reads, apart from the arguments, are of the types that were traced."""
-        return (
-            all(_is_like(place.tensor(arguments)._grad, var) for place, var in self._gradients)
-            and all(place.tensor(arguments)._grad is None for place in self.boundary.absent)
-            and all(_is_like(tensor, var) for tensor, var in self._captured)
-        )
+        return self._gradients_fit(arguments) and all(starmap(is_like, self._captured))
+
+    def _gradients_fit(self, arguments: Sequence[Any]) -> bool:
+        are_like = all(is_like(place.tensor(arguments)._grad, var) for place, var in self._gradients)
+        return are_like and all(place.tensor(arguments)._grad is None for place in self.boundary.absent)
 
     def _refuse_hidden_writes(self, arguments: Sequence[Any]) -> None:
         """The trace took a view and its source, or a gradient given two ways, for separate tensors."""
@@ -103,7 +106,7 @@ class Replay:
         self._refuse_hidden_writes(arguments)
         inputs = [place.get(arguments) for place in self.boundary.reads]
         inputs = [x.clone() if is_borrowed(x) else x for x in inputs]  # because the tape may save them
-        return self.boundary.finish(arguments, self._outputs(inputs))
+        return self.boundary.finish(arguments, unless_failed(self.boundary, arguments, self._outputs(inputs)))
 
     def _outputs(self, inputs: list[Tensor]) -> Sequence[Tensor]:
         return self.program.evaluate(inputs)
@@ -112,7 +115,23 @@ class Replay:
 MISS: Any = object()
 
 
-def _is_like(tensor: Tensor | None, var: Var) -> bool:
+def unless_failed(
+    boundary: Boundary, arguments: Sequence[Any], outputs: Sequence[Tensor]
+) -> Sequence[Tensor]:
+    """The outputs, with the old values in place of those to be written to a GPU that has found an error."""
+    if not uses_gpus():
+        return outputs
+    kept = list(outputs)
+    for i, place in enumerate(boundary.writes, len(kept) - len(boundary.writes)):
+        old, new = place.tensor(arguments), kept[i]
+        if place.field == "data" and new.device.type == "cuda" and is_like(old, Var.like(new._data)):
+            failed = gpus().failed(new.device)
+            kept[i] = new if failed is None else where(wrap(failed), wrap(old._data), wrap(new._data))
+    return kept
+
+
+def is_like(tensor: Tensor | None, var: Var) -> bool:
+    """Whether there is a tensor, with the shape, dtype and device that were traced."""
     if tensor is not None and type(tensor._data) is Var:
         refuse_leaked()
     return tensor is not None and (tensor.shape, tensor.dtype, tensor.device) == (
@@ -134,39 +153,58 @@ class OnTape(Replay):
         return [x if tracked else wrap(x._data) for x, tracked in zip(outputs, self._tracked)]
 
 
-class InPlace(Replay):
-    """For a training step. It overwrites state and gradients that nothing else holds."""
+class Step(Replay):
+    """A program compiled for `device`, with its outputs in the order: gradients, updated state, the rest."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, device: Device) -> None:
         super().__init__(program)
         reads, writes = self.boundary.reads, self.boundary.writes
         returned = len(program.outputs) - len(writes)
         captured = {id(x.holder): i for i, x in enumerate(reads) if _is_captured(x, "data")}
-        grads = {i: x.holder for i, x in enumerate(writes, returned) if _is_captured(x, "grad")}
+        here = {i: x for i, x in enumerate(writes, returned) if program.outputs[i].device.runner == device}
+        grads = {i: x.holder for i, x in here.items() if _is_captured(x, "grad")}
         updates = {
             i: captured[id(x.holder)]
-            for i, x in enumerate(writes, returned)
+            for i, x in here.items()
             if _is_captured(x, "data") and x.holder._origin is None
         }
         fresh = [i for i in range(len(program.outputs)) if i not in grads and i not in updates]
+        self._grad_owners, self._updated = list(grads.values()), list(updates.values())
         self._arranged = replace(
             program, outputs=tuple(program.outputs[i] for i in (*grads, *updates, *fresh))
         )
-        self._executable, constants = compile_program(
-            self._arranged, dict(enumerate([*[None] * len(grads), *updates.values()]))
+        self._executable, self._constants = compile_program(
+            self._arranged, dict(enumerate([*[None] * len(grads), *self._updated]))
         )
-        self._fresh = [(program.outputs[i].shape, program.outputs[i].dtype) for i in fresh]
+        self._fresh = [program.outputs[i] for i in fresh]
         self._rest = rest = self.boundary._replace(
             writes=tuple(writes[i - returned] for i in fresh[returned:])
         )
         self._returns_one = [x is TRACED for x in rest.results] == [True] and not (
             rest.structure or rest.writes or rest.cleared or rest.effects
         )
+        self._lock = None  # threads take turns; with the generator's own lock, no two draw the same
+        if any(x.holder is random.counter for x in writes):
+            self._lock = random.lock
+        elif grads or updates:
+            self._lock = new_lock()
+
+    def _result(self, arguments: Sequence[Any], fresh: list[Array]) -> Any:
+        return wrap(fresh[0]) if self._returns_one else self._rest.finish(arguments, list(map(wrap, fresh)))
+
+
+class InPlace(Step):
+    """For a training step on the CPU. It overwrites state and gradients that nothing else holds."""
+
+    def __init__(self, program: Program) -> None:
+        super().__init__(program, CPU)
+        reads, constants, grads = self.boundary.reads, self._constants, self._grad_owners
+        self._fresh_types = [(x.shape, x.dtype) for x in self._fresh]
         # The holder of each input, the constants, and a tensor for each gradient, which is ours to keep.
         self._tensors: list[Any] = [x.holder for x in reads] + constants + [wrap(()) for _ in grads]
-        self._owners = dict(enumerate(grads.values(), len(reads) + len(constants)))
+        self._owners = dict(enumerate(grads, len(reads) + len(constants)))
         self._live = [(i, x.holder) for i, x in enumerate(reads) if x.field == "live"]
-        types = [*program.inputs, *map(Var.like, constants), *(program.outputs[i] for i in grads)]
+        types = [*program.inputs, *map(Var.like, constants), *self._arranged.outputs[: len(grads)]]
         self._wanted = [
             Wanted(i + 1, i, False, var, False, i in self._owners, self._owners.get(i))
             for i, var in enumerate(types)
@@ -174,10 +212,8 @@ class InPlace(Replay):
         for i, (holder, field) in enumerate(reads):
             where = (holder, True) if type(holder) is int else (i, False)
             self._wanted[i] = Wanted(i + 1, *where, types[i], field == "grad")
-        self._wanted += [
-            Wanted(at, i, False, types[i]) for at, i in enumerate(updates.values(), len(types) + 1)
-        ]
-        for i in updates.values():
+        self._wanted += [Wanted(at, i, False, types[i]) for at, i in enumerate(self._updated, len(types) + 1)]
+        for i in self._updated:
             self._wanted[i] = self._wanted[i]._replace(is_written=True)
         self.checklist = Checklist()
         # What is only read comes first, so that it counts as holding an array that is also to be written.
@@ -191,10 +227,6 @@ class InPlace(Replay):
             else:
                 self.checklist.read(getattr, holder, "_grad", None)
         self._gathered = self.checklist.compiled()
-        self._lock = None
-        if grads or updates:  # threads take turns; with the generator's own lock, no two draw the same
-            draws = any(reads[i].holder is random.counter for i in updates.values())
-            self._lock = random.lock if draws else new_lock()
 
     def _settled(self, arguments: Sequence[Any]) -> list[Any]:
         """The arrays, as the checklist would give them, after copying any that must not be overwritten."""
@@ -239,7 +271,7 @@ class InPlace(Replay):
             return MISS
         if self._rest.writes:
             self._refuse_hidden_writes(arguments)
-        attaches, fresh = arrays[0] is not None, list(starmap(result_array, self._fresh))
+        attaches, fresh = arrays[0] is not None, list(starmap(result_array, self._fresh_types))
         arrays += fresh
         try:
             is_sound = self._executable(arrays)
@@ -255,7 +287,7 @@ class InPlace(Replay):
         if attaches:
             for i, owner in self._owners.items():
                 owner._grad = self._tensors[i]
-        return wrap(fresh[0]) if self._returns_one else self._rest.finish(arguments, list(map(wrap, fresh)))
+        return self._result(arguments, fresh)
 
 
 def _is_captured(place: Place, field: str) -> bool:
@@ -291,8 +323,13 @@ def _still_recorded(captured: Capture) -> list[bool]:
 def replay_of(captured: Capture) -> Replay:
     """The fastest way to call this trace that is right."""
     program = captured.program
-    variables = (*program.inputs, *(x for step in program.ops for x in step.outputs))
-    if any(device_of(x).runner != CPU for x in variables):
+    if not can_compile(program):
         return Replay(program)
     tracked = _still_recorded(captured)
-    return OnTape(program, tracked) if any(tracked) else InPlace(program)
+    if any(tracked):
+        return OnTape(program, tracked)
+    if (device := gpu_of(program)) is CPU:
+        return InPlace(program)
+    from gradmaker.compiler.cuda.replay import OnGpu
+
+    return OnGpu(program, device)

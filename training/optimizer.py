@@ -168,11 +168,12 @@ class Optimizer:
         if not (current_mode().plain and type(self).__module__.startswith("gradmaker.")):
             return False
         arrays = [p._data for p in params if p._grad is not None]
-        return (
-            len(arrays) == len(params)
-            and set(map(type, arrays)) == {np.ndarray}
-            and (_TENSOR_COST * len(arrays) >= COMPILE_FROM or sum(x.size for x in arrays) >= COMPILE_FROM)
-        )
+        kinds = set(map(type, arrays))
+        if len(arrays) != len(params) or len(kinds) != 1:
+            return False
+        if kinds != {np.ndarray}:  # on one GPU, a graph replaces several launches for each parameter
+            return len({p.device for p in params}) == 1
+        return _TENSOR_COST * len(arrays) >= COMPILE_FROM or sum(x.size for x in arrays) >= COMPILE_FROM
 
     @no_grad()
     def _step(self, skip: Tensor | None = None) -> None:

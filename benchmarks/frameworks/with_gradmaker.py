@@ -39,8 +39,10 @@ OPS = Ops(
 )
 
 
-def load(problem: Problem, *, compiled: bool) -> Trainer:
-    params = {name: gm.tensor(value, requires_grad=True) for name, value in problem.params.items()}
+def load(problem: Problem, *, compiled: bool, device: str = "cpu") -> Trainer:
+    params = {
+        name: gm.tensor(value, device=device, requires_grad=True) for name, value in problem.params.items()
+    }
     optimizer = gm.optim.Adam(list(params.values()), lr=LEARNING_RATE)
     loss_of = problem.loss
 
@@ -51,4 +53,5 @@ def load(problem: Problem, *, compiled: bool) -> Trainer:
         optimizer.step()
         return loss
 
-    return Trainer(gm.jit(step) if compiled else step, params, tuple(gm.tensor(x) for x in problem.batch))
+    batch = tuple(gm.tensor(x, device=device) for x in problem.batch)
+    return Trainer(gm.jit(step) if compiled else step, params, batch)

@@ -106,7 +106,10 @@ def to_parameter(name: str, array: NDArray[Any]) -> jax.Array:
     return jnp.array(array)
 
 
-def load(problem: Problem, *, scan: bool) -> Trainer:
+def load(problem: Problem, *, scan: bool, device: str = "cpu") -> Trainer:
+    if device != "cpu":
+        jax.config.update("jax_default_device", jax.devices("gpu")[0])
+        jax.config.update("jax_default_matmul_precision", "highest")  # the default is TF32
     params = {name: to_parameter(name, value) for name, value in problem.params.items()}
     mean, square = jax.tree.map(jnp.zeros_like, (params, params))
     state = params, mean, square, jnp.zeros((), jnp.float32)

@@ -44,27 +44,32 @@ EAGER_OPS = Ops(
 COMPILED_OPS = replace(EAGER_OPS, grad=lambda f, x: torch.func.grad(f, has_aux=True)(x))
 
 
-def to_tensor(array: NDArray[Any]) -> torch.Tensor:
+def to_tensor(array: NDArray[Any], device: str) -> torch.Tensor:
     """A copy, with images and filters laid out channels last, where convolution and pooling are fastest."""
-    tensor = torch.tensor(array)
+    tensor = torch.tensor(array, device=device)
     return tensor.to(memory_format=torch.channels_last) if tensor.ndim == 4 else tensor
 
 
-def load(problem: Problem, *, compiled: bool) -> Trainer:
-    params = {name: to_tensor(value).requires_grad_() for name, value in problem.params.items()}
+def load(problem: Problem, *, compiled: bool, device: str = "cpu") -> Trainer:
+    uses_graphs = compiled and device != "cpu"
+    torch.backends.cudnn.allow_tf32 = False  # every framework computes in float32
+    params = {name: to_tensor(value, device).requires_grad_() for name, value in problem.params.items()}
     optimizer = torch.optim.Adam(params.values(), lr=LEARNING_RATE, fused=True)
     ops = COMPILED_OPS if compiled else EAGER_OPS
 
     def forward(*batch: torch.Tensor) -> torch.Tensor:
         return problem.loss(ops, params, *batch)
 
-    loss_of = torch.compile(forward, fullgraph=True, dynamic=False) if compiled else forward
+    mode = "reduce-overhead" if uses_graphs else None
+    loss_of = torch.compile(forward, fullgraph=True, dynamic=False, mode=mode) if compiled else forward
 
     def step(*batch: torch.Tensor) -> torch.Tensor:
+        if uses_graphs:
+            torch.compiler.cudagraph_mark_step_begin()
         optimizer.zero_grad()
         loss = loss_of(*batch)
         loss.backward()
         optimizer.step()
         return loss
 
-    return Trainer(step, params, tuple(to_tensor(x) for x in problem.batch))
+    return Trainer(step, params, tuple(to_tensor(x, device) for x in problem.batch))

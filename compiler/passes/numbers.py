@@ -59,7 +59,7 @@ def structure(program: Program, sites: Collection[Site]) -> bytes:
 
 def lift(program: Program, sites: dict[Site, tuple[Any, DType]]) -> Program:
     """`program` with a new 0-d input, after the others, for the number at each site."""
-    inputs = {site: Var((), dtype) for site, (_, dtype) in sites.items()}
+    inputs = {site: Var((), dtype, site[0].device) for site, (_, dtype) in sites.items()}
 
     def from_input(new: Rewriter, step: Instruction) -> Var | Instruction:
         out = step.outputs[0]

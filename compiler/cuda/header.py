@@ -1,0 +1,36 @@
+"""The words at the start of a workspace, through which a graph finds what differs from call to call.
+
+A graph freezes its kernels' arguments. So an argument is a *place*: a distance into the workspace or, if
+negative, the word that holds the address of one of the caller's arrays and a distance into that.
+"""
+
+from __future__ import annotations
+
+BAD_INDEX, BAD_VALUE = 0, 1
+"""The words with the codes that failed checks store in the GPU's flag."""
+
+FIRST_SLOT = 2
+"""Then comes the address of each array, and after those the bits of any numbers from the host."""
+
+CHUNK = 256
+"""The words that one launch of `set_words` takes. They travel as its argument, so no copy can lag behind."""
+
+_BITS = 44
+
+SOURCE = f"""\
+struct Words {{ u64 word[{CHUNK}]; }};
+
+extern "C" __global__ void set_words(char* workspace, i64 first, const Words words) {{
+  ((u64*)workspace)[first + threadIdx.x] = words.word[threadIdx.x];
+}}
+
+static __device__ inline char* locate(char* workspace, i64 place) {{
+  if (place >= 0) return workspace + place;
+  return ((char**)workspace)[~place >> {_BITS}] + (~place & {2**_BITS - 1}ll);
+}}
+"""
+
+
+def place_in_slot(slot: int, offset: int) -> int:
+    """The place `offset` bytes into one of the caller's arrays."""
+    return ~((FIRST_SLOT + slot) << _BITS | offset)

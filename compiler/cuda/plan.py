@@ -1,0 +1,105 @@
+"""`Plan`: a program as CUDA C, a list of calls, and a place for every buffer. It needs no GPU."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+from gradmaker.autograd import Program
+from gradmaker.autograd.program import Instruction
+from gradmaker.compiler import memory
+from gradmaker.compiler.body import describe
+from gradmaker.compiler.cuda import header, loops, source
+from gradmaker.compiler.cuda.lowering import GpuLowering
+from gradmaker.compiler.cuda.points import THREADS, Code
+from gradmaker.compiler.cuda.products import Product
+from gradmaker.compiler.cuda.reductions import reduction
+from gradmaker.compiler.fusion import Policy, fuse
+from gradmaker.compiler.kernels import Kernel, arrange
+from gradmaker.compiler.tasks import Buffer, View
+from gradmaker.devices import DType
+
+POLICY = Policy(tasks=160, streams=24, small=4096)
+
+
+class Launch(NamedTuple):
+    """A generated kernel, by name, and its grid."""
+
+    name: str
+    grid: tuple[int, ...]
+
+
+class Call(NamedTuple):
+    """A launch, a product for cuBLAS, or an op for its own CuPy kernel, and the arguments of that."""
+
+    what: Launch | Product | Instruction
+    views: list[View]
+
+
+class Plan:
+    """The arrays of a call are the program's inputs, then its outputs. `Executable` explains the options."""
+
+    def __init__(self, program: Program, state: Mapping[int, int | None], any_layout: bool) -> None:
+        lowering = GpuLowering(program)
+        lowered = lowering.run(any_layout)
+        self.layouts = [layout for _, layout in lowered]
+        results = {buffer: len(program.inputs) + i for i, (buffer, _) in enumerate(lowered)}
+        shares = {lowered[i][0]: None if j is None else lowering.inputs[j] for i, j in state.items()}
+        kernels = arrange(lowering, fuse(lowering.tasks, POLICY), results, shares)
+        self.has_checks = any(task.op == "check_index" for task in lowering.tasks)
+        self._state = {len(program.inputs) + i for i in state}
+        self._names: dict[str, str] = {}
+        self._generated: dict[object, tuple[list[Code], list[tuple[DType, int]]]] = {}
+        self.calls = [call for kernel in kernels for call in self._calls(kernel)]
+        # Any 0-d input may come from the host.
+        self.slots, numbers = len(program.inputs) + len(lowered), sum(not x.shape for x in program.inputs)
+        self.words = math.ceil((header.FIRST_SLOT + self.slots + numbers) / header.CHUNK) * header.CHUNK
+        lives: dict[Buffer, tuple[int, int, int]] = {}
+        for when, call in enumerate(self.calls):
+            for buffer in (view.buffer for view in call.views):
+                if buffer.slot is None and buffer.kind == "memory":
+                    lives[buffer] = lives.get(buffer, (when,))[0], when, buffer.size * buffer.dtype.itemsize
+        self._offsets, size = memory.plan(lives)
+        self.bytes = 8 * self.words + size
+
+    @property
+    def source(self) -> str:
+        """Each distinct kernel, once."""
+        head = f'extern "C" __global__ void __launch_bounds__({THREADS})'
+        kernels = [f"{head} {name}{text}\n" for text, name in self._names.items()]
+        return "\n".join([source.PRELUDE, header.SOURCE, *kernels])
+
+    def offset(self, view: View) -> int:
+        """The bytes from the start of the workspace, or of the caller's array, to a view."""
+        start = 8 * self.words + self._offsets[view.buffer] if view.buffer.slot is None else 0
+        return start + view.offset * view.buffer.dtype.itemsize
+
+    def place(self, view: View) -> int:
+        """What a kernel is given for a view."""
+        if view.buffer.kind == "iota":
+            return view.offset
+        slot = view.buffer.slot
+        return self.offset(view) if slot is None else header.place_in_slot(slot, self.offset(view))
+
+    def _calls(self, kernel: Kernel) -> list[Call]:
+        if kernel.kind in ("library", "contract"):
+            (task,) = kernel.tasks
+            return [Call(task.attrs, [*task.inputs, *task.outputs])]
+        written = enumerate(kernel.writes, len(kernel.reads))
+        codes, parts = self._generate(
+            kernel, tuple(i for i, view in written if view.buffer.slot in self._state)
+        )
+        views = kernel.views + [Buffer(dtype, size).whole for dtype, size in parts]
+        names = [self._names.setdefault(code.text, f"{kernel.kind}{len(self._names)}") for code in codes]
+        return [Call(Launch(name, code.grid), views) for name, code in zip(names, codes)]
+
+    def _generate(
+        self, kernel: Kernel, guarded: Collection[int]
+    ) -> tuple[list[Code], list[tuple[DType, int]]]:
+        body = describe(kernel)
+        key = body, kernel.dims, guarded
+        if key not in self._generated:
+            generate = loops.transpose if kernel.kind == "transpose" else loops.elementwise
+            self._generated[key] = reduction(*key) if body.reduced else ([generate(*key)], [])
+        return self._generated[key]
