@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PACKAGES := api autograd compiler debug devices nn ops training transforms
 
-.PHONY: demo distilgpt2 resnet18 test test-gpu test-pretrained lint bench bench-pretrained check-install FORCE
+.PHONY: demo distilgpt2 resnet18 test test-gpu test-pretrained lint bench bench-gpu bench-pretrained check-install FORCE
 # Two runs of pip must not share one environment.
 .NOTPARALLEL:
 
@@ -34,6 +34,10 @@ lint: .venv/with-lint
 # make bench ARGS="cnn gpt --sizes odd"
 bench: .venv/with-bench
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# Offline, like test-gpu. make bench-gpu ARGS="gpt --sizes huge --runners jit torch_compile"
+bench-gpu: build/linked
+	PYTHONPATH="$(CURDIR)/build/linked$${PYTHONPATH:+:$$PYTHONPATH}" $(PYTHON) -m benchmarks.gpu $(ARGS)
 
 # make bench-pretrained ARGS="--models resnet18 --runners jit"
 bench-pretrained: .venv/with-bench

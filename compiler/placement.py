@@ -84,7 +84,7 @@ class Halves(NamedTuple):
 
 def split(program: Program) -> Halves:
     """The halves of a program that `can_compile` for a GPU."""
-    host, gpu, sent = [], [], {}
+    host, gpu, sent, inputs = [], [], {}, set(program.inputs)
     for step in program.ops:
         if on_host(step.outputs[0]):
             host.append(step)
@@ -92,6 +92,7 @@ def split(program: Program) -> Halves:
             sent[step.outputs[0]] = step.inputs[0]
         else:
             gpu.append(step)
+            sent.update((x, x) for x in step.inputs if type(x) is Var and on_host(x) and x not in inputs)
     return Halves(
         Program(
             tuple(filter(on_host, program.inputs)),

@@ -76,8 +76,11 @@ class Executable:
             self._module.get_function(what.name), what.grid, (THREADS,), arguments, stream=gpu.stream
         )
 
-    def __call__(self, arrays: list[Any]) -> bool:
-        """Start the work on the current stream. The result is True: a failure is raised by a later wait."""
+    def __call__(self, arrays: list[Any], elsewhere: Array | None = None) -> bool:
+        """Start the work on the current stream. The result is True: a failure is raised by a later wait.
+
+        If the boolean `elsewhere` is true, state is held back as it is by the flag.
+        """
         inputs, outputs = arrays[1 : 1 + self._inputs], arrays[1 + self._inputs :]
         if self._host.outputs or self._host.ops:
             with using(False, raw=True), np.errstate(all="ignore"):
@@ -87,7 +90,7 @@ class Executable:
                 outputs.pop(i)[...] = value
         slots = inputs + outputs
         with self._on, self._turns:
-            self._point_at(slots)
+            self._point_at(slots, elsewhere)
             for part in self._parts:
                 if isinstance(part, Graph):
                     part()
@@ -95,17 +98,19 @@ class Executable:
                     self._call_library(part, slots)
         return True
 
-    def _point_at(self, slots: Sequence[Array]) -> None:
+    def _point_at(self, slots: Sequence[Array], elsewhere: Array | None) -> None:
         """Bring the header up to date. In a loop that reuses its arrays, that takes no launch."""
-        codes, arrays = [0, 0], list(slots)
+        words, arrays = [0] * header.FIRST_SLOT, list(slots)
+        if elsewhere is not None:
+            words[header.ELSEWHERE] = _address(elsewhere)
         if self.plan.has_checks:
             line = user_line()
-            codes[header.BAD_INDEX] = failures.note(IndexError, "an index is out of range", line)
-            codes[header.BAD_VALUE] = failures.note(ValueError, "a value is outside its op's domain", line)
+            words[header.BAD_INDEX] = failures.note(IndexError, "an index is out of range", line)
+            words[header.BAD_VALUE] = failures.note(ValueError, "a value is outside its op's domain", line)
         from_host = [i for i in self._numbers if isinstance(slots[i], np.ndarray | np.generic)]
         for i in from_host:
             arrays[i] = self._workspace
-        words = codes + list(map(_address, arrays))
+        words += map(_address, arrays)
         for i in from_host:
             words[header.FIRST_SLOT + i] += 8 * len(words)
             words.append(int.from_bytes(slots[i].tobytes(), "little"))
@@ -128,10 +133,12 @@ class Executable:
             self._array(x, next(views), slots)[...] = result
 
     def _array(self, like: Var, view: View, slots: Sequence[Array]) -> Array:
-        """A contiguous view as a CuPy array."""
+        """A contiguous view as an array for a kernel."""
         xp, slot = self._gpu.xp, view.buffer.slot
         if like.size == 0:
             return xp.empty(like.shape, like.dtype)
+        if slot is not None and placement.on_host(like):
+            return slots[slot]
         whole = self._workspace if slot is None else transfer(slots[slot], self._device)
         return xp.ndarray(like.shape, like.dtype, whole.data + self.plan.offset(view))
 

@@ -9,7 +9,10 @@ from __future__ import annotations
 BAD_INDEX, BAD_VALUE = 0, 1
 """The words with the codes that failed checks store in the GPU's flag."""
 
-FIRST_SLOT = 2
+ELSEWHERE = 2
+"""0, or the address of a boolean that says whether a check has failed on another GPU."""
+
+FIRST_SLOT = 3
 """Then comes the address of each array, and after those the bits of any numbers from the host."""
 
 CHUNK = 256
@@ -22,6 +25,11 @@ struct Words {{ u64 word[{CHUNK}]; }};
 
 extern "C" __global__ void set_words(char* workspace, i64 first, const Words words) {{
   ((u64*)workspace)[first + threadIdx.x] = words.word[threadIdx.x];
+}}
+
+static __device__ inline bool has_failed(char* workspace, i32* failed) {{
+  const bool* elsewhere = ((bool**)workspace)[{ELSEWHERE}];
+  return *failed || (elsewhere && *elsewhere);
 }}
 
 static __device__ inline char* locate(char* workspace, i64 place) {{

@@ -41,7 +41,7 @@ class Evaluator:
         self._arguments = len(body.strides)
         self._pointers: dict[int, str] = {}
         if guarded:
-            self.builder.line("const bool is_sound = *failed == 0;")
+            self.builder.line("const bool is_sound = !has_failed(workspace, failed);")
 
     def pointer(self, argument: int, dtype: DType) -> str:
         """The name of the pointer to an argument's first element."""

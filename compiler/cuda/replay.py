@@ -63,7 +63,7 @@ class OnGpu(Step):
 
     def __init__(self, program: Program, device: Device) -> None:
         super().__init__(program, device)
-        self._on, reads = gpus().on(device), self.boundary.reads
+        self._device, self._on, reads = device, gpus().on(device), self.boundary.reads
         self._tensors = [x.holder for x in reads] + [wrap(dense(x._data)) for x in self._constants]
         self._given = [(i, x) for i, x in enumerate(reads) if x.field != "data" or type(x.holder) is int]
         self._hosted = [(tensor, var) for tensor, var in self._captured if on_host(var)]
@@ -89,7 +89,9 @@ class OnGpu(Step):
             written, fresh = [*self._grads.tensors, *self._state], list(map(empty_like, self._fresh))
             _set_all(written, "_version", repeat(next_version()))
             inputs = map(_data, tensors) if is_dense else map(dense, map(_data, tensors))
-            self._executable([None, *inputs, *map(_data, written), *fresh])
+            elsewhere = gpus().failed(self._device) if written and len(gpus().flags) > 1 else None
+            executable: Any = self._executable
+            executable([None, *inputs, *map(_data, written), *fresh], elsewhere)
             _set_all(self._grad_owners, "_grad", self._grads.tensors)
             if not self._has_other_writes:
                 return self._result(arguments, fresh)

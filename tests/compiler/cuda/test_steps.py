@@ -92,6 +92,18 @@ def test_a_bad_index_raises_at_the_next_read_and_changes_no_state(cuda):
     assert_same(ours.run(4), reference.run(0, 1, 2, 4)[-3:], "")
 
 
+def test_a_failure_on_another_gpu_holds_a_step_back(cuda):
+    if cuda == "cuda:0":
+        pytest.skip("needs two GPUs")
+    ours = Training(cuda)
+    before = ours.run(0, 1, 2)[-2:]
+    gm.ones(2, device="cuda:0")[gm.tensor([5], device="cuda:0")]
+    ours.step(*ours.batch(3))
+    with pytest.raises(IndexError):
+        gm.cuda.synchronize()
+    assert_same(ours.run(), before, "")
+
+
 def test_a_failed_step_leaves_its_arguments_unchanged(cuda):
     @gm.jit
     def step(w, index):
