@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
-from gradmaker.autograd import Program, Tensor, TraceError
+from gradmaker.autograd import Op, Program, Tensor, TraceError
 from gradmaker.autograd.foreign import own_tensor
 from gradmaker.autograd.gradients import pull_back
 from gradmaker.autograd.mode import current_mode
+from gradmaker.autograd.op import Attrs, Rule, family_or_plain
 from gradmaker.autograd.program import Boundary, Instruction, Place
 from gradmaker.autograd.tensor import local
 from gradmaker.autograd.tracer import Tracer, outermost_level
 from gradmaker.autograd.var import Var, user_line
-from gradmaker.devices import dtypes
+from gradmaker.devices import CPU, Device, device_of, dtypes
 from gradmaker.ops.creation import asarray, positions, zeros_like
 from gradmaker.ops.gathering import gather
 from gradmaker.ops.logic import where
@@ -43,6 +44,25 @@ class _BodyTracer(Tracer):
 
     def copies(self) -> tuple[int, Any]:
         return super().copies() if self._enclosing is None else self._enclosing.copies()
+
+
+class Control(Op):
+    """An op whose attribute `of` starts with a program, and whose results are where that program's are.
+
+    A body on a GPU also carries the random generator's counter, which is on the host.
+    """
+
+    def device(self, arrays: Sequence[Any], attrs: Attrs) -> Device:
+        return next((device for x in arrays if (device := device_of(x).runner) != CPU), CPU)
+
+    def variables(self, arrays: Sequence[Any], attrs: Attrs, level: object) -> Any:
+        outputs = zip(self.infer(arrays, attrs), attrs["of"][0].outputs)
+        return tuple(Var(shape, dtype, y.device.runner, level) for (shape, dtype), y in outputs)
+
+
+def control(rule: Rule) -> Callable[[Callable[..., Any]], Op]:
+    """`primitive`, for a `Control`."""
+    return lambda kernel: Control(kernel, family_or_plain(None, "control"), rule, kernel.__name__)
 
 
 class State(NamedTuple):

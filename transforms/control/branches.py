@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gradmaker.autograd import Op, Program, Tensor, composite, primitive
+from gradmaker.autograd import Op, Program, Tensor, composite
 from gradmaker.autograd.foreign import own_tensor
 from gradmaker.autograd.mode import using
 from gradmaker.autograd.tree import map_tree
@@ -27,7 +27,7 @@ SMALL = 1 << 14
 """Branches that touch fewer elements than this, and cannot fail, are both computed: that fuses."""
 
 
-@primitive(rule=lambda *_, of: [(y.shape, y.dtype) for y in of[0].outputs])
+@bodies.control(lambda *_, of: [(y.shape, y.dtype) for y in of[0].outputs])
 def branch(xp: Any, flag: Array, *operands: Array, of: Branches) -> tuple[Array, ...]:
     """The outputs of the first program if the flag is set, and else of the second."""
     with using(False, raw=True):
@@ -124,7 +124,10 @@ def _traced(flag: Tensor, functions: Sequence[Callable[[], Any]]) -> Any:
         closure[extra] = flag
         programs = [program_of([*one.inputs, extra], one.ops, [extra]) for one in programs]
 
-    is_small = all(bodies.cannot_fail(one) and _elements(one) < SMALL for one in programs)
+    is_beside = all(
+        x.device.runner == flag.device.runner for x in (*programs[0].inputs, *programs[0].outputs)
+    )
+    is_small = is_beside and all(bodies.cannot_fail(one) and _elements(one) < SMALL for one in programs)
     operands = [*(one.initial for one in state.values()), *closure.values()]
     out: Any = (small_branch if is_small else branch)(flag, *operands, of=tuple(programs))
     values = dict(zip(state, out[len(first) :]))

@@ -6,12 +6,12 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from gradmaker.autograd import Op, Program, Tensor, primitive
+from gradmaker.autograd import Op, Program, Tensor
 from gradmaker.autograd.foreign import OpaqueMaker, own_tensor
 from gradmaker.autograd.mode import current_mode, using
 from gradmaker.autograd.tracer import is_tracing
 from gradmaker.autograd.var import Var
-from gradmaker.devices import Array, device_of, dtypes
+from gradmaker.devices import Array, backend, device_of, dtypes
 from gradmaker.ops.batching import all_mapped
 from gradmaker.ops.creation import asarray, zeros_like
 from gradmaker.ops.movement import stack, swapaxes
@@ -45,11 +45,13 @@ def _loop_rule(*_: Any, of: Loop) -> Any:
     return [((of.length, *y.shape) if i >= of.carries else y.shape, y.dtype) for i, y in enumerate(outputs)]
 
 
-@primitive(rule=_loop_rule)
+@bodies.control(_loop_rule)
 def loop(xp: Any, *operands: Array, of: Loop) -> tuple[Array, ...]:
     """What is carried out of the last step, then the rows that the steps gave, stacked."""
     carry, xs, constants = of.split(operands)
-    stacked = [xp.empty(*types) for types in _loop_rule(of=of)[of.carries :]]
+    stacked = [
+        backend(y.device).xp.empty((of.length, *y.shape), y.dtype) for y in of.body.outputs[of.carries :]
+    ]
     with using(False, raw=True):
         while of.length is None and carry[0]:
             carry = of.body.evaluate([*carry, *constants])

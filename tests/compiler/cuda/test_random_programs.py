@@ -5,7 +5,6 @@
 
 import contextlib
 import os
-import re
 
 import pytest
 
@@ -28,11 +27,4 @@ def test_compiled_agrees_with_eager(seed, cuda, monkeypatch):
         yield
 
     monkeypatch.setattr(random_programs, "compiling_for", on_the_gpu)
-    try:
-        random_programs.check(seed)
-    except ValueError as error:  # a body on a GPU cannot draw, because the generator's counter is on the host
-        if not re.match("(loop|branch|small_branch) got tensors on cpu and", str(error)):
-            raise
-        gm.set_default_device("cpu")
-        monkeypatch.setattr(random_programs.Builder, "draw", lambda self, x: x)
-        random_programs.check(seed)
+    random_programs.check(seed)

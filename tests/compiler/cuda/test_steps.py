@@ -134,6 +134,20 @@ def test_dropout_draws_as_on_the_cpu_with_no_transfer(cuda, no_transfers):
     assert_same(*results, "")
 
 
+def test_loops_and_branches_draw_as_on_the_cpu(cuda):
+    def step(x, _):
+        return gm.cond(x.sum() > 0, lambda: gm.nn.functional.dropout(x) + 1, lambda: -x), None
+
+    results = []
+    for device in "cpu", cuda:
+        gm.random.seed(5)
+        slopes = gm.jit(gm.grad(lambda x: gm.scan(step, x, length=2)[0].sum()))
+        results.append(
+            [*(slopes(gm.ones(40, device=device)).to("cpu") for _ in range(2)), gm.random.get_state()]
+        )
+    assert_same(*results, "")
+
+
 def test_a_changing_number_is_an_input(cuda):
     scaled, x = gm.jit(lambda x, factor: x * factor + gm.full_like(x, factor)), gm.ones(3, device=cuda)
     assert [scaled(x, k / 2)[0].item() for k in range(1, 7)] == [1, 2, 3, 4, 5, 6]
