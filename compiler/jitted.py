@@ -175,15 +175,20 @@ class Jitted:
         if self._hidden:
             arguments = [x.array if type(x) is Hosted else x for x in arguments]
         traces, finished = self._cache.get(key) or [], self._finished
+
+        def called(trace: Trace | GeneralTrace) -> Any:
+            result = trace(arguments)
+            if result is not MISS and not repeats and _are_flat(args, kwargs, given):
+                self._shortcut = trace.shortcut(tuple(given), tuple(kwargs), bool(arrays))
+            return result
+
         for trace in traces:
-            if (result := trace(arguments)) is not MISS:
-                if type(trace) is Trace and not repeats and _are_flat(args, kwargs, given):
-                    self._shortcut = trace.shortcut(tuple(given), tuple(kwargs), bool(arrays))
+            if (result := called(trace)) is not MISS:
                 return result
         loose = *common, *[type(x) if is_number(x) else kind for x, kind in zip(arguments, kinds)]
         family = self._families.get(loose) or self._families.put(loose, _Family())
         for trace in family.general:
-            if (result := trace(arguments)) is not MISS:
+            if (result := called(trace)) is not MISS:
                 family.wasted = 0
                 return result
         with self._lock:

@@ -16,7 +16,7 @@ from gradmaker.autograd.tracer import Tracer
 from gradmaker.autograd.tree import Structure, flatten, map_tree, unflatten
 from gradmaker.autograd.var import Var
 from gradmaker.compiler.caching import cached_property
-from gradmaker.compiler.carried import Slot
+from gradmaker.compiler.carried import Slot, is_number
 from gradmaker.compiler.cpu.checklist import Checklist
 from gradmaker.compiler.formulas import Formula, StandIn
 from gradmaker.compiler.guards import Guards
@@ -99,6 +99,7 @@ class Trace:
                 self.guards.watch(tensor._node, "hooks")
         self._captured = frozenset(map(id, captured)).difference(map(id, self._pinned.values()))
         self._shortcuts: dict[bool, Shortcut | None] = {}
+        self._unguarded = unguarded
 
     @cached_property
     def replay(self) -> Callable[[Sequence[Any]], Any]:
@@ -142,7 +143,7 @@ class Trace:
             if isinstance(x, Tensor | np.ndarray):
                 checklist.argument(i, type(x) if isinstance(x, Tensor) else Tensor, "__class__")
                 checklist.argument(i, None, "_node")
-            else:
+            elif i not in self._unguarded:
                 checklist.argument(i, x)
         gathered = (checklist + guards.checklist + replay.checklist).compiled()
         gathered.more = guards, others  # type: ignore[attr-defined]
@@ -215,7 +216,7 @@ class GeneralTrace:
         ):
             formula.refuse()
         formula.finish()
-        self.guards, self.replay = trace.guards, trace.replay
+        self.guards, self.replay, self._positions = trace.guards, trace.replay, positions
         self._gives_values = any(isinstance(x, StandIn) for x in program.boundary.results)
         self._fixed = {
             i: repr(x)
@@ -234,3 +235,24 @@ class GeneralTrace:
         if result is MISS or not self._gives_values:
             return result
         return map_tree(lambda x: values[x._position] if isinstance(x, StandIn) else x, result)
+
+    def shortcut(self, args: tuple[Any, ...], names: tuple[str, ...], has_arrays: bool) -> Shortcut | None:
+        """As for a `Trace`, where what changes is numbers that are given by position."""
+        formula, count, kinds = self._formula, len(args), [(i, type(args[i])) for i in self._positions]
+        if names or self._gives_values or not all(is_number(args[i]) for i, _ in kinds):
+            return None
+        found = formula(args)
+        inner = found and self._trace.shortcut((*args, *found[1]), (), has_arrays)
+        if not inner:
+            return None
+
+        def shortcut(args: tuple[Any, ...], kwargs: dict[str, Any], mode: Mode) -> Any:
+            if len(args) != count:
+                return MISS
+            for i, kind in kinds:
+                if type(args[i]) is not kind:
+                    return MISS
+            found = formula(args)
+            return MISS if found is None else inner((*args, *found[1]), kwargs, mode)
+
+        return shortcut

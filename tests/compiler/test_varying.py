@@ -228,3 +228,17 @@ def test_a_trace_that_is_too_long_points_to_scan(monkeypatch):
     monkeypatch.setattr("gradmaker.autograd.tracer.MOST_OPS", 50)
     with pytest.raises(gm.TraceError, match=r"test_varying\.py.*more than 50 ops.*gm\.scan"):
         gm.jit(lambda x: sum(x for _ in range(10**9)))(gm.ones(1))
+
+
+def test_a_settled_counter_still_notices_every_other_change():
+    settings = {"scale": 2}
+
+    def plain(x, n, shift=0):
+        return (x + n if n < 50 else x - n) * settings["scale"] + shift
+
+    compiled, x = gm.jit(plain), gm.arange(3)
+    changes = [(x, 2.5, 1), (x, 60, 1), (x, 7, 2), (x, 7), (x, True, 1), (x[:2], 8, 1)]
+    for change in changes:
+        for args in (*((x, n, 1) for n in range(6)), change):
+            np.testing.assert_array_equal(compiled(*args).numpy(), plain(*args).numpy(), strict=True)
+        settings["scale"] = 5 - settings["scale"]
