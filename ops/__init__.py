@@ -13,6 +13,7 @@ _ON_FIRST_USE = (
     "normalization",
     "random",
     "resampling",
+    "scoring",
 )
 """Modules that register ops, and that `import gradmaker` need not wait for."""
 

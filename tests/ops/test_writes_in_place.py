@@ -88,7 +88,7 @@ HOLDERS = {
     "numpy": lambda x: np.asarray(x, copy=False),
     "parameter": gm.nn.Parameter,
     "grad": as_grad,
-    "jit": gm.jit(lambda x: x),
+    "jit": gm.jit(lambda x: x.clone()),
 }
 
 
