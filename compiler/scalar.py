@@ -48,7 +48,7 @@ def cast(maths: ModuleType, x: Value, old: DType, new: DType) -> Value:
     if old in HALVES:
         x = maths.from_float16(x) if old == float16 else maths.from_bfloat16(x)
     if new in HALVES:
-        return maths.to_float16(_round_to_odd(x)) if new == float16 else maths.to_bfloat16(x.to("f", 32))
+        return (maths.to_float16 if new == float16 else maths.to_bfloat16)(_round_to_odd(x))
     if x.type.kind == "f" and new.kind in "iu":
         x = truncated(x, new)
     return x.ne(0) if new.kind == "b" else x.to(new.kind, 8 * new.itemsize)
@@ -68,6 +68,11 @@ def truncated(x: Value, dtype: DType) -> Value:
 
 def _round_to_odd(x: Value) -> Value:
     """`x` as a float32 that is odd if inexact, so that rounding it again is the same as rounding `x` once."""
+    if x.type.kind in "iu" and x.type.bits == 64:  # likewise, to the digits of a float64
+        odd = (x ^ (x & 2047)) | ((x & 2047).ne(0).to(x.type.kind, 64) << 11)
+        x = (x.to("f", 64).call("fabs") < 2.0**53).select(x, odd)
+    if x.type.kind in "iu" and x.type.bits >= 32:
+        x = x.to("f", 64)
     rounded = x.to("f", 32)
     if x.type[:2] != ("f", 64):
         return rounded

@@ -209,3 +209,16 @@ def test_a_narrowed_tail_leaves_its_neighbours_alone(source, stride, target):
     x = gm.arange(40).astype(source)
     with all_generated(target):
         assert [row.tolist() for row in gm.jit(fill)(x)] == [row.tolist() for row in fill(x)]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "top"), [("float64", 40), ("int32", 30), ("uint32", 31), ("int64", 62), ("uint64", 63)]
+)
+def test_a_cast_to_bfloat16_rounds_once(dtype, top):
+    """Just beside a tie, which rounding to float32 first would land on."""
+    low, step = 2**top, 2 ** (top - 7)
+    given = [low + step // 2 + 1, low + step // 2, low + 3 * step // 2 - 1, low + 3 * step // 2]
+    expected = [low + step, low, low + step, low + 2 * step]
+    for sign in (1,) if dtype[0] == "u" else (1, -1):
+        rounded = gm.jit(lambda x: x.astype(gm.bfloat16))(gm.tensor([sign * x for x in given], dtype))
+        assert rounded.tolist() == [sign * x for x in expected]

@@ -10,9 +10,10 @@ from gradmaker.autograd.foreign import own_tensor
 from gradmaker.autograd.gradients import pull_back
 from gradmaker.autograd.mode import current_mode
 from gradmaker.autograd.op import Attrs, Rule, family_or_plain
-from gradmaker.autograd.program import Boundary, Instruction, Place
+from gradmaker.autograd.program import TRACED, Boundary, Instruction, Place
 from gradmaker.autograd.tensor import local
 from gradmaker.autograd.tracer import Tracer, outermost_level
+from gradmaker.autograd.tree import flatten
 from gradmaker.autograd.var import Var, user_line
 from gradmaker.devices import CPU, Device, device_of, dtypes
 from gradmaker.ops.creation import asarray, positions, zeros_like
@@ -160,9 +161,10 @@ class Body:
 
 def program_of(inputs: Iterable[Var], ops: Iterable[Instruction], outputs: Iterable[Var]) -> Program:
     """A program that takes and gives only tensors."""
-    inputs = tuple(inputs)
-    boundary = Boundary(None, (), tuple(Place(i, "data") for i in range(len(inputs))), (), (), (), None, ())
-    return Program(inputs, tuple(ops), tuple(outputs), boundary)
+    inputs, outputs = tuple(inputs), tuple(outputs)
+    reads, results = tuple(Place(i, "data") for i in range(len(inputs))), (TRACED,) * len(outputs)
+    boundary = Boundary(flatten((inputs, {}))[1], (), reads, (), (), (), flatten(results)[1], results)
+    return Program(inputs, tuple(ops), outputs, boundary)
 
 
 def as_flag(name: str, value: Any) -> Tensor:
