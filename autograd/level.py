@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 from gradmaker.autograd.mode import current_mode, using
@@ -10,7 +11,7 @@ from gradmaker.autograd.tensor import Tensor, wrap
 
 if TYPE_CHECKING:
     from gradmaker.autograd.composite import Composite
-    from gradmaker.autograd.node import HookHandle
+    from gradmaker.autograd.node import HookHandle, Node
     from gradmaker.autograd.op import Attrs, Op
     from gradmaker.autograd.program import Place
     from gradmaker.devices import Array
@@ -71,6 +72,15 @@ class Level:
         """Hear that `backward` is about to fill `.grad`."""
         if self.outer is not None:
             self.outer.before_backward()
+
+    def in_maker(self, node: Node, grad: Any) -> AbstractContextManager[object]:
+        """A block in which the engine turns `grad`, the gradient at `node`, into those of its inputs."""
+        return nullcontext() if self.outer is None else self.outer.in_maker(node, grad)
+
+    def after_backward(self, seeds: Sequence[tuple[Node, Tensor]], found: Mapping[Node, Tensor]) -> None:
+        """Hear the gradients that a pass over a tape has found, before anyone gets them."""
+        if self.outer is not None:
+            self.outer.after_backward(seeds, found)
 
     def after_call(self, effect: Callable[[], object]) -> None:
         """Call `effect` once the work so far has really been done."""

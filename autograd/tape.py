@@ -88,10 +88,16 @@ class Backward:
                     grad = self._call_hooks(node, grad)
                 if is_target:
                     found[node] = self._tensor(grad)
-                if node.op is not None:
+                if node.op is None:
+                    if node.inputs:  # one result of several
+                        self._add_result(node, grad)
+                elif self.level is None:
                     self._step(node, grad)
-                elif node.inputs:  # one result of several
-                    self._add_result(node, grad)
+                else:
+                    with self.level.in_maker(node, grad):
+                        self._step(node, grad)
+            if self.level is not None:
+                self.level.after_backward(seeds, found)
         return found
 
     def _step(self, node: Node, grad: Any) -> None:
