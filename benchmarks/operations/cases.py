@@ -1,10 +1,11 @@
 """The operations, as source that runs in either framework, where `xp` and `F` are its namespaces.
 
-`x` and `y` are matrices, `v` is a vector as long as a row, `square` a well-conditioned matrix, `image` and
-`sequence` batches, and `ids` and `mask` integers and booleans. The gradient of every float used is taken.
+`x` and `y` are matrices, `v` a vector as long as a row and `series` as a column, `square` a well-conditioned
+matrix, `image` and `sequence` batches, and `ids` and `mask` integers and booleans. The gradient of every
+float used is taken. The file `path` holds the state of `layer`.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Case(NamedTuple):
@@ -13,7 +14,18 @@ class Case(NamedTuple):
     ours: str
     theirs: str | None = None
     layer: str | None = None
+    skips: tuple[str, ...] = ()  # runners and passes that make no sense for it
 
+
+def smoothed(series: Any) -> Any:
+    """A loop that reads and writes one element at a time."""
+    out = series.clone()
+    for i in range(1, len(out)):
+        out[i] = 0.5 * out[i - 1] + series[i]
+    return out
+
+
+_MODEL, _FILES = "Sequential(*[Linear(columns, rows) for _ in range(8)])", ("jit", "both")
 
 CASES = {
     "add, broadcast": Case("x + v"),
@@ -52,6 +64,10 @@ CASES = {
     "take_along_axis": Case(
         "xp.take_along_axis(x, ids[:, None], 1)", "xp.take_along_dim(x, ids[:, None], 1)"
     ),
+    "loop of reads": Case("sum(series[i] for i in range(rows))", skips=("jit",)),
+    "loop of writes": Case("smoothed(series)", skips=("jit",)),
+    "np.sin": Case("np.sin(x)", "xp.sin(x)"),
+    "np.sum": Case("np.sum(x, axis=1)", "xp.sum(x, 1)"),
     "matmul": Case("x @ y.T"),
     "matrix by vector": Case("x @ v"),
     "einsum": Case("xp.einsum('bti,bsi->bts', sequence, sequence)"),
@@ -77,6 +93,7 @@ CASES = {
     "BatchNorm2d": Case("layer(image)", layer="BatchNorm2d(channels)"),
     "GroupNorm": Case("layer(image)", layer="GroupNorm(2, channels)"),
     "Embedding": Case("layer(ids)", layer="Embedding(50 * rows, width)"),
+    "Embedding, wide": Case("layer(ids)", layer="Embedding(50_000, columns)"),
     "Conv2d": Case("layer(image)", layer="Conv2d(channels, channels, 3, padding=1)"),
     "Conv2d, strided": Case("layer(image)", layer="Conv2d(channels, channels, 3, 2, 1)"),
     "Conv2d, depthwise": Case(
@@ -88,9 +105,12 @@ CASES = {
     "TransformerEncoderLayer": Case(
         "layer(sequence)", layer="TransformerEncoderLayer(width, 2, width, 0.0, batch_first=True)"
     ),
+    "save": Case("xp.save(layer.state_dict(), path)", layer=_MODEL, skips=_FILES),
+    "load": Case("layer.load_state_dict(xp.load(path))", layer=_MODEL, skips=_FILES),
 }
 
 SIZES = {
     "tiny": {"rows": 6, "columns": 10, "batch": 2, "side": 6, "channels": 4, "width": 6},
     "large": {"rows": 500, "columns": 700, "batch": 12, "side": 30, "channels": 24, "width": 100},
+    "tenfold": {"rows": 5000, "columns": 700, "batch": 120, "side": 30, "channels": 24, "width": 100},
 }
