@@ -14,11 +14,14 @@ if TYPE_CHECKING:
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+Timer = Callable[..., Any]
+"""`timer(what, function, *args)` gives `function(*args)`, which is the work of an op, a node or a program."""
+
 
 class Mode:
     """An immutable setting of the engine."""
 
-    __slots__ = ("autocast", "direct", "level", "outer", "plain", "raw", "recording")
+    __slots__ = ("autocast", "direct", "level", "outer", "plain", "raw", "recording", "timer")
 
     def __init__(
         self,
@@ -34,7 +37,9 @@ class Mode:
         self.autocast = autocast  # takes `(op, arguments, attributes)` in place of the op
         self.outer = outer  # the mode to go back to
         self.plain = level is None and not raw
-        self.direct = level is None and autocast is None  # nothing stands between a call and its kernel
+        self.timer: Timer | None = None if outer is None else outer.timer
+        # Whether nothing stands between a call and its kernel.
+        self.direct = level is None and autocast is None and self.timer is None
 
 
 _mode: ContextVar[Mode] = ContextVar("gradmaker.mode", default=Mode(True))  # noqa: B039
@@ -145,6 +150,18 @@ _SUSPENDING = {
     types.CoroutineType: inspect.iscoroutinefunction,
     types.AsyncGeneratorType: inspect.isasyncgenfunction,
 }
+
+
+class timed_by(switching):
+    """Hand each piece of work to a timer, or to none. Nothing else changes, so that its times are true."""
+
+    def __init__(self, timer: Timer | None) -> None:
+        self._timer = timer
+
+    def changed(self, mode: Mode) -> Mode:
+        inside = Mode(mode.recording, mode.level, mode.raw, mode.autocast)
+        inside.outer, inside.timer, inside.direct = mode, self._timer, inside.direct and self._timer is None
+        return inside
 
 
 class without_autocast(switching):

@@ -187,12 +187,11 @@ class Op:
 
     def apply(self, operands: Sequence[Any], attrs: Attrs, mode: Mode) -> Any:
         """Run this op on prepared operands, or hand it to the transform in progress."""
-        if not mode.plain:
-            if (level := mode.level) is None:
-                return self.run(operands, attrs)
+        if (level := mode.level) is not None:
             operands = [level.stand_in(x) if isinstance(x, Tensor) else x for x in operands]
             return level.apply(self, operands, attrs, mode.recording)
-        return self.call(self.run, operands, attrs, mode.recording)
+        run = self.run if mode.timer is None else partial(mode.timer, self, self.run)
+        return run(operands, attrs) if mode.raw else self.call(run, operands, attrs, mode.recording)
 
     def call(self, run: Callable[..., Any], operands: Sequence[Any], attrs: Attrs, recording: bool) -> Any:
         """What `run(arrays, attrs)` gives, as tensors, which are on the tape if any operand is."""

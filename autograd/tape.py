@@ -70,6 +70,7 @@ class Backward:
     ) -> dict[Node, Tensor]:
         """The gradients of `targets`, or of every node whose owner wants one."""
         found, writes = {}, (registry["set_slice"], registry["set_items"])
+        timer = current_mode().timer
         with using(self.create_graph, self.level, self.raw), np.errstate(all="ignore"):
             for node, seed in seeds:
                 self._add(node, self.shown(seed._data if self.raw else seed))
@@ -91,11 +92,13 @@ class Backward:
                 if node.op is None:
                     if node.inputs:  # one result of several
                         self._add_result(node, grad)
-                elif self.level is None:
-                    self._step(node, grad)
-                else:
+                elif self.level is not None:
                     with self.level.in_maker(node, grad):
                         self._step(node, grad)
+                elif timer is not None:
+                    timer(node, self._step, node, grad)
+                else:
+                    self._step(node, grad)
             if self.level is not None:
                 self.level.after_backward(seeds, found)
         return found

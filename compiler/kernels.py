@@ -3,11 +3,34 @@
 from __future__ import annotations
 
 import heapq
+import math
 from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
 
+from gradmaker.compiler.caching import cached_property
+from gradmaker.compiler.fusion import Policy, fuse
 from gradmaker.compiler.graph import Graph
+from gradmaker.compiler.lowering import Lowering
 from gradmaker.compiler.modes import Dims, common_loops, strides_in
 from gradmaker.compiler.tasks import Buffer, Task, View
+
+
+class Work(NamedTuple):
+    """What one call of a kernel does, which may be a chunk of the whole."""
+
+    kernel: str
+    share: float
+    bytes: int  # that the whole kernel writes
+    products: int  # the multiplications of a whole matrix product
+
+
+class Run(NamedTuple):
+    """A call of a kernel that was timed, in the nanoseconds of `time.time_ns`."""
+
+    work: Work
+    thread: int
+    start: int
+    end: int
 
 
 class Kernel:
@@ -41,6 +64,22 @@ class Kernel:
         """The kernel's arguments."""
         return self.reads + self.writes
 
+    @cached_property
+    def title(self) -> str:
+        """Its ops and the lengths of its loops."""
+        names = {"contract": "matmul", "transpose": "transpose", "scatter": "scatter"}
+        sums = {"add": "sum", "maximum": "max", "minimum": "min"}
+        ops = [sums[t.op] if t.kind == "reduce" else names.get(t.kind, t.op) for t in self.tasks]
+        first, *others = dict.fromkeys(ops)
+        return ", ".join([first, *others[:3], *["..."] * bool(others[3:])]) + (
+            "" if self.kind == "library" else f" {list(self.dims)}"
+        )
+
+    def work(self, dims: Dims) -> Work:
+        """What a call does that takes these lengths for its loops."""
+        steps, written = math.prod(self.dims), sum(v.distinct * v.buffer.dtype.itemsize for v in self.writes)
+        return Work(self.title, math.prod(dims) / steps, written, steps * (self.kind == "contract"))
+
     def strides(self, view: View) -> Dims:
         """The stride of a view along each loop."""
         return strides_in(view.modes, self.dims)
@@ -72,7 +111,7 @@ def _reads_in_step(kernel: Kernel, old: Buffer, written: View) -> bool:
     return plain and old not in tables and all(v[1:] == written[1:] for v in kernel.reads if v.buffer is old)
 
 
-def arrange(
+def _arranged(
     graph: Graph,
     groups: Sequence[Sequence[Task]],
     results: Mapping[Buffer, int],
@@ -115,3 +154,15 @@ def arrange(
                 kernel.waits_for += [*readers, *fallible]
         buffer.slot = slot
     return order
+
+
+def kernels_of(
+    lowering: Lowering, state: Mapping[int, int | None], any_layout: bool, policy: Policy
+) -> tuple[list[Dims], list[Kernel]]:
+    """Lower and fuse a program: the order of each output's axes, and the kernels. See `Executable`."""
+    lowered = lowering.run(any_layout)
+    results = {buffer: len(lowering.inputs) + i for i, (buffer, _) in enumerate(lowered)}
+    shares = {lowered[i][0]: None if j is None else lowering.inputs[j] for i, j in state.items()}
+    return [layout for _, layout in lowered], _arranged(
+        lowering, fuse(lowering.tasks, policy), results, shares
+    )

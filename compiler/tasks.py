@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -34,6 +35,11 @@ class View(NamedTuple):
     buffer: Buffer
     modes: Modes
     offset: int = 0
+
+    @property
+    def distinct(self) -> int:
+        """How many different elements it meets, at most."""
+        return min(math.prod([length for length, stride in self.modes if stride]), self.buffer.size)
 
     def along(self, modes: Iterable[tuple[int, int]]) -> View:
         """Another walk from the same start."""

@@ -1,5 +1,6 @@
 """Tools for finding out what a program does."""
 
 from gradmaker.debug.auditing import Transfer, Transfers, transfers
+from gradmaker.debug.profiling import Profile, profile
 
-__all__ = ["Transfer", "Transfers", "transfers"]
+__all__ = ["Profile", "Transfer", "Transfers", "profile", "transfers"]

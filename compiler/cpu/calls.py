@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +15,7 @@ from gradmaker.compiler.cpu import loops, matmul, runtime, schedule, transpose
 from gradmaker.compiler.cpu.ir import POINTER, Module
 from gradmaker.compiler.cpu.linking import Linked
 from gradmaker.compiler.cpu.plan import Chunked, Plan, Pointer
-from gradmaker.compiler.kernels import Kernel
+from gradmaker.compiler.kernels import Kernel, Run, Work
 from gradmaker.compiler.modes import Dims
 from gradmaker.devices import Array
 
@@ -56,6 +57,7 @@ class NativeCall:
         self._words: list[Any] = []  # with names in place of the kernels' addresses
         self._arrays = arrays
         self._stages = []
+        self._work: dict[int, Work] = {}  # by the first word of each call
         for jobs in stages:
             items = sorted(self._items(plan, module, jobs))
             is_long = sum(one.job.cycles for one in jobs) >= schedule.WORTH_SHARING
@@ -84,6 +86,7 @@ class NativeCall:
             views = cut.kernel.views
             assert len(views) < runtime.MOST_ARGUMENTS
             name, length = _function(module, cut.kernel, one.dims(cut, chunk))
+            self._work[len(self._words)] = cut.kernel.work(one.dims(cut, chunk))
             self._words += name, len(views) + bool(length)
             for view in views:
                 self._words += plan.pointer(one, cut, view)
@@ -95,13 +98,25 @@ class NativeCall:
         addresses = {name: functions[name].address for name in set(self._words) if type(name) is str}
         calls = np.array([addresses.get(word, word) for word in self._words], np.int64)
         self._kept: list[Any] = [functions, calls]
-        head, first = [len(self._stages), self._arrays], calls.ctypes.data
+        head, first = [len(self._stages), self._arrays, 0], calls.ctypes.data
         for is_shared, items in self._stages:
             self._kept.append(np.array([(x.chunk, x.calls, first + 8 * x.start) for x in items], np.int64))
             head += len(items), is_shared, self._kept[-1].ctypes.data
         self._kept.append(np.array(head, np.int64))
         self.address: int = self._kept[-1].ctypes.data
+        self._count = sum(item.calls for _, items in self._stages for item in items)
         del self._words, self._stages
+
+    def timed(self, arrays: list[Any], runs: list[Run]) -> int:
+        """Run, and note each call of a kernel in `runs`. Return whether it failed."""
+        plan, log, pool = self._kept[-1].copy(), runtime.new_log(self._count), runtime.pool()
+        plan[2], first = log.ctypes.data, self._kept[1].ctypes.data
+        failed: int = pool.run(plan.ctypes.data, arrays, pool.address)
+        entries = log[2:].view(runtime.ENTRY)[: log[1]]
+        times = entries["times"]["f0"] * 10**9 + entries["times"]["f1"]
+        work = map(self._work.__getitem__, ((entries["call"] - first) // 8).tolist())
+        runs += map(Run, work, entries["thread"].tolist(), *times.T.tolist())
+        return failed
 
 
 class LibraryCall:
@@ -111,6 +126,13 @@ class LibraryCall:
         (cut,) = one.job.cuts
         self._step = cut.kernel.tasks[0].attrs
         self._pointers = [plan.pointer(one, cut, view) for view in cut.kernel.views]
+        self._work = cut.kernel.work(cut.kernel.dims)
+
+    def timed(self, arrays: Sequence[Array], runs: list[Run]) -> None:
+        """Run, and note it in `runs`."""
+        start = time.time_ns()
+        self(arrays)
+        runs.append(Run(self._work, 0, start, time.time_ns()))
 
     def __call__(self, arrays: Sequence[Array]) -> None:
         step, pointers = self._step, iter(self._pointers)

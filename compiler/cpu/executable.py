@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from gradmaker.autograd import Program
+from gradmaker.autograd.mode import current_mode
 from gradmaker.compiler.arrays import aligned_empty
 from gradmaker.compiler.cpu import runtime, scalar
 from gradmaker.compiler.cpu.calls import LibraryCall, NativeCall
@@ -19,10 +20,11 @@ from gradmaker.compiler.cpu.linking import SharingModule
 from gradmaker.compiler.cpu.machine import host
 from gradmaker.compiler.cpu.plan import Chunked, Plan
 from gradmaker.compiler.cpu.schedule import stages_of
-from gradmaker.compiler.fusion import Policy, fuse
-from gradmaker.compiler.kernels import arrange
+from gradmaker.compiler.fusion import Policy
+from gradmaker.compiler.kernels import Run, kernels_of
 from gradmaker.compiler.lowering import Lowering
 from gradmaker.compiler.memory import ALIGNMENT
+from gradmaker.compiler.modes import Dims
 from gradmaker.devices import Array
 from gradmaker.devices.dtypes import uint8
 
@@ -30,6 +32,14 @@ POLICY = Policy(tasks=256, streams=12, small=4096)
 
 _workspaces: list[Array] = []
 """Those not in use. Nothing in one outlives a call, so all executables share them."""
+
+
+def planned(lowering: Lowering, state: Mapping[int, int | None], any_layout: bool) -> tuple[list[Dims], Plan]:
+    """The order of each output's axes, and the plan."""
+    layouts, kernels = kernels_of(lowering, state, any_layout, POLICY)
+    arrays, vector_bytes = 1 + len(lowering.inputs) + len(layouts), lowering.vector_bytes
+    header = -(-8 * (runtime.HEADER_WORDS + arrays) // ALIGNMENT) * ALIGNMENT
+    return layouts, Plan(stages_of(kernels, vector_bytes), vector_bytes, header)
 
 
 class Executable:
@@ -40,17 +50,12 @@ class Executable:
     """
 
     def __init__(self, program: Program, state: Mapping[int, int | None], any_layout: bool = False) -> None:
+        self.request = program, state, any_layout
         module = SharingModule(host())
-        vector_bytes = module.target.vector_bytes
-        lowering = Lowering(program, scalar.is_generated, vector_bytes)
-        lowered = lowering.run(any_layout)
-        self.layouts = [layout for _, layout in lowered]
-        results = {buffer: len(program.inputs) + i for i, (buffer, _) in enumerate(lowered)}
-        shares = {lowered[i][0]: None if j is None else lowering.inputs[j] for i, j in state.items()}
-        kernels = arrange(lowering, fuse(lowering.tasks, POLICY), results, shares)
-        arrays = 1 + len(program.inputs) + len(results)
-        header = -(-8 * (runtime.HEADER_WORDS + arrays) // ALIGNMENT) * ALIGNMENT
-        plan = Plan(stages_of(kernels, vector_bytes), vector_bytes, header)
+        self.layouts, plan = planned(
+            Lowering(program, scalar.is_generated, host().vector_bytes), state, any_layout
+        )
+        arrays = 1 + len(program.inputs) + len(program.outputs)
         self._bytes, self._thread_bytes = plan.shared_bytes, plan.thread_bytes
         self._stretch = 1 + 50_000_000 // (plan.cycles + 100)
         self._calls = _calls_of(plan, module, arrays)
@@ -68,14 +73,21 @@ class Executable:
             workspace = b""
         return workspace if len(workspace) >= size else aligned_empty((size,), uint8)
 
-    def __call__(self, arrays: list[Any]) -> bool:
-        """Run, and return whether every index was in range. If not, no state has been changed."""
+    def __call__(self, arrays: list[Any], runs: list[Run] | None = None) -> bool:
+        """Run, and return whether every index was in range. If not, no state has been changed.
+
+        Each call of a kernel is timed and added to `runs`, if that is given.
+        """
+        if (timer := current_mode().timer) is not None:
+            return bool(timer(self, self, arrays, []))
         pool = runtime.pool()
         arrays[0] = workspace = self._workspace(pool.threads)
         failed: list[int | None] = []
         try:
             for call in self._calls:
-                if isinstance(call, LibraryCall):
+                if runs is not None:
+                    failed.append(call.timed(arrays, runs))
+                elif isinstance(call, LibraryCall):
                     failed.append(call(arrays))
                 else:  # noted from C, before Python can raise for a Ctrl-C that came during the call
                     failed += itertools.starmap(pool.run, [(call.address, arrays, pool.address)])

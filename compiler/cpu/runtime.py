@@ -2,9 +2,10 @@
 
 A plan is a list of 64-bit words:
 
-    plan:  stage count, array count, then for each stage: item count, whether to share it, its items' address
+    plan:  stage count, array count, log, then for each stage: item count, whether to share it, its items
     item:  chunk number, call count, its calls' address
     call:  kernel, argument count, then for each: slot, offset, bytes a chunk, bytes a thread
+    log:   none, or the clock, a count, then for each call made: its address, the thread, two times
 
 Each thread has a range of a stage's items, which it takes from the front, so that it meets the same data in
 every stage. When that is empty, it takes from the back of the others'. A worker touches a plan only after it
@@ -29,7 +30,10 @@ from gradmaker.devices.locks import new_lock
 
 MOST_ARGUMENTS = 2048
 HEADER_WORDS = 9
-"""A workspace starts with a line for the failure flag, a null for slot 0, and the arrays' addresses."""
+"""A workspace starts with a line for the failure flag and the log, a null for slot 0, and the addresses."""
+
+ENTRY = np.dtype([("call", "i8"), ("thread", "i8"), ("times", np.dtype("i8, l", align=True), 2)])
+"""Of a log. A time is C's `timespec`: seconds and nanoseconds."""
 
 # Words of the pool. Those that different threads write are on different cache lines.
 _BUSY, _SPARE_STACK, _THREADS, _TICKET, _ITEMS, _WORKSPACE, _PENDING = 0, 1, 16, 32, 33, 34, 48
@@ -105,8 +109,31 @@ def _wait(builder: Builder, spins: Value) -> None:
     builder.when((spins & 255).eq(255), lambda: _system(builder, give_way), rare=True)
 
 
+def new_log(calls: int) -> Any:
+    """The words of an empty log with room for this many calls. Its clock is that of `time.time_ns`."""
+    log = np.zeros(2 + calls * ENTRY.itemsize // 8, np.int64)
+    clock = (
+        ctypes.cdll.ucrtbase._timespec64_get if sys.platform == "win32" else ctypes.CDLL(None).timespec_get
+    )
+    log[0] = ctypes.cast(clock, ctypes.c_void_p).value
+    return log
+
+
+def _read_clock(log: Value, time: Value) -> None:
+    log.builder.call(_follow(log, 0), VOID, time, log.builder.constant(I32, 1))
+
+
+def _start_entry(log: Value, call: Value, thread: Value) -> Value:
+    builder = log.builder
+    entry = _word(log, 2).offset(builder.atomic("add", _word(log, 1), thread.like(1)), ENTRY.itemsize)
+    builder.store(call, entry)
+    builder.store(thread, _word(entry, 1))
+    _read_clock(log, _word(entry, 2))
+    return entry
+
+
 def _run_item(builder: Builder, item: Value, workspace: Value, thread: Value) -> None:
-    table, chunk = builder.stack(8 * MOST_ARGUMENTS), _get(item, 0)
+    table, chunk, log = builder.stack(8 * MOST_ARGUMENTS), _get(item, 0), _get(workspace, 1)
 
     def run_call(_: Value, call: Value) -> Values:
         def place(i: Value) -> None:
@@ -118,7 +145,11 @@ def _run_item(builder: Builder, item: Value, workspace: Value, thread: Value) ->
 
         count = _get(call, 1)
         builder.loop(count, place)
+        (entry,) = builder.when(
+            log.ne(0), lambda: [_start_entry(log.view("p"), call, thread)], call, rare=True
+        )
         builder.call(_follow(call, 0), VOID, table, workspace)
+        builder.when(log.ne(0), lambda: _read_clock(log.view("p"), _word(entry, 4)), rare=True)
         return [_word(call, count * 4 + 2)]
 
     builder.loop(_get(item, 1), run_call, _follow(item, 16))
@@ -207,6 +238,7 @@ def _workspace_of(
     workspace = _follow(_follow(objects, 0), _ARRAY_DATA)
     zero = builder.constant(I64, 0)
     builder.store(zero, workspace)
+    builder.store(_get(plan, 2), _word(workspace, 1))
     builder.store(zero, _word(workspace, HEADER_WORDS - 1))
 
     def note(i: Value) -> None:
@@ -258,7 +290,7 @@ def _stages(builder: Builder, plan: Value, workspace: Value, pool: Value) -> Val
     zero = builder.constant(I64, 0)
 
     def run_stage(i: Value) -> tuple[Value, Values]:
-        stage = _word(plan, i * 3 + 2)
+        stage = _word(plan, i * 3 + 3)
         count, items = _get(stage, 0), _follow(stage, 16)
         wanted = _get(stage, 1).ne(0) & (_get(pool, _THREADS) > 1)
         # While another Python thread has the workers, this one works alone.

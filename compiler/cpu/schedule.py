@@ -33,10 +33,6 @@ PARTS_BYTES = 8 << 20
 """The chunks' parts of shared sums may take this much memory in any case."""
 
 
-def _distinct(view: View) -> int:
-    return min(math.prod([length for length, stride in view.modes if stride]), view.buffer.size)
-
-
 def _shares_evenly(length: int) -> bool:
     return length >= max(CORES, 2) and length >= 0.85 * CORES * math.ceil(length / CORES)
 
@@ -83,14 +79,16 @@ class Cut:
     def _sums_in_parts(self, summed: int) -> bool:
         """Whether to cut a small product's sum, because it goes over the batch or is the only long loop."""
         kernel, length = self.kernel, self.kernel.dims[summed]
-        if not _shares_evenly(length) or 8 * kernel.writes[0].buffer.size > min(map(_distinct, kernel.reads)):
+        if not _shares_evenly(length) or 8 * kernel.writes[0].buffer.size > min(
+            v.distinct for v in kernel.reads
+        ):
             return False
         over_batch = all(self.strides[view][summed] * length == view.buffer.size for view in kernel.reads)
         return over_batch or max(kernel.dims[:summed]) < 4 * CORES
 
     def _is_mostly_shared(self, loop: int) -> bool:
         """Whether every chunk of this loop would have to read an operand that no core's own cache holds."""
-        return any(not self.strides[v][loop] and _distinct(v) > 2 * CHUNK_BYTES for v in self.kernel.reads)
+        return any(not self.strides[v][loop] and v.distinct > 2 * CHUNK_BYTES for v in self.kernel.reads)
 
     def step(self, view: View) -> int:
         """How many elements a view moves for each turn of the loop that is cut."""
@@ -153,7 +151,7 @@ class Job:
         wanted, repeated = 1, WORTH_SHARING // 50  # the cycles that each further chunk costs
         for cut in self.cuts:
             sizes = [
-                (_distinct(view) * view.buffer.dtype.itemsize, cut.step(view)) for view in cut.kernel.views
+                (view.distinct * view.buffer.dtype.itemsize, cut.step(view)) for view in cut.kernel.views
             ]
             wanted = max(wanted, math.ceil(sum(size for size, step in sizes if step) / CHUNK_BYTES))
             shared = sum(size for size, step in sizes if not step)

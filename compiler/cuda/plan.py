@@ -15,8 +15,8 @@ from gradmaker.compiler.cuda.lowering import GpuLowering
 from gradmaker.compiler.cuda.points import THREADS, Code
 from gradmaker.compiler.cuda.products import Product
 from gradmaker.compiler.cuda.reductions import reduction
-from gradmaker.compiler.fusion import Policy, fuse
-from gradmaker.compiler.kernels import Kernel, arrange
+from gradmaker.compiler.fusion import Policy
+from gradmaker.compiler.kernels import Kernel, kernels_of
 from gradmaker.compiler.tasks import Buffer, View
 from gradmaker.devices import DType
 
@@ -42,18 +42,18 @@ class Plan:
 
     def __init__(self, program: Program, state: Mapping[int, int | None], any_layout: bool) -> None:
         lowering = GpuLowering(program)
-        lowered = lowering.run(any_layout)
-        self.layouts = [layout for _, layout in lowered]
-        results = {buffer: len(program.inputs) + i for i, (buffer, _) in enumerate(lowered)}
-        shares = {lowered[i][0]: None if j is None else lowering.inputs[j] for i, j in state.items()}
-        kernels = arrange(lowering, fuse(lowering.tasks, POLICY), results, shares)
+        self.layouts, kernels = kernels_of(lowering, state, any_layout, POLICY)
+        self.kernels = kernels
         self.has_checks = any(task.op == "check_index" for task in lowering.tasks)
         self._state = {len(program.inputs) + i for i in state}
         self._names: dict[str, str] = {}
         self._generated: dict[object, tuple[list[Code], list[tuple[DType, int]]]] = {}
         self.calls = [call for kernel in kernels for call in self._calls(kernel)]
         # Any 0-d input may come from the host.
-        self.slots, numbers = len(program.inputs) + len(lowered), sum(not x.shape for x in program.inputs)
+        self.slots, numbers = (
+            len(program.inputs) + len(program.outputs),
+            sum(not x.shape for x in program.inputs),
+        )
         self.words = math.ceil((header.FIRST_SLOT + self.slots + numbers) / header.CHUNK) * header.CHUNK
         lives: dict[Buffer, tuple[int, int, int]] = {}
         for when, call in enumerate(self.calls):
