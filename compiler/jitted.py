@@ -17,8 +17,9 @@ import numpy as np
 
 from gradmaker.autograd import Tensor
 from gradmaker.autograd.mode import Mode, current_mode
-from gradmaker.autograd.tree import Structure, flatten
+from gradmaker.autograd.tree import Structure, flatten, map_tree
 from gradmaker.autograd.var import Var, refuse_leaked
+from gradmaker.autograd.watcher import is_transformed
 from gradmaker.compiler.carried import Carrier, Hosted, Slot, is_number
 from gradmaker.compiler.guards import Guards
 from gradmaker.compiler.pipeline import Recent, compilations
@@ -62,6 +63,19 @@ def _kind(argument: Any) -> object:
 def _is_numeric_array(x: Any) -> bool:
     is_numeric = is_array(x) and (x.dtype in ALL or x.dtype.name == "bfloat16")
     return is_numeric and not hasattr(x, "mask")
+
+
+def _borrowed(given: Sequence[Any]) -> dict[int, Tensor]:
+    """A tensor for each array among the arguments, by its identity."""
+    return {id(x): borrow(x) for x in given if not isinstance(x, Tensor) and _is_numeric_array(x)}
+
+
+def _with_tensors(arguments: Any) -> Any:
+    """The arguments as a trace would get them, but with copies of arrays, because the tape may save them."""
+    tensors = _borrowed(flatten(arguments)[0])
+    for tensor in tensors.values():
+        tensor._data = tensor._data.copy()
+    return map_tree(lambda x: tensors.get(id(x), x), arguments) if tensors else arguments
 
 
 def _repeats(arguments: Sequence[Any]) -> tuple[int, ...]:
@@ -163,11 +177,15 @@ class Jitted:
         self._calls += 1
         if shortcut is not None and (result := shortcut(args, kwargs, mode)) is not MISS:
             return result
-        return self._call(args, kwargs, mode) if mode.plain else self.__wrapped__(*args, **kwargs)
+        if mode.plain:
+            return self._call(args, kwargs, mode)
+        if mode.level is not None and not is_transformed():  # a watcher sees the ops that would be compiled
+            args, kwargs = _with_tensors((args, kwargs))
+        return self.__wrapped__(*args, **kwargs)
 
     def _call(self, args: Any, kwargs: Any, mode: Mode) -> Any:
         given, structure = flatten((args, kwargs))
-        arrays = {id(x): borrow(x) for x in given if not isinstance(x, Tensor) and _is_numeric_array(x)}
+        arrays = _borrowed(given)
         arguments = [arrays.get(id(x), x) for x in given] if arrays else given
         repeats, kinds = _repeats(arguments), list(map(_kind, arguments))
         common = structure, mode.recording, mode.autocast, repeats

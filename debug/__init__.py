@@ -1,7 +1,9 @@
 """Tools for finding out what a program does."""
 
+from gradmaker.debug.anomalies import detect_anomaly
+from gradmaker.debug.anomaly_report import AnomalyError
 from gradmaker.debug.auditing import Transfer, Transfers, transfers
 from gradmaker.debug.drawing import graph
 from gradmaker.debug.profiling import Profile, profile
 
-__all__ = ["Profile", "Transfer", "Transfers", "graph", "profile", "transfers"]
+__all__ = ["AnomalyError", "Profile", "Transfer", "Transfers", "detect_anomaly", "graph", "profile", "transfers"]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 from gradmaker.autograd import Tensor
-from gradmaker.autograd.mode import current_mode
+from gradmaker.autograd.watcher import is_transformed
 from gradmaker.devices import DeviceLike, DTypeLike, dtypes
 from gradmaker.nn.hooks import Hook, RemovableHandle, call_with_hooks
 from gradmaker.nn.parameter import Parameter, snapshot
@@ -181,7 +181,7 @@ class Module(Structure):
         device, dtype = device_and_dtype(device, dtype)
         if dtype is not None and dtype not in dtypes.INEXACT:
             raise TypeError(f"a module's dtype must be float or complex, not {dtype}")
-        if current_mode().level is not None:
+        if is_transformed():
             raise RuntimeError("a module cannot be moved or converted while tracing; call .to() outside")
 
         def moved(x: Tensor, stays_wide: bool = False) -> Tensor:

@@ -8,8 +8,8 @@ from operator import is_
 from typing import Any, Never
 
 from gradmaker.autograd import no_grad
-from gradmaker.autograd.mode import current_mode
 from gradmaker.autograd.tensor import assign
+from gradmaker.autograd.watcher import is_transformed
 from gradmaker.nn.module import Module
 from gradmaker.ops import random
 from gradmaker.training.distributed.averaging import Attachment, Averager, copy_from_first_rank
@@ -47,7 +47,7 @@ class DataParallel(Module):
             raise TypeError(f"DataParallel wraps a gm.nn.Module, not {type(module).__name__}")
         if not bucket_cap_mb > 0:
             raise ValueError(f"bucket_cap_mb must be positive, got {bucket_cap_mb}")
-        if current_mode().level is not None:
+        if is_transformed():
             raise RuntimeError(
                 "a model cannot be wrapped inside jit or a transform; make DataParallel outside"
             )

@@ -1,0 +1,102 @@
+"""Which line called an op, and on whose behalf: what the call stack and the tape can tell."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Sequence
+from types import FrameType
+from typing import Any
+
+from gradmaker.autograd import Tensor
+from gradmaker.autograd.node import Node
+from gradmaker.autograd.tape import Backward
+from gradmaker.autograd.var import Var
+from gradmaker.debug.anomaly_report import Site
+from gradmaker.debug.anomaly_trails import Derivative, Trail, is_elementwise, named, on_host
+from gradmaker.transforms.forward import _pushed, jvp
+
+_CALLED = ("gradmaker.ops.", "gradmaker.nn.", "gradmaker.training.")
+_PUBLIC = re.compile(r"[a-zA-Z]\w*(\.[a-zA-Z]\w*)?")
+
+
+def current_site() -> Site:
+    """The innermost line outside gradmaker and NumPy, and the outermost public function of ours below it."""
+    frame, function, home = sys._getframe(), None, ""
+    while frame.f_back:
+        module, code = frame.f_globals.get("__name__", ""), frame.f_code
+        if module.partition(".")[0] not in ("gradmaker", "numpy"):
+            break
+        if module.startswith("gradmaker.transforms."):  # what a transform calls is its own business
+            function, home = None, ""
+        elif module.startswith(_CALLED) and _PUBLIC.fullmatch(code.co_qualname):
+            function, home = code.co_qualname.removeprefix("Methods."), module
+        frame = frame.f_back
+    return Site(frame.f_code.co_filename, frame.f_lineno, function, home)
+
+
+class Marked(dict[str, Any]):
+    """A node's attributes, with more about its call. So what is known of a node lasts as long as the node."""
+
+    __slots__ = ("operands", "site", "trails")
+    site: Site
+    operands: Sequence[Any]
+    trails: Sequence[Trail | None]  # of each result
+
+
+def array_of(x: Any) -> Any:
+    """The elements behind a tensor, also under `vmap` and `jvp`, or None. Anything else stays as it is."""
+    while isinstance(x, Tensor | Var):
+        x = x._data if isinstance(x, Tensor) else x.value
+    return None if isinstance(x, Node) else x
+
+
+def _values(given: dict[str, Any]) -> dict[str, Any]:
+    arrays = {name: array_of(x) for name, x in given.items()}
+    return {k: on_host(x) for k, x in arrays.items() if hasattr(x, "dtype") or isinstance(x, int | float)}
+
+
+def held_by(node: Node, grad: Any) -> dict[str, Any]:
+    """By name, what the maker of `node` works from: the op's inputs or what it saved, and the gradient."""
+    assert node.op is not None and node.op.maker is not None
+    needs, operands = node.op.maker.needs, getattr(node.attrs, "operands", ())
+    held = named(node.op, operands) if operands else {}
+    if not held and type(node.saved) is tuple and len(needs) == len(node.saved):
+        held = {need.name: x for need, x in zip(needs, node.saved)}
+    return held | {"grad": grad}
+
+
+def of_node(node: Node, grad: Any, site: Site | None) -> Derivative:
+    """The work of the maker of `node`."""
+    assert node.op is not None
+    shape = node.shape if is_elementwise(node.op) else None
+    return Derivative(node.name, "backward", site, shape, _values(held_by(node, grad)))
+
+
+def _running(function: Any) -> FrameType | None:
+    """The outermost call of `function` that is in progress."""
+    frame: FrameType | None = sys._getframe(1)
+    found = None
+    while frame is not None:
+        found, frame = frame if frame.f_code is function.__code__ else found, frame.f_back
+    return found
+
+
+def of_tangent(site: Site) -> Derivative | None:
+    """The work of forward mode, if that is what is running. It tells no level of the makers that it calls."""
+    if (frame := _running(_pushed)) is None:
+        return None
+    op, inputs, out = (frame.f_locals[name] for name in ("op", "inputs", "out"))
+    shape = out.shape if is_elementwise(op) else None
+    return Derivative(op.name, "tangent", site, shape, _values(named(op, inputs)))
+
+
+def is_in_jvp() -> bool:
+    """Whether forward mode has yet to return its tangents."""
+    return _running(jvp) is not None
+
+
+def node_in_hand() -> Node | None:
+    """Between two makers: the node whose gradient the engine is gathering, rounding or showing to hooks."""
+    frame = _running(Backward.run)
+    return None if frame is None else frame.f_locals.get("node")
