@@ -79,7 +79,6 @@ else:
         _porting.missing_from(__name__, name)
 
     autograd.__getattr__ = lambda name: _porting.missing_from(autograd.__name__, name)
-    cuda.__getattr__ = lambda name: _porting.missing_from(cuda.__name__, name)
 
 
 def __dir__() -> list[str]:

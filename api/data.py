@@ -26,6 +26,7 @@ __all__ = [
 ]
 
 if not _typing.TYPE_CHECKING:
+    __path__ = []  # so that `from ... import` asks the finder of `porting` for a name that is missing
 
     def __getattr__(name: str) -> object:
         _porting.missing_from(__name__, name)

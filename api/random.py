@@ -1,5 +1,8 @@
 """Random numbers, with the names of NumPy's Generator. Eager and compiled code draw the same."""
 
+import typing as _typing
+
+from gradmaker.ops import porting as _porting
 from gradmaker.ops.distributions.choosing import categorical, choice, permutation, permuted, shuffle
 from gradmaker.ops.distributions.continuous import (
     exponential,
@@ -59,3 +62,8 @@ __all__ = [
     "uniform",
     "weibull",
 ]
+
+if not _typing.TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        _porting.missing_from(__name__, name)

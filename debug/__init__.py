@@ -6,4 +6,13 @@ from gradmaker.debug.auditing import Transfer, Transfers, transfers
 from gradmaker.debug.drawing import graph
 from gradmaker.debug.profiling import Profile, profile
 
-__all__ = ["AnomalyError", "Profile", "Transfer", "Transfers", "detect_anomaly", "graph", "profile", "transfers"]
+__all__ = [
+    "AnomalyError",
+    "Profile",
+    "Transfer",
+    "Transfers",
+    "detect_anomaly",
+    "graph",
+    "profile",
+    "transfers",
+]

@@ -20,6 +20,23 @@ from gradmaker.ops.porting import explain_missing
 __all__ = ["Module", "Parameter", "snapshot"]
 
 
+def _add_cure(error: Exception, module: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    """Say what one of our layers was given in place of a tensor. Checking beforehand would cost each call."""
+    name, first = type(module).__name__, args[0] if args else ...
+    if not type(module).forward.__module__.startswith("gradmaker.") or hasattr(error, "__notes__"):
+        return
+    if "input" in kwargs:
+        error.add_note(f"{name} takes its input by position; leave out `input=`")
+    elif any(isinstance(part, Module) for part in vars(module).values()):
+        return  # one of its parts may well take such an input
+    elif first is None:
+        error.add_note(f"{name} got None; add the missing `return` to the forward method before it")
+    elif type(first) is tuple:
+        error.add_note(
+            f"{name} got a tuple. Recurrent and attention layers give a pair: write y, _ = layer(x)"
+        )
+
+
 class Module(Structure):
     """A part of a model. Its parameters and submodules are its attributes, and calling it calls `forward`.
 
@@ -38,12 +55,16 @@ class Module(Structure):
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """What the module computes."""
-        raise NotImplementedError(f"{type(self).__name__} needs a forward method")
+        raise NotImplementedError(f"{type(self).__name__} needs a forward method: def forward(self, x)")
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if self._module_hooks:
             return call_with_hooks(self, args, kwargs)
-        return self.forward(*args, **kwargs)
+        try:
+            return self.forward(*args, **kwargs)
+        except (TypeError, ValueError, AttributeError) as error:
+            _add_cure(error, self, args, kwargs)
+            raise
 
     def __traced_state__(self) -> Iterable[tuple[dict[Any, Any], Iterable[Any] | None]]:
         # `jit` finds what a user's code reads, and has to be told what ours does.

@@ -176,7 +176,11 @@ class _Tracking(_Norm):
         x = operand(x)
         if x.ndim not in self._ranks:
             ranks = " or ".join(map(str, self._ranks))
-            raise ValueError(f"{type(self).__name__} needs an input with {ranks} axes, got shape {x.shape}")
+            raise ValueError(
+                f"{type(self).__name__} needs an input with {ranks} axes, got shape {x.shape}. "
+                "Put the batch and then the channels first (x[None] adds a batch axis), "
+                "and choose 1d, 2d or 3d by the axes that follow"
+            )
         checked: Tensor = x
         return checked
 

@@ -52,6 +52,12 @@ class Stateless(Module):
         @functools.wraps(assign_fields)
         def __init__(self: Stateless, *args: Any, **kwargs: Any) -> None:
             refuse_keywords(cls.__name__, {key: x for key, x in kwargs.items() if key not in cls._fields})
+            for x, field in zip(args, (*cls._fields, "")):
+                if isinstance(x, Tensor) and x.ndim and not field.endswith("weight"):
+                    raise TypeError(
+                        f"{cls.__name__} is a class, and got a tensor as a setting. Make the layer first, "
+                        f"and then call it: gm.nn.{cls.__name__}()(...)"
+                    )
             assign_fields(self, *args, **kwargs)
 
         made.__init__ = __init__

@@ -53,6 +53,16 @@ def _at_labels(
     return reduce(where(counted, losses, 0), reduction, shares)
 
 
+def _labels_cure(scores: tuple[int, ...], target: tuple[int, ...], soft: bool) -> str:
+    if len(scores) == 2 and target == (scores[0], 1):
+        return ". For a column of labels, pass target[:, 0]"
+    if len(scores) > 1 and target == scores:
+        return ". For one-hot rows, pass target.argmax(axis=1)"
+    if len(scores) > 2 and target == scores[:-1]:
+        return ". If the classes come last, use gm.moveaxis(x, -1, 1)"
+    return ". Pass the model's output first, and the labels second" * (soft and len(target) > len(scores))
+
+
 def _classes_last(op: Op, scores: Tensor, target: Tensor, weight: Any, soft: bool) -> tuple[Tensor, Tensor]:
     """Scores `(batch, classes, ...)` and their target, checked, with the classes moved to the last axis."""
     axis = 1 if scores.ndim > 1 else 0
@@ -62,8 +72,8 @@ def _classes_last(op: Op, scores: Tensor, target: Tensor, weight: Any, soft: boo
             f"{op.name} got {op.inputs[0]} of shape {scores.shape} and a {target.dtype} target of shape "
             f"{target.shape}. The first must be (batch, classes, ...). Labels are integers without the class "
             "axis (use astype(gm.int64))"
-            + "; floats are read as probabilities, with the logits' shape"
-            * soft
+            + "; floats are read as probabilities, with the logits' shape" * soft
+            + _labels_cure(scores.shape, target.shape, soft)
         )
     classes = scores.shape[axis]
     if weight is not None and (found := operand(weight).shape) != (classes,):

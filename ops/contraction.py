@@ -140,6 +140,17 @@ def matmul(x: Tensor, y: Tensor) -> Tensor:
     return contract(x, y, spec=spec)
 
 
+def _width_cure(shape: tuple[int, ...], weight: tuple[int, ...]) -> str:
+    if len(weight) != 2 or not shape:
+        return ""
+    if weight[1] == 1:
+        return ". For one feature a sample, pass x[..., None]"
+    if len(shape) > 2 and math.prod(shape[1:]) == weight[1]:
+        return ". Flatten each sample first, with x.flatten(1) or gm.nn.Flatten()"
+    flat = f", or in_features={math.prod(shape[1:])} after gm.nn.Flatten()" if len(shape) > 2 else ""
+    return f". Make the layer with in_features={shape[-1]}{flat}"
+
+
 @composite(contraction, compile_from=1 << 15, name="linear")
 def linear_op(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """`x @ weight.T + bias`."""
@@ -147,6 +158,7 @@ def linear_op(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         raise ValueError(
             f"linear got an input of shape {x.shape} and a weight of shape {weight.shape}; the weight "
             "must be (out_features, in_features), and the input's last axis in_features long"
+            + _width_cure(x.shape, weight.shape)
         )
     if bias is not None and bias.shape != weight.shape[:1]:
         raise ValueError(f"linear needs a bias of shape {weight.shape[:1]}, got {bias.shape}")

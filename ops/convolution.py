@@ -262,6 +262,14 @@ def margins_of(padding: Axes | str, size: Shape, stride: Shape, dilation: Shape)
     return ((0, 0),) * len(size)
 
 
+def _channels_cure(shape: tuple[int, ...], rank: int, channels: int) -> str:
+    if shape[-1] == channels:
+        return f". If the channels come last, use gm.moveaxis(x, -1, {len(shape) - rank - 1})"
+    if channels == 1 and len(shape) == rank + 1:
+        return ". For a batch with no channel axis, pass x[:, None]"
+    return f". Make the layer with in_channels={shape[-rank - 1]}"
+
+
 def _operands(
     name: str, rank: int, x: Any, weight: Any, bias: Any, groups: int, transposed: bool
 ) -> tuple[Tensor, Tensor]:
@@ -274,7 +282,7 @@ def _operands(
         raise ValueError(
             f"{name} got an input of shape {x.shape} and a weight of shape {weight.shape} with "
             f"groups={groups}; they must be (batch, channels, {axis_names(rank)}) and "
-            f"({filters}, {axis_names(rank)})"
+            f"({filters}, {axis_names(rank)})" + (_channels_cure(x.shape, rank, channels[0]) if fits else "")
         )
     if bias is not None and operand(bias).shape != channels[1:]:
         raise ValueError(f"{name} needs a bias of shape {channels[1:]}, got {operand(bias).shape}")

@@ -39,6 +39,7 @@ from gradmaker.ops.families import (
     with_precise_lists,
 )
 from gradmaker.ops.logic import where
+from gradmaker.ops.mistakes import takes_one_shape
 from gradmaker.ops.movement import broadcast_to, moveaxis
 
 ShapeLike: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
@@ -64,13 +65,22 @@ iota.grad_maker(zero_maker)
 def as_shape(shape: ShapeLike) -> Shape:
     """A length or a sequence of lengths, as a tuple."""
     given: Any = shape
-    lengths = tuple(map(operator.index, given if isinstance(given, Sequence) or np.ndim(given) else [given]))
+    given = given if isinstance(given, Sequence) or np.ndim(given) else [given]
+    try:
+        lengths = tuple(map(operator.index, given))
+    except TypeError:
+        raise TypeError(f"a shape holds integers, got {shape!r}; use int(n), or // to divide") from None
     if lengths and min(lengths) < 0:
         raise ValueError(f"a shape cannot have a negative length, got {lengths}")
     return lengths
 
 
 def _leaf(x: Tensor, requires_grad: bool) -> Tensor:
+    if requires_grad and x.dtype not in dtypes.INEXACT:
+        raise TypeError(
+            f"only float and complex tensors can require a gradient, and this is {x.dtype}; "
+            "write 1.0 for 1, or pass dtype=gm.float32"
+        )
     return x.requires_grad_() if requires_grad else x
 
 
@@ -216,6 +226,7 @@ def full_like(
     return full(x.shape, fill_value, dtype, device, requires_grad)
 
 
+@takes_one_shape
 def zeros(
     shape: ShapeLike,
     dtype: DTypeLike | None = None,
@@ -230,6 +241,7 @@ def zeros(
     return full(shape, 0.0, dtype, device, requires_grad)
 
 
+@takes_one_shape
 def ones(
     shape: ShapeLike,
     dtype: DTypeLike | None = None,

@@ -16,6 +16,7 @@ from gradmaker.autograd.tree import flatten
 from gradmaker.devices import Device, DType, as_device, device_of, dtypes, is_array, to_array
 from gradmaker.devices.dtypes import INEXACT, INTEGERS, SCALAR_TYPES
 from gradmaker.ops import batching
+from gradmaker.ops.mistakes import refuse_none
 
 Shape = tuple[int, ...]
 _USUAL = frozenset({dtypes.float32, dtypes.float64})
@@ -35,6 +36,8 @@ def operand(x: Any) -> Tensor:
             x.dtype if hasattr(x, "dtype") else dtypes.scalar_dtype(float if isinstance(x, float) else int)
         )
         return x.as_input().to(None if is_array(x) else as_device(None), dtype)
+    if x is None:
+        refuse_none()
     made: Tensor = constant(to_array(x, None, device_of(x) if is_array(x) else as_device(None)))
     return made
 

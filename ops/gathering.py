@@ -12,6 +12,7 @@ from gradmaker.devices import Array, DType, backend_of, dtypes
 from gradmaker.devices.backends import gpus
 from gradmaker.ops.batching import aligned, all_mapped, batch_size
 from gradmaker.ops.casting import astype
+from gradmaker.ops.checks import check
 from gradmaker.ops.creation import positions
 from gradmaker.ops.families import (
     Elementwise,
@@ -23,8 +24,14 @@ from gradmaker.ops.families import (
 )
 from gradmaker.ops.logic import where
 
+_CURES = {
+    "label": ". Count labels from 0, and give the last layer one output for each class",
+    "class": ". Count classes from 0, or raise num_classes",
+    "embedding id": ". Count ids from 0, or raise num_embeddings",
+}
 
-@primitive(Elementwise(dtypes.INTEGERS))
+
+@check(Elementwise(dtypes.INTEGERS))
 def check_index(xp: Any, index: Array, *, length: int, what: str) -> Array:
     """`index` itself, or an IndexError if any element is negative or not below `length`."""
     outside = (index < 0) | (index >= length)
@@ -35,12 +42,9 @@ def check_index(xp: Any, index: Array, *, length: int, what: str) -> Array:
     elif outside.any():
         raise IndexError(
             f"{what} {xp.asarray(index)[outside].flat[0]} is out of range: it must be from 0 to {length - 1}"
+            + _CURES.get(what, "")
         )
     return index
-
-
-check_index.grad_maker(zero_maker)
-check_index.checks = True
 
 
 def _gather_rule(x: Array, *indices: Array) -> tuple[Shape, DType]:

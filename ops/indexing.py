@@ -359,12 +359,18 @@ def take_along_axis(x: Any, indices: Any, axis: int = -1, **unknown: Never) -> T
     return gather(x, *key)
 
 
-def one_hot(x: Any, num_classes: int, dtype: DTypeLike = dtypes.int64) -> Tensor:
+def one_hot(x: Any, num_classes: int = -1, dtype: DTypeLike = dtypes.int64) -> Tensor:
     """A new last axis with 1 at each element's value, and 0 elsewhere. A value out of range is an error.
+
+    `num_classes` must be given: it is never guessed from the data.
 
     >>> F.one_hot(gm.tensor([2, 0]), 3).tolist()
     [[0, 0, 1], [1, 0, 0]]
     """
+    if num_classes < 0:
+        raise TypeError(
+            "one_hot needs num_classes, so that every batch gets the same width: write F.one_hot(labels, 10)"
+        )
     labels = check_index(x, length=num_classes, what="class")
     return astype(labels[..., None] == positions(num_classes, labels), dtype)
 
@@ -372,6 +378,8 @@ def one_hot(x: Any, num_classes: int, dtype: DTypeLike = dtypes.int64) -> Tensor
 @composite(movement, name="embedding")
 def embedding_op(ids: Tensor, weight: Tensor, *, padding_idx: int | None) -> Tensor:
     """`weight[ids]`, where a negative id is an error, and the padding row gets no gradient."""
+    if ids.dtype not in dtypes.INTEGERS:
+        raise TypeError(f"embedding needs integer ids, not {ids.dtype}; use astype(gm.int64)")
     ids = check_index(ids, length=weight.shape[0], what="embedding id")
     rows = gather(weight, ids)
     return rows if padding_idx is None else where(ids[..., None] == padding_idx, detach(rows), rows)

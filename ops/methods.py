@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import math
+import sys
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Never
 
@@ -23,6 +24,7 @@ from gradmaker.ops import (
     movement,
     reduction,
 )
+from gradmaker.ops.mistakes import refuse_as_pair, refuse_none
 from gradmaker.ops.porting import Size, Unassignable, advice, explain_missing
 from gradmaker.ops.views import read_only
 
@@ -55,11 +57,16 @@ def _operators(op: Op) -> tuple[Binary, Binary, Binary]:
     """`x op y`, the same with `y` as `self`, and `x op= y`."""
     on = op.on
 
+    def declined(other: Any) -> Any:
+        if other is None and op not in (logic.equal, logic.not_equal):
+            refuse_none()
+        return NotImplemented
+
     def forward(x: Any, y: Any) -> Any:
-        return on((x, y), _NO_ATTRIBUTES) if isinstance(y, _OPERANDS) or is_array(y) else NotImplemented
+        return on((x, y), _NO_ATTRIBUTES) if isinstance(y, _OPERANDS) or is_array(y) else declined(y)
 
     def reflected(y: Any, x: Any) -> Any:
-        return on((x, y), _NO_ATTRIBUTES) if isinstance(x, _OPERANDS) or is_array(x) else NotImplemented
+        return on((x, y), _NO_ATTRIBUTES) if isinstance(x, _OPERANDS) or is_array(x) else declined(x)
 
     def in_place(x: Any, y: Any) -> Any:
         result = op(x, y)
@@ -204,6 +211,7 @@ class Methods(_Later):
         return importlib.import_module("gradmaker.array_api")
 
     def __iter__(self: Any) -> Iterator[Tensor]:
+        refuse_as_pair(self.shape, sys._getframe().f_back)
         return (self[i] for i in range(len(self)))
 
     def __contains__(self, value: Any) -> bool:

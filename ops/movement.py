@@ -379,6 +379,12 @@ def several(arrays: Sequence[Any], name: str, dtype: DTypeLike | None = None) ->
     return operands(*arrays) if dtype is None else [astype(x, dtype) for x in operands(*arrays)]
 
 
+def _joining_axis(axis: Any, ndim: int, name: str) -> int:
+    if getattr(axis, "shape", None):
+        raise TypeError(f"{name} takes its tensors in one list, and then an axis: write gm.{name}([x, y])")
+    return normalize_axis_index(axis, ndim)
+
+
 def concat(
     arrays: Sequence[Any], axis: int | None = 0, *, dtype: DTypeLike | None = None, **unknown: Never
 ) -> Tensor:
@@ -391,7 +397,7 @@ def concat(
     xs = several(arrays, "concat", dtype)
     if axis is None:
         xs, axis = [reshape(x, -1) for x in xs], 0
-    return concat_op(*xs, axis=normalize_axis_index(axis, xs[0].ndim))
+    return concat_op(*xs, axis=_joining_axis(axis, xs[0].ndim, "concat"))
 
 
 def stack(
@@ -404,7 +410,7 @@ def stack(
     """
     refuse_keywords("stack", unknown)
     xs = several(arrays, "stack", dtype)
-    return stack_op(*xs, axis=normalize_axis_index(axis, xs[0].ndim + 1))
+    return stack_op(*xs, axis=_joining_axis(axis, xs[0].ndim + 1, "stack"))
 
 
 def unstack(x: Any, axis: int = 0, **unknown: Never) -> tuple[Tensor, ...]:

@@ -171,6 +171,15 @@ HABITS = (
 )
 CURES = {theirs: habit.ours for habit in HABITS for theirs in habit.theirs.split()}
 
+_OTHERS = {
+    "input=": "Pass the input by position",
+    "learning_rate=": "Use `lr=`",
+    "gm.random.rand": "Use `gm.random.random(shape)`",
+    "gm.random.randn": "Use `gm.random.standard_normal(shape)`",
+    "gm.random.randint": "Use `gm.random.integers(low, high, shape)`",
+}
+"""Cures for what has no place on the porting page."""
+
 
 def advice(theirs: str) -> str:
     """The error message for one habit."""
@@ -181,6 +190,7 @@ def refuse_keywords(function: str, unknown: Mapping[str, object]) -> None:
     """Raise if a function was given keywords that it does not take."""
     if unknown:
         cures = "".join(f". {advice(name + '=')}" for name in unknown if name + "=" in CURES)
+        cures += "".join(f". {_OTHERS[name + '=']}" for name in unknown if name + "=" in _OTHERS)
         raise TypeError(f"{function}() got an unexpected keyword argument {next(iter(unknown))!r}{cures}")
 
 
@@ -222,8 +232,9 @@ class Unassignable(Missing):
 def missing_from(module: str, name: str) -> NoReturn:
     """Raise for an attribute that a module lacks, with the cure if it is one of PyTorch's."""
     theirs = f"{module.replace('gradmaker', 'gm')}.{name}"
+    cure = f". {_OTHERS[theirs]}" if theirs in _OTHERS else ""
     raise AttributeError(
-        advice(theirs) if theirs in CURES else f"module {module!r} has no attribute {name!r}"
+        advice(theirs) if theirs in CURES else f"module {module!r} has no attribute {name!r}{cure}"
     )
 
 

@@ -175,6 +175,8 @@ def images(x: Any, rank: int, name: str) -> Tensor:
         raise ValueError(
             f"{name} needs (batch, channels, {axis_names(rank)}), in which the batch may be left out, "
             f"and at least one position; got shape {found.shape}"
+            + ". Add the axes that are missing, as in x[None]"
+            * (found.ndim <= rank)
         )
     return found
 

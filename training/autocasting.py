@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 from gradmaker import ops
 from gradmaker.autograd import Op, Tensor
@@ -70,6 +70,13 @@ class autocast(switching):
     bfloat16 float32
     """
 
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        # Here, because Python itself would refuse `autocast("cuda", dtype=...)` before `__init__` could.
+        first = args[0] if args else kwargs.get("dtype")
+        if "device_type" in kwargs or str(first).partition(":")[0] in ("cpu", "cuda"):
+            raise TypeError("autocast takes no device, and works on all: write gm.amp.autocast(gm.bfloat16)")
+        return super().__new__(cls)
+
     def __init__(
         self,
         dtype: DTypeLike = "bfloat16",
@@ -80,8 +87,6 @@ class autocast(switching):
         follow: Iterable[str | Op] = (),
         **unknown: Any,
     ) -> None:
-        if "device_type" in unknown or str(dtype).partition(":")[0] in ("cpu", "cuda"):
-            raise TypeError("autocast takes no device, and works on all: write gm.amp.autocast(gm.bfloat16)")
         refuse_keywords("autocast", unknown)
         dtype = as_dtype(dtype)
         if enabled and dtype not in dtypes.HALVES:

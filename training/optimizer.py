@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import warnings
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
@@ -15,6 +16,7 @@ from gradmaker.autograd.mode import current_mode, using
 from gradmaker.autograd.tensor import assign
 from gradmaker.autograd.tracer import constant, is_tracing, live
 from gradmaker.autograd.tree import flatten, map_tree
+from gradmaker.autograd.var import user_line
 from gradmaker.compiler import jit
 from gradmaker.devices import dtypes
 from gradmaker.devices.backends import gpus, uses_gpus
@@ -193,6 +195,12 @@ class Optimizer:
                 else:
                     value, changes = _moved(self.update, p, p.grad, old, settings[p.device])
                 writes += [(p, value), *((old[name], x) for name, x in changes.items())]
+        if not writes:
+            warnings.warn(
+                f"{user_line()}: step() changed nothing, because no parameter has a gradient. Call "
+                "zero_grad(), loss.backward() and step() in that order, on parameters that require one",
+                stacklevel=1,
+            )
         if skip is not None:
             writes = [(old, where(skip.to(old.device.runner), old, new)) for old, new in writes]
         writes = _unless_failed(writes)

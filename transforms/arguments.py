@@ -24,6 +24,12 @@ def keeps_compiled(transform: Transform) -> Transform:
 
     @functools.wraps(transform)
     def apply(function: Any, *args: Any, **kwargs: Any) -> Any:
+        if not callable(function):
+            name = transform.__name__
+            raise TypeError(
+                f"gm.{name} takes a function, not {type(function).__name__}; write gm.{name}(f)(x). "
+                "For a loss that is computed already, use loss.backward() or gm.autograd.grad(loss, x)"
+            )
         return getattr(type(function), "_transformed", _directly)(function, transform, args, kwargs)
 
     return cast(Transform, apply)

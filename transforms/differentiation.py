@@ -70,9 +70,8 @@ class Taped:
 
 def _seed(call: Taped) -> Tensor:
     if len(call.outputs) != 1 or isinstance(value := call.value(), list | tuple | dict):
-        raise TypeError(
-            f"grad needs one number, and the function gave {type(call.value()).__name__}; see has_aux"
-        )
+        cure = "add the missing `return`" if call.value() is None else "see has_aux"
+        raise TypeError(f"grad needs one number, and the function gave {type(call.value()).__name__}; {cure}")
     if value.size != 1 or value.dtype not in dtypes.FLOATS:
         raise TypeError(
             f"grad needs one real float, and the function gave {value.dtype} of shape {value.shape}; "

@@ -69,6 +69,8 @@ class DataLoader:
         **unknown: Never,
     ) -> None:
         randomness.refuse_options("DataLoader", unknown)
+        if getattr(batch_size, "ndim", 0):
+            raise TypeError("DataLoader takes one dataset: write DataLoader(gm.data.TensorDataset(x, y))")
         self._is_stream = is_stream(dataset)
         self._is_sampled = sampler is not None or batch_sampler is not None
         if not self._is_stream and not hasattr(dataset, "__getitem__"):
