@@ -71,7 +71,7 @@ class Optimizer:
             )
         level = current_mode().level
         self._made_in, self._traced_in = level.token if level else None, trace_token()
-        self.defaults = defaults
+        self.defaults, self._was_idle = defaults, False
         self.param_groups = []
         self.state: dict[Tensor, State] = defaultdict(dict)
         for group in given if isinstance(given[0], dict) else [{"params": given}]:
@@ -157,9 +157,23 @@ class Optimizer:
                 this: Any = weakref.ref(self)
                 _compiled_steps[self] = jit(lambda: this()._step())
             _compiled_steps[self]()
+            self._was_idle = False
         else:
+            self._warn_if_idle()
             self._step()
         return loss
+
+    def _warn_if_idle(self) -> None:
+        """One step with no gradient can be meant. Two in a row, or each call of a program, hardly can."""
+        is_idle = all(p.grad is None for p in self._parameters())
+        if is_idle and (self._was_idle or is_tracing()):
+            warnings.warn(
+                f"{user_line()}: step() changes nothing, because no parameter has a gradient. Call "
+                "zero_grad(), loss.backward() and step() in that order, on parameters that require one",
+                stacklevel=1,
+            )
+        if not is_tracing():
+            self._was_idle = is_idle
 
     def _compiles(self, params: list[Tensor]) -> bool:
         """Whether an eager step of these is one call of machine code. Earlier steps have no say in that.
@@ -195,12 +209,6 @@ class Optimizer:
                 else:
                     value, changes = _moved(self.update, p, p.grad, old, settings[p.device])
                 writes += [(p, value), *((old[name], x) for name, x in changes.items())]
-        if not writes:
-            warnings.warn(
-                f"{user_line()}: step() changed nothing, because no parameter has a gradient. Call "
-                "zero_grad(), loss.backward() and step() in that order, on parameters that require one",
-                stacklevel=1,
-            )
         if skip is not None:
             writes = [(old, where(skip.to(old.device.runner), old, new)) for old, new in writes]
         writes = _unless_failed(writes)
