@@ -41,7 +41,8 @@ class Flag:
     def set_if(self, bad: Any, code: int) -> None:
         """Store `code` if any of `bad` is true, unless there is an earlier failure."""
         with self.array.device:
-            self.array[...] = self._xp.where(bad.any() & (self.array == 0), np.int32(code), self.array)
+            # It writes nothing otherwise, so that it cannot erase what another thread has just stored.
+            self._xp.copyto(self.array, np.int32(code), where=bad.any() & (self.array == 0))
 
     def raise_if_set(self) -> None:
         """Wait for the GPU, and raise the error that it has found, if any."""

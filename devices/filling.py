@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from functools import reduce
+from operator import add
 from typing import Any
 
 from gradmaker.devices.backends import Array, device_of
 from gradmaker.devices.device import CPU
 from gradmaker.devices.dtypes import FLOATS, HALVES, float16, float32
 from gradmaker.devices.watching import report
+
+_MOST_TERMS = 1 << 24  # of a convolution, in memory at once
 
 
 def _is_bfloat16(x: Any) -> bool:
@@ -62,6 +66,13 @@ class FilledCupy:
         rest = self._cupy.fmod(x, y)
         return rest, (rest != 0) & ((rest < 0) != (y < 0))
 
+    def fmod(self, x: Any, y: Any) -> Array:
+        """CuPy's takes integers through float64, which has too few digits."""
+        if _has_floats(x, y):
+            return self._cupy.fmod(x, y)
+        rest = self._cupy.remainder(x, y)
+        return self.where((rest != 0) & ((x < 0) != (y < 0)), rest - y, rest)
+
     def remainder(self, x: Any, y: Any) -> Array:
         """CuPy's is `x - floor(x / y) * y`, which is far off for a large quotient, and NaN for inf."""
         if not _has_floats(x, y):
@@ -77,6 +88,18 @@ class FilledCupy:
         (rest, crosses), rough = self._modulo(x, y), cupy.divide(x, y)
         whole = cupy.copysign(cupy.rint((x - rest) / y) - crosses, rough)
         return self.where(cupy.equal(y, 0), rough, whole)
+
+    def convolve(self, x: Array, y: Array, mode: str) -> Array:
+        """In the mode "full" or "valid". CuPy's takes an FFT, which spreads NaN and drowns small terms."""
+        cupy, (y, x) = self._cupy, sorted((x, y), key=len)
+        if mode == "full":
+            margin = cupy.zeros(len(y) - 1, x.dtype)
+            x = cupy.concatenate([margin, x, margin])
+        length = len(x) - len(y) + 1
+        windows = cupy.lib.stride_tricks.as_strided(x, (length, len(y)), x.strides * 2)
+        width, taps = max(_MOST_TERMS // length, 1), y[::-1]
+        parts = (windows[:, i : i + width] * taps[i : i + width] for i in range(0, len(y), width))
+        return reduce(add, (part.sum(axis=1, dtype=x.dtype) for part in parts))
 
     def asarray(self, data: Any, *args: Any, **options: Any) -> Array:
         array = self._cupy.asarray(data, *args, **options)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import importlib
+import math
 from collections.abc import Callable, Sequence
-from functools import lru_cache, reduce
+from functools import lru_cache, partial, reduce
 from operator import and_, or_
 from typing import Any
 
@@ -13,9 +14,10 @@ from numpy.linalg import LinAlgError
 
 from gradmaker.devices.backends import NUMPY, Array, Backend, device_of, transfer
 from gradmaker.devices.device import CPU, PINNED, Device
-from gradmaker.devices.dtypes import COMPLEXES, INTEGERS, DType, Scalar, bool_, int64
+from gradmaker.devices.dtypes import COMPLEXES, INTEGERS, DType, Scalar, bool_, float64, int64
 from gradmaker.devices.failures import Flag, note
 from gradmaker.devices.filling import FilledCupy
+from gradmaker.devices.locks import new_lock
 from gradmaker.devices.watching import report
 
 _INSTALL = "install gradmaker[cuda12] or gradmaker[cuda13], as nvidia-smi reports CUDA 12 or 13"
@@ -54,6 +56,7 @@ class CupyBackend(Backend):
         self.xp = FilledCupy(cupy)
         self._cupyx = importlib.import_module("cupyx")
         self.flags: dict[Device, Flag] = {}
+        self.capturing = new_lock()  # waiting for a whole GPU would fail, and spoil another thread's graph
         self._uploaded = lru_cache(256)(self._upload)  # so that settings travel only when they change
         self._arriving: dict[Device, list[Array]] = {}  # pinned memory that must outlive a copy to it
 
@@ -96,7 +99,8 @@ class CupyBackend(Backend):
     def synchronize(self, device: Device) -> None:
         """Wait until a GPU has finished its work, and raise what its checks have found."""
         report(device)
-        self.on(device).synchronize()
+        with self.capturing:
+            self.on(device).synchronize()
         self._caught_up(device)
 
     def to_host(self, array: Array) -> Array:
@@ -106,7 +110,7 @@ class CupyBackend(Backend):
         """A copy of `array` in another memory, of which one at least is a GPU's or pinned."""
         if target.type == "cuda":
             return self._to_gpu(array, source, target, non_blocking)
-        out = self._cupyx.empty_pinned(array.shape, array.dtype) if target == PINNED else None
+        out = self._pinned_like(array) if target == PINNED else None
         if source.type != "cuda":
             assert out is not None
             out[...] = array
@@ -121,23 +125,50 @@ class CupyBackend(Backend):
             self._arriving.setdefault(source, []).append(host)
         return host
 
+    def _pinned_like(self, array: Array) -> Array:
+        # With no bytes, NumPy would make the array on memory of its own, and it would count as the CPU's.
+        return self._cupyx.empty_pinned(max(array.size, 1), array.dtype)[: array.size].reshape(array.shape)
+
     def _to_gpu(self, array: Array, source: Device, target: Device, non_blocking: bool) -> Array:
         with self.on(target):
-            if source.type != "cuda" and (not array.ndim or not array.size):
+            if not array.size:
+                return self.xp.empty(array.shape, array.dtype)
+            if source.type != "cuda" and not array.ndim:
                 # One number travels as an argument of a kernel.
                 return self.full(array.shape, array[()], array.dtype)
             report(source, target, array.nbytes)
             if source.type == "cuda":
-                return array.copy()
+                return self._from_other_gpu(array, source)
             # CuPy first copies pageable memory to a buffer of its own, so there is nothing to wait for.
             return self.xp.array(array, blocking=source == PINNED and not non_blocking)
+
+    def _from_other_gpu(self, array: Array, source: Device) -> Array:
+        """CuPy copies on this GPU's stream, which waits for no other's: both must be told to."""
+        ours = self.xp.cuda.get_current_stream()
+        with self.on(source):
+            theirs, array = self.xp.cuda.get_current_stream(), array.astype(array.dtype, "C", copy=False)
+            is_written = theirs.record()
+        ours.wait_event(is_written)
+        copied, is_read = array.copy(), ours.record()
+        with self.on(source):
+            theirs.wait_event(is_read)
+        return copied
 
     def pointer(self, array: Array) -> int:
         return int(array.data.ptr)
 
     def special(self, name: str) -> Callable[..., Array]:
         function: Callable[..., Array] = getattr(importlib.import_module("cupyx.scipy.special"), name)
-        return function
+        return partial(self._scaled_bessel, function, int(name[1])) if name in ("i0e", "i1e") else function
+
+    def _scaled_bessel(self, function: Callable[..., Array], order: int, x: Array) -> Array:
+        """CuPy's scales the plain function, which overflows. By then an asymptotic series is exact."""
+        xp, wide = self.xp, x.astype(float64)
+        size, series = xp.abs(wide), 1.0
+        for k in range(7, 0, -1):
+            series = 1 + series * ((2 * k - 1) ** 2 - 4 * order**2) / (8 * k) / size
+        far = series / xp.sqrt(size) / math.sqrt(2 * math.pi) * xp.sign(wide) ** order
+        return xp.where(size > 500, far, function(wide)).astype(x.dtype)
 
     def numbers(self, values: Sequence[float], device: Device) -> Array:
         return self._uploaded(np.array(values, float).tobytes(), device)
@@ -148,9 +179,8 @@ class CupyBackend(Backend):
     def full(self, shape: tuple[int, ...], value: Scalar, dtype: DType) -> Array:
         if 0 in shape:
             return self.xp.empty(shape, dtype)
-        return self.xp.full(
-            shape, NUMPY.full((), value, dtype)[()], dtype
-        )  # `fill` would drop the sign of -0.0
+        # `fill` would drop the sign of -0.0.
+        return self.xp.full(shape, NUMPY.full((), value, dtype)[()], dtype)
 
     def linalg(self, name: str, *args: Any, cure: str) -> Any:
         """CuPy reports cuSOLVER's failures only by waiting for it, so they are told from the results."""

@@ -102,7 +102,8 @@ class Graph:
                 self._warm_up(current)
                 return
             if self._graph is None:
-                self._graph = self._captured()
+                with gpus().capturing:
+                    self._graph = self._captured()
             self._graph.launch(current)
 
     def _launch_all(self) -> None:

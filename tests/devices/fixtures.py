@@ -17,7 +17,7 @@ def pytest_addoption(parser):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if {"gpu", "each_gpu"}.intersection(item.fixturenames):
+        if "gpu_count" in item.fixturenames:
             item.add_marker("gpu")
 
 
@@ -37,28 +37,39 @@ def install_cupy(monkeypatch):
     def install(count=1, driver=True):
         for name, module in fake_cupy.make(count, driver).items():
             monkeypatch.setitem(sys.modules, name, module)
+        cleanup.callback(backends.gpus.cache_clear)
         backends.gpus.cache_clear()
         return sys.modules["cupy"]
 
-    yield install
-    backends.gpus.cache_clear()
+    with contextlib.ExitStack() as cleanup:
+        yield install
 
 
 @pytest.fixture
-def gpu(request, install_cupy):
-    """The name of the last GPU. The stand-in has two, so that work on the current one is noticed."""
+def gpu_count(request, install_cupy):
+    """`gpu_count(n)` installs a stand-in with `n` GPUs, unless real ones are used, and counts the GPUs."""
     if not request.config.getoption("--gpu"):
-        install_cupy(2)
-    return f"cuda:{backends.gpus().count - 1}"
+        yield lambda count: install_cupy(count) and count
+        return
+    # One back end serves every test, because cached programs hold its flags.
+    yield lambda _: backends.gpus().count
+    backends.gpus()._uploaded.cache_clear()
+    for flag in backends.gpus().flags.values():
+        with contextlib.suppress(Exception):  # an error that a test left unread must not fail the next
+            flag.raise_if_set()
+
+
+@pytest.fixture
+def gpu(gpu_count):
+    """The name of the last GPU. The stand-in has two, so that work on the current one is noticed."""
+    return f"cuda:{gpu_count(2) - 1}"
 
 
 @pytest.fixture(params=["only", "second"])
-def each_gpu(request, install_cupy, monkeypatch):
+def each_gpu(request, gpu_count, monkeypatch):
     """The name of the only GPU, where makers run on bare arrays, or of a second, which is not current."""
     index = int(request.param == "second")
-    if not request.config.getoption("--gpu"):
-        install_cupy(index + 1)
-    elif index >= backends.gpus().count:
+    if index >= gpu_count(index + 1):
         pytest.skip("needs two GPUs")
     monkeypatch.setitem(dtypes.settings, "device", dtypes.settings["device"])
     return f"cuda:{index}"

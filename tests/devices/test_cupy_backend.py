@@ -9,6 +9,7 @@ import pytest
 import gradmaker as gm
 from gradmaker.devices import dtypes
 from tests.devices.fake_cupy import machine
+from tests.ops.test_table import assert_same
 
 
 @pytest.fixture
@@ -62,7 +63,7 @@ def test_forward_and_backward_stay_on_the_gpu(gpu, dtype):
     loss_of(x, w).backward()
     assert copies == []
     assert w.grad.device == gpu
-    assert w.grad.tolist() == expected.tolist()
+    assert_same([w.grad.to("cpu")], [expected], "")
 
 
 def test_to_is_differentiable(gpu):
@@ -130,6 +131,6 @@ def test_an_optimizer_follows_its_parameters_and_reads_nothing_back(gpu):
             opt.step()
             assert "to host" not in machine.log
         assert {x.device for x in opt.state[layer.weight].values()} == {device}
-        return layer.weight.tolist()
+        return [layer.weight.detach().to("cpu")]
 
-    assert train(gpu) == train("cpu")
+    assert_same(train(gpu), train("cpu"), "")

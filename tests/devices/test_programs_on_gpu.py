@@ -10,6 +10,7 @@ import pytest
 import gradmaker as gm
 from gradmaker import nn
 from gradmaker.autograd.tree import flatten
+from gradmaker.devices import filling
 
 
 def assert_agrees(program, gpu, tolerance=1e-4):
@@ -44,6 +45,31 @@ def test_division_of_awkward_floats(each_gpu, function):
         found, expected = results(each_gpu), results("cpu")
     np.testing.assert_equal(found, expected)
     np.testing.assert_equal(*[np.signbit(z[0]) & (z[0] == 0) for z in (found, expected)])
+
+
+@pytest.mark.parametrize("dtype", [gm.int64, gm.uint64], ids=str)
+def test_remainders_of_integers_that_no_float_holds(gpu, dtype):
+    numbers = np.array([0, 7, -7, 2**62 + 1, -(2**62) - 3]).astype(dtype)
+    x = gm.tensor(numbers, device=gpu)
+    with np.errstate(divide="ignore"):
+        assert gm.fmod(x[:, None], x).tolist() == np.fmod(numbers[:, None], numbers).tolist()
+    assert gm.fmod(x, 10).tolist() == np.fmod(numbers, 10).tolist()
+
+
+@pytest.mark.parametrize("function", [gm.special.i0e, gm.special.i1e], ids=lambda f: f.__name__)
+def test_scaled_bessel_functions_do_not_overflow(gpu, function):
+    for dtype in gm.float32, gm.float64:
+        x = gm.tensor([0, -3, 95, 499, -501, 800, 1e30, np.inf, np.nan], dtype)
+        np.testing.assert_allclose(function(x.to(gpu)).numpy(), function(x).numpy(), 32 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("mode", ["full", "valid"])
+def test_a_convolution_keeps_nan_and_rounding_local(gpu, mode, monkeypatch):
+    monkeypatch.setattr(filling, "_MOST_TERMS", 14)
+    x, y = np.array([1e20, 0, 0, 1, 2, 3, 0, np.nan]), np.array([1.0, 2, 4])
+    for pair in (x, y), (y, x):
+        found = gm.convolve(*[gm.tensor(z, device=gpu) for z in pair], mode)
+        np.testing.assert_array_equal(found.numpy(), np.convolve(x, y, mode))
 
 
 def written(x):

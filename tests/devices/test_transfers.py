@@ -51,7 +51,8 @@ def test_between_gpus_nothing_goes_through_the_host(install_cupy):
     install_cupy(2)
     x = gm.ones(2, device="cuda:0", requires_grad=True)
     (3 * x.to("cuda:1")).sum().backward()
-    assert machine.log == ["between gpus"] * 2
+    there = ["1 follows 0", "between gpus", "0 follows 1"]  # neither overtakes the other's use of the source
+    assert machine.log == there + there[::-1]
     assert (x.grad.device, x.grad.tolist()) == ("cuda:0", [3, 3])
 
 

@@ -15,6 +15,7 @@ from tests.devices.fake_cupy.arrays import (
     Device,
     MemoryPointer,
     PinnedMemoryPointer,
+    Stream,
     array,
     elementwise,
     floor_divide,
@@ -35,8 +36,15 @@ class CUDARuntimeError(RuntimeError):
         self.status = status
 
 
+def _fmod(x, y):
+    rest = np.fmod(x, y)
+    through_doubles = np.where(y == 0, 0, np.fmod(np.float64(x), np.float64(y)))
+    return through_doubles.astype(rest.dtype) if rest.dtype.kind in "iu" else rest
+
+
 def _ufunc(name):
-    function = {"floor_divide": floor_divide, "remainder": remainder}.get(name) or getattr(np, name)
+    odd = {"floor_divide": floor_divide, "fmod": _fmod, "remainder": remainder}
+    function = odd.get(name) or getattr(np, name)
     call = limited(elementwise(function), name, "* out dtype casting")
 
     def at(target, key, values):
@@ -60,7 +68,10 @@ def _special(name):
         if dtype.itemsize < 4:
             dtype = np.dtype("float64" if name in names.SPECIAL_WIDENS_HALVES else "float32")
         wide = [x.astype(dtype) if isinstance(x, np.ndarray) else x for x in args]
-        return getattr(importlib.import_module("scipy.special"), name)(*wide)
+        special = importlib.import_module("scipy.special")
+        if name in ("i0e", "i1e"):
+            return np.exp(-abs(*wide)) * getattr(special, name[:2])(*wide)
+        return getattr(special, name)(*wide)
 
     return elementwise(function)
 
@@ -126,7 +137,8 @@ def _as_strided(x, shape=None, strides=None):
 
 
 def _empty_pinned(shape, dtype=float, order="C"):
-    return np.ndarray(shape, dtype, PinnedMemoryPointer(np.empty(shape, dtype).nbytes), order=order)
+    size = np.empty(shape, dtype).nbytes
+    return np.ndarray(shape, dtype, PinnedMemoryPointer(size) if size else None, order=order)
 
 
 def _without_bfloat16(function):
@@ -200,7 +212,7 @@ def make(count, driver=True):
         Device=Device,
         MemoryPointer=MemoryPointer,
         runtime=runtime,
-        get_current_stream=lambda: SimpleNamespace(ptr=0),
+        get_current_stream=Stream,
     )
     cupy = _module(
         "cupy",

@@ -51,6 +51,18 @@ class Device:
         machine.log.append(f"wait {self.id}")
 
 
+class Stream:
+    """The current GPU's. An event is the number of the GPU that recorded it."""
+
+    ptr = 0
+
+    def record(self):
+        return Device().id
+
+    def wait_event(self, event):
+        machine.log.append(f"{Device().id} follows {event}")
+
+
 class PinnedMemoryPointer(bytearray):
     """What owns the memory of a pinned array."""
 

@@ -26,7 +26,6 @@ FUNCTIONS = {
     "broadcast_arrays": "*",
     "broadcast_to": "array shape",
     "clip": "a a_min a_max",
-    "convolve": "a v mode",
     "copyto": "dst src casting where",
     "empty_like": "prototype dtype order",
     "eye": "N M k dtype",
