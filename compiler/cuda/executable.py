@@ -27,7 +27,6 @@ from gradmaker.devices.backends import gpus
 from gradmaker.devices.dtypes import HALVES, float16, uint8
 from gradmaker.devices.watching import user_line
 
-_WORDS = np.dtype([("word", np.uint64, header.CHUNK)])
 _address = attrgetter("data.ptr")
 
 
@@ -71,10 +70,9 @@ class Executable:
             dtypes = call.views[0].buffer.dtype, call.views[2].buffer.dtype
             return partial(gpu.cublas.multiply, what, a, b, c, *dtypes)
         assert isinstance(what, Launch)
-        arguments = self._workspace, gpu.flag, *(np.int64(plan.place(view)) for view in call.views)
-        return partial(
-            self._module.get_function(what.name), what.grid, (THREADS,), arguments, stream=gpu.stream
-        )
+        places = header.as_words(list(map(plan.place, call.views)), len(call.views))
+        kernel, arguments = self._module.get_function(what.name), (self._workspace, gpu.flag, places)
+        return partial(kernel, (what.blocks,), (THREADS,), arguments, stream=gpu.stream)
 
     def __call__(self, arrays: list[Any], elsewhere: Array | None = None) -> bool:
         """Start the work on the current stream. The result is True: a failure is raised by a later wait.
@@ -113,11 +111,10 @@ class Executable:
         words += map(_address, arrays)
         for i in from_host:
             words[header.FIRST_SLOT + i] += 8 * len(words)
-            words.append(int.from_bytes(slots[i].tobytes(), "little"))
+            words.append(int.from_bytes(slots[i].tobytes(), "little", signed=True))
         for first in range(0, len(words), header.CHUNK):
             if (chunk := words[first : first + header.CHUNK]) != self._words.get(first):
-                argument = np.zeros(1, _WORDS)
-                argument["word"][0, : len(chunk)] = np.array(chunk, np.uint64)
+                argument = header.as_words(chunk, header.CHUNK)
                 self._words.pop(first, None)  # in case of Ctrl-C before the next line but one
                 self._set_words((1,), (header.CHUNK,), (self._workspace, np.int64(first), argument))
                 self._words[first] = chunk

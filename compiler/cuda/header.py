@@ -6,6 +6,12 @@ negative, the word that holds the address of one of the caller's arrays and a di
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
+import numpy as np
+
+from gradmaker.devices import Array
+
 BAD_INDEX, BAD_VALUE = 0, 1
 """The words with the codes that failed checks store in the GPU's flag."""
 
@@ -21,10 +27,17 @@ CHUNK = 256
 _BITS = 44
 
 SOURCE = f"""\
-struct Words {{ u64 word[{CHUNK}]; }};
+// Without this, each thread copies a whole argument before it indexes it with a variable.
+#if __CUDA_ARCH__ >= 700
+#define UNCOPIED const __grid_constant__
+#else
+#define UNCOPIED const
+#endif
 
-extern "C" __global__ void set_words(char* workspace, i64 first, const Words words) {{
-  ((u64*)workspace)[first + threadIdx.x] = words.word[threadIdx.x];
+template <int N> struct Words {{ i64 word[N]; }};
+
+extern "C" __global__ void set_words(char* workspace, i64 first, UNCOPIED Words<{CHUNK}> words) {{
+  ((i64*)workspace)[first + threadIdx.x] = words.word[threadIdx.x];
 }}
 
 static __device__ inline bool has_failed(char* workspace, i32* failed) {{
@@ -37,6 +50,13 @@ static __device__ inline char* locate(char* workspace, i64 place) {{
   return ((char**)workspace)[~place >> {_BITS}] + (~place & {2**_BITS - 1}ll);
 }}
 """
+
+
+def as_words(numbers: Sequence[int], count: int) -> Array:
+    """An argument of the type `Words<count>` that starts with these signed numbers."""
+    argument = np.zeros(1, [("word", np.int64, (count,))])
+    argument["word"][0, : len(numbers)] = numbers
+    return argument
 
 
 def place_in_slot(slot: int, offset: int) -> int:

@@ -6,26 +6,33 @@ import math
 from collections.abc import Collection
 
 from gradmaker.compiler.body import Body
-from gradmaker.compiler.cuda.points import THREADS, Code, Evaluator
+from gradmaker.compiler.cuda.points import THREADS, Code, Evaluator, Point
 from gradmaker.compiler.cuda.source import Type, Value
 from gradmaker.compiler.modes import Dims
 from gradmaker.compiler.scalar import stored_as
 
-MOST_BLOCKS = 1 << 14
-"""Beyond this many blocks, each thread of an elementwise kernel takes several elements."""
+LARGE, SHORT, UNROLL = 1 << 20, 40, 4
+"""One read in flight for each thread leaves memory idle. In a large, short kernel a thread takes several."""
 
 TILE = 32
 
 
 def elementwise(body: Body, dims: Dims, guarded: Collection[int]) -> Code:
-    """A grid-stride loop, in which neighbouring threads take neighbouring steps."""
+    """Neighbouring threads take neighbouring steps. Each makes all its reads before its first write."""
     kernel, size = Evaluator(body, dims, guarded), math.prod(dims)
-    blocks, type = min(math.ceil(size / THREADS), MOST_BLOCKS), kernel.index_type
-    first = f"({type})blockIdx.x * {THREADS} + ({type})threadIdx.x"
-    with kernel.builder.loop(type, first, size, blocks * THREADS) as position:
-        stored = [i for i, step in enumerate(body.steps) if step.target >= 0]
-        kernel.store(stored, kernel.unravel(position, range(len(dims))), {})
-    return kernel.code(blocks)
+    each = UNROLL if size >= LARGE and len(body.steps) <= SHORT else 1
+    first = kernel.index("block") * (each * THREADS) + kernel.index("threadIdx.x")
+    stored = [i for i, step in enumerate(body.steps) if step.target >= 0]
+    points: list[tuple[Point, dict[int, Value], str]] = []
+    with kernel.builder.block(f"if ({first} < {size})"):
+        for position in (first + i * THREADS for i in range(each)):
+            is_inside = position < size  # if not, the thread reads its first element again
+            at = kernel.unravel(is_inside.select(position, first), range(len(dims)))
+            points.append((at, {}, str(is_inside)))
+            kernel.prepare(stored, *points[-1][:2])
+        for point in points:
+            kernel.store(stored, *point)
+    return kernel.code(math.ceil(size / (each * THREADS)))
 
 
 def transpose(body: Body, dims: Dims, guarded: Collection[int]) -> Code:
@@ -37,8 +44,8 @@ def transpose(body: Body, dims: Dims, guarded: Collection[int]) -> Code:
     kernel, dtype = Evaluator(body, dims, guarded), body.steps[-1].dtype
     builder, source, target = kernel.builder, kernel.pointer(0, dtype), kernel.pointer(1, dtype)
     # With one more column, a warp that walks down the tile meets every bank once.
-    builder.line(f"__shared__ {Type(*stored_as(dtype))} tile[{TILE}][{TILE + 1}];")
-    corner = kernel.unravel(kernel.index("blockIdx.x"), range(len(dims)), tiles)
+    builder.line(f"const auto tile = ({Type(*stored_as(dtype))}(*)[{TILE + 1}])shared;")
+    corner = kernel.unravel(kernel.index("block"), range(len(dims)), tiles)
     x, first = kernel.index(f"threadIdx.x % {TILE}"), kernel.index(f"threadIdx.x / {TILE}")
 
     def element(argument: int, along_read: Value, along_written: Value) -> tuple[Value, str]:
@@ -55,4 +62,4 @@ def transpose(body: Body, dims: Dims, guarded: Collection[int]) -> Code:
     with builder.loop(kernel.index_type, first, TILE, THREADS // TILE) as y:
         offset, is_inside = element(1, y, x)
         kernel.write(1, f"{target}[{offset}] = tile[{x}][{y}];", is_inside)
-    return kernel.code(math.prod(tiles))
+    return kernel.code(math.prod(tiles), TILE * (TILE + 1) * dtype.itemsize // 8)

@@ -24,10 +24,11 @@ Point = Mapping[int, Value]
 
 
 class Code(NamedTuple):
-    """A kernel's parameters and body, and its grid. It takes the workspace, the flag, and then places."""
+    """A kernel's statements. They know `workspace`, `failed`, `block`, `shared` and places from `a0` on."""
 
-    text: str
-    grid: tuple[int, ...]
+    lines: tuple[str, ...]
+    blocks: int
+    shared: int  # the words of shared memory that it needs
 
 
 class Evaluator:
@@ -38,7 +39,6 @@ class Evaluator:
         self.steps, self.strides, self._guarded = body.steps, body.strides, guarded
         spans = [sum(abs(stride) * n for stride, n in zip(strides, dims)) for strides in body.strides]
         self.index_type = I32 if max(math.prod(dims), *spans) < 2**30 else I64
-        self._arguments = len(body.strides)
         self._pointers: dict[int, str] = {}
         if guarded:
             self.builder.line("const bool is_sound = !has_failed(workspace, failed);")
@@ -47,14 +47,11 @@ class Evaluator:
         """The name of the pointer to an argument's first element."""
         type = Type(*scalar.stored_as(dtype))
         self._pointers[argument] = f"  {type}* const p{argument} = ({type}*)locate(workspace, a{argument});"
-        self._arguments = max(self._arguments, argument + 1)
         return f"p{argument}"
 
-    def code(self, *grid: int) -> Code:
+    def code(self, blocks: int, shared: int = 0) -> Code:
         """The finished kernel."""
-        places = "".join(f", i64 a{i}" for i in range(self._arguments))
-        lines = [*self._pointers.values(), *self.builder.lines]
-        return Code("\n".join([f"(char* workspace, i32* failed{places}) {{", *lines, "}"]), grid)
+        return Code((*self._pointers.values(), *self.builder.lines), blocks, shared)
 
     def index(self, text: str) -> Value:
         """A number that counts elements."""
@@ -92,10 +89,14 @@ class Evaluator:
         for i in sorted(needed):
             values[i] = self._compute(self.steps[i], [values[j] for j in self.steps[i].operands], at)
 
-    def store(self, chosen: Sequence[int], at: Point, values: dict[int, Value], when: str = "") -> None:
-        """Compute steps, and write those that have a target: last, because one may overwrite an input."""
+    def prepare(self, chosen: Sequence[int], at: Point, values: dict[int, Value]) -> None:
+        """Add to `values` all that storing these steps needs."""
         roots = [j for i in chosen for j in (self.steps[i].operands if self.steps[i].is_update else [i])]
         self.evaluate(roots, at, values)
+
+    def store(self, chosen: Sequence[int], at: Point, values: dict[int, Value], when: str = "") -> None:
+        """Compute steps, and write those that have a target: last, because one may overwrite an input."""
+        self.prepare(chosen, at, values)
         for i in chosen:
             step = self.steps[i]
             if step.target < 0:

@@ -87,7 +87,8 @@ class _Rows(Evaluator):
         thread = self.thread = self.index("threadIdx.x")
         self.lane = self.index(f"threadIdx.x / {self.spacing} % {layout.lanes}")
         within = thread / layout.lanes if layout.is_contiguous else thread % layout.across
-        row = self.index("blockIdx.x") * layout.across + within
+        self.part = self.index(f"block / {layout.blocks}")
+        row = self.index(f"block % {layout.blocks}") * layout.across + within
         # A thread beyond the last row does nothing, but it must still meet the others at every barrier.
         self.is_active = row < layout.rows
         self.row, self.is_leader = self.is_active.select(row, 0), str(self.is_active & self.lane.eq(0))
@@ -113,7 +114,7 @@ class _Rows(Evaluator):
             return
         step = layout.lanes * layout.parts
         totals = [self._empty(self.steps[i], layout.length // step) for i in sums]
-        first = self.index("blockIdx.y") * layout.lanes + self.lane if layout.parts > 1 else self.lane
+        first = self.part * layout.lanes + self.lane if layout.parts > 1 else self.lane
         with (
             builder.block(f"if ({self.is_active})"),
             builder.loop(first.type, first, layout.length, step) as k,
@@ -153,7 +154,7 @@ class _Rows(Evaluator):
             other = builder.emit(word.type, f"__shfl_xor_sync(0xffffffffu, {word}, {distance})")
             total, distance = combine(total, other.to(*type)), 2 * distance
         if distance < end:
-            shared = f"(({type}*)exchange)"
+            shared = f"(({type}*)shared)"
             builder.line(f"{shared}[{self.thread}] = {total};")
             builder.line("__syncthreads();")
             first = self.thread & ~(end - distance)
@@ -163,10 +164,10 @@ class _Rows(Evaluator):
             builder.line("__syncthreads();")
         return total
 
-    def code(self, *grid: int) -> Code:
-        if self.layout.lanes > 1 and self.spacing * self.layout.lanes > WARP:
-            self.builder.lines.insert(0, f"  __shared__ u64 exchange[{THREADS}];")
-        return super().code(self.layout.blocks, self.layout.parts)
+    def finished(self) -> Code:
+        """The kernel, with a block for each part of each group of rows."""
+        spans_warps = self.layout.lanes > 1 and self.spacing * self.layout.lanes > WARP
+        return self.code(self.layout.blocks * self.layout.parts, THREADS * spans_warps)
 
 
 def reduction(body: Body, dims: Dims, guarded: Collection[int]) -> tuple[list[Code], list[tuple[DType, int]]]:
@@ -179,16 +180,16 @@ def reduction(body: Body, dims: Dims, guarded: Collection[int]) -> tuple[list[Co
         for done in range(max(waits) + 1):
             first.finish_row(done)
             first.run_pass(done)
-        return [first.code()], []
+        return [first.finished()], []
     first.finish_row(0, stores=False)
     first.run_pass(0)
-    index = first.part_index(first.index("blockIdx.y"), layout.parts)
+    index = first.part_index(first.part, layout.parts)
     for i, part in zip(first.sums(0), first.part_pointers()):
         first.builder.line(f"if ({first.is_leader}) {part}[{index}] = {first.values[i]};")
     second = _Rows(body, dims, guarded, _layout(layout.rows, layout.parts, layout.is_contiguous, False))
     second.finish_row(0)
     second.run_pass(0, second.part_pointers())
     second.finish_row(1)
-    return [first.code(), second.code()], [
+    return [first.finished(), second.finished()], [
         (body.steps[i].dtype, layout.rows * layout.parts) for i in first.sums(0)
     ]

@@ -4,7 +4,7 @@
 #include <setjmp.h>
 #include <ucontext.h>
 
-struct Index { unsigned x, y; };
+struct Index { unsigned x; };
 enum State { READY, SHUFFLING, WAITING, DONE };
 const int WARP = 32, MOST = 256, STACK = 1 << 17;
 
@@ -94,10 +94,10 @@ extern "C" unsigned long long shuffle(unsigned long long bits, int distance) {
 }
 
 // Whether every thread of each block reached the same barriers.
-extern "C" bool run_grid(void (*entry)(void*), void* given, int x, int y, int threads, bool meets, bool backwards) {
+extern "C" bool run_grid(void (*entry)(void*), void* given, int blocks, int threads, bool meets, bool backwards) {
   kernel = entry, arguments = given, is_backwards = backwards;
-  for (int block = 0; block < x * y; block++) {
-    blockIdx = {unsigned(nth(block, x * y) % x), unsigned(nth(block, x * y) / x)};
+  for (int block = 0; block < blocks; block++) {
+    blockIdx.x = nth(block, blocks);
     if (meets && !run_block(threads)) return false;
     for (int i = 0; !meets && i < threads; i++) {
       threadIdx.x = nth(i, threads);

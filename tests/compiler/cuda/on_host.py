@@ -18,7 +18,6 @@ HERE = Path(__file__).parent
 _KERNEL = re.compile(
     r"void (?:__launch_bounds__\(\d+\) )?(\w+)\((char\* workspace.*?)\) \{\n(.*?)\n\}", re.DOTALL
 )
-_BYTES = {"char*": 8, "i32*": 8, "i64": 8, "Words": 2048}
 _one_grid = threading.Lock()
 _names = itertools.count()
 
@@ -49,7 +48,7 @@ def _library(source, mode=ctypes.RTLD_LOCAL):
 @functools.cache
 def _run_grid():
     function = _library((HERE / "blocks.cpp").read_text(), ctypes.RTLD_GLOBAL).run_grid
-    function.argtypes = [ctypes.c_void_p, ctypes.c_char_p, *[ctypes.c_int] * 3, ctypes.c_bool, ctypes.c_bool]
+    function.argtypes = [ctypes.c_void_p, ctypes.c_char_p, *[ctypes.c_int] * 2, ctypes.c_bool, ctypes.c_bool]
     function.restype = ctypes.c_bool
     return function
 
@@ -59,7 +58,7 @@ class Kernel:
 
     def __init__(self, name, parameters, body):
         self.name, self.types = name, [parameter.split()[-2] for parameter in parameters.split(",")]
-        self.sizes = [_BYTES[type] for type in self.types]
+        self.sizes = [8 * int(type[6:-1]) if type.startswith("Words<") else 8 for type in self.types]
         self.meets = "_sync" in body
         self._backwards = bool(zlib.crc32(body.encode()) % 2)
 
@@ -70,12 +69,12 @@ class Kernel:
         return f'extern "C" void enter_{self.name}(char* row) {{ {self.name}({arguments}); }}\n'
 
     def __call__(self, grid, block, arguments):
-        (x, y), (threads,) = (*grid, 1)[:2], block
-        assert 0 < x < 2**31 and 0 < y < 2**16 and threads == 256, "cudaErrorInvalidConfiguration"
+        (blocks,), (threads,) = grid, block
+        assert 0 < blocks < 2**31 and threads == 256, "cudaErrorInvalidConfiguration"
         assert list(map(len, arguments)) == self.sizes and sum(self.sizes) <= 4096
         with _one_grid:
             is_sound = _run_grid()(
-                self.address, b"".join(arguments), x, y, threads, self.meets, self._backwards
+                self.address, b"".join(arguments), blocks, threads, self.meets, self._backwards
             )
         assert is_sound, f"the threads of {self.name} did not all reach the same barriers"
 

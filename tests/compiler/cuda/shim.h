@@ -1,6 +1,6 @@
 // What generated CUDA C needs in order to compile as C++ for the host.
 
-struct Index { unsigned x, y; };
+struct Index { unsigned x; };
 extern "C" {
 extern Index threadIdx, blockIdx;
 void __syncthreads();

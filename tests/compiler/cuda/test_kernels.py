@@ -9,7 +9,7 @@ import gradmaker as gm
 import gradmaker.nn.functional as F
 from gradmaker.autograd.program import Instruction
 from gradmaker.compiler.body import Body, Step
-from gradmaker.compiler.cuda import loops
+from gradmaker.compiler.cuda import launches, loops
 from gradmaker.compiler.cuda.plan import Launch
 from gradmaker.compiler.cuda.products import Product
 from tests.compiler.cuda.comparing import assert_agrees, compiled, normal
@@ -39,7 +39,7 @@ def test_reductions_in_every_layout(cuda):
         ]
 
     plan = assert_agrees(cuda, reductions, *[normal(*shape) for shape in shapes])
-    assert any(call.what.grid[1:] > (1,) for call in plan.calls), "a long reduction takes two stages"
+    assert len(compiled(cuda, lambda x: [x.sum()], normal(9001))[1].calls) == 2, "a long one has two stages"
     assert "atomic" not in plan.source
 
 
@@ -58,13 +58,17 @@ def test_a_norm_and_its_gradients(cuda):
 def test_transposes_go_through_tiles(cuda):
     tensors = normal(45, 70), normal(3, 33, 2, 17, dtype=gm.float64), normal(5, 70), normal(40, 20) + 1j
     plan = assert_agrees(cuda, lambda *xs: [gm.swapaxes(x, -1, x.ndim // 2 - 1) for x in xs], *tensors)
-    assert plan.source.count("__shared__") == 2
+    assert plan.source.count("auto tile") == 2
 
 
 def test_a_thread_takes_several_elements_of_a_large_array(cuda, monkeypatch):
-    monkeypatch.setattr(loops, "MOST_BLOCKS", 3)
-    plan = assert_agrees(cuda, lambda x: [gm.roll(x, 5, axis=1)[::-1] * x[0]], normal(41, 53))
-    assert {call.what.grid for call in plan.calls} == {(3,)}
+    def function(x, index):
+        return [gm.roll(x, 5, axis=1)[::-1] * x[0], gm.ops.scatter_add(x, index, shape=(45, 57))]
+
+    monkeypatch.setattr(loops, "LARGE", 2000)
+    monkeypatch.setattr(launches, "REACH", 0)
+    plan = assert_agrees(cuda, function, normal(41, 57), gm.arange(41) % 7)
+    assert max(call.what.blocks for call in plan.calls) == 3
 
 
 def test_indices_have_64_bits_only_where_they_need_them():
@@ -72,9 +76,9 @@ def test_indices_have_64_bits_only_where_they_need_them():
         Step("load", "memory", gm.int8, True, source=0),
         Step("map", "copy", gm.int8, False, None, (0,), -1, 1),
     )
-    assert "for (i32 " in loops.elementwise(Body(steps, ((1,), (1,)), ()), (1 << 20,), ()).text
-    assert "for (i64 " in loops.elementwise(Body(steps, ((1,), (1,)), ()), (1 << 32,), ()).text
-    assert "for (i64 " in loops.elementwise(Body(steps, ((1 << 12,), (1,)), ()), (1 << 20,), ()).text
+    for stride, size, type in [(1, 1 << 20, "i32"), (1, 1 << 32, "i64"), (1 << 12, 1 << 20, "i64")]:
+        code = loops.elementwise(Body(steps, ((stride,), (1,)), ()), (size,), ())
+        assert f"  {type} v1 = block;" in code.lines
 
 
 def test_nothing_is_launched_for_no_elements(cuda):
@@ -84,7 +88,26 @@ def test_nothing_is_launched_for_no_elements(cuda):
 
 def test_equal_kernels_are_compiled_once(cuda):
     plan = assert_agrees(cuda, lambda x, y: [gm.exp(x) + 1, gm.exp(y) + 1], normal(9), normal(9) * 2)
-    assert len(plan.calls) == 2 and len({call.what for call in plan.calls}) == 1
+    assert plan.source.count("expf") == 1
+
+
+def test_small_independent_kernels_share_a_launch(cuda):
+    def function(*tensors):
+        return [y for x in tensors for y in (F.softmax(x, axis=-1), x.T + 1)]
+
+    shapes = (3, 700), (40, 33), (3, 700), (2, 5), (40, 33)
+    plan = assert_agrees(cuda, function, *[normal(*shape) * (i + 1) for i, shape in enumerate(shapes)])
+    assert len(plan.calls) == 2
+
+
+def test_a_launch_has_no_more_arguments_than_cuda_allows(cuda):
+    plan = assert_agrees(cuda, lambda *xs: [-x for x in xs], *[normal(300) + i for i in range(260)])
+    assert [len(call.views) for call in plan.calls] == [500, 20]
+
+
+def test_temporaries_are_aligned_as_allocations_are(cuda):
+    plan = assert_agrees(cuda, lambda x: [gm.tanh(x @ x) @ x.T], normal(45, 45) / 7)
+    assert {plan.offset(view) % 256 for call in calls(plan, Product) for view in call.views} == {0}
 
 
 @pytest.mark.parametrize("dtype", [gm.int8, gm.uint16, gm.int32, gm.int64, gm.uint64])

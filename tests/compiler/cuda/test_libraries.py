@@ -5,8 +5,10 @@ import weakref
 
 import pytest
 
+import gradmaker as gm
 from gradmaker.compiler.cuda import cublas, header, source
 from gradmaker.compiler.cuda.driver import compile_source
+from gradmaker.compiler.cuda.plan import Plan
 from tests.compiler.cuda import fake_cublas, real_nvrtc
 
 needs_nvrtc = pytest.mark.skipif(not real_nvrtc.is_installed, reason="needs CuPy and NVRTC")
@@ -24,6 +26,13 @@ def test_a_gpu_that_is_newer_than_nvrtc_gets_ptx_that_rounds_every_op():
     ptx = compile_source(source.PRELUDE + header.SOURCE + kernel, 999).decode()
     assert "mul.rn.f32" in ptx and "div.rn.f32" in ptx and "fma" not in ptx and "ftz" not in ptx
     assert ".local" not in ptx, "the words for the header should be read where they are passed"
+
+
+@needs_nvrtc
+def test_joined_kernels_read_their_arguments_where_they_are_passed():
+    program = gm.trace(lambda *xs: [-x for x in xs], *[gm.ones(256) for _ in range(3)])
+    image = compile_source(Plan(program, {}, False).source, 999)
+    assert b".local" not in image
 
 
 def test_cupy_has_what_the_stand_in_adds():

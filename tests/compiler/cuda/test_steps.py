@@ -1,11 +1,14 @@
 """Compiled steps on a GPU: graphs, state, streams and failures."""
 
+import threading
+
 import numpy as np
 import pytest
 
 import gradmaker as gm
 import gradmaker.nn.functional as F
 from gradmaker.compiler.cuda.replay import OnGpu
+from tests.compiler.cuda import fake_driver
 from tests.compiler.cuda.comparing import normal
 from tests.ops.test_table import assert_same
 
@@ -166,6 +169,20 @@ def test_steps_on_different_streams_keep_their_order(cuda, cupy):
                 ours.step(*batch)
     gm.cuda.synchronize()
     assert_same(ours.run(), Training("cpu", plain).run(*range(6))[-2:], "")
+
+
+def test_another_thread_does_not_wait_for_the_gpu_during_a_capture(cuda, activity, monkeypatch):
+    waiting, end = threading.Thread(target=gm.cuda.synchronize), fake_driver.Stream.end_capture
+
+    def end_late(stream):
+        waiting.start()
+        waiting.join(0.05)
+        return end(stream)  # which refuses if there was a wait
+
+    monkeypatch.setattr(fake_driver.Stream, "end_capture", end_late)
+    on_both(cuda, lambda x: [x + 1], normal(3))
+    waiting.join()
+    assert activity.captures == 1
 
 
 def test_gradients_accumulate_over_calls(cuda):
