@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,8 @@ import numpy as np
 from gradmaker.autograd.level import Level
 from gradmaker.autograd.mode import current_mode, using
 from gradmaker.autograd.op import Attrs, Op, registry
-from gradmaker.autograd.source import python_source
+from gradmaker.autograd.origins import Notes, Origin, renamed, renamed_gradients
+from gradmaker.autograd.source import Source
 from gradmaker.autograd.tensor import Tensor, assign, local, wrap
 from gradmaker.autograd.tree import Structure, flatten, unflatten
 from gradmaker.autograd.var import Var
@@ -28,6 +29,7 @@ class Instruction(NamedTuple):
     attrs: Attrs
     outputs: tuple[Var, ...]
     recorded: bool = True  # False if it was called under `no_grad`
+    origin: Origin | None = None  # from `gm.trace`, for a line of a backward pass
 
     @property
     def name(self) -> str:
@@ -130,14 +132,18 @@ def _apply(step: Instruction, operands: Sequence[Any]) -> Any:
 class Program:
     """A list of op calls, from `gm.trace`. Call it like the function; `str()` gives it as Python.
 
-    >>> print(gm.trace(gm.sin, gm.ones(2)))
+    >>> print(gm.trace(gm.value_and_grad(lambda x: -x), 1.0))
     import gradmaker as gm
     <BLANKLINE>
     <BLANKLINE>
-    def program(x0):
-        # x0: float32[2]
-        v0 = gm.ops.sin(x0)  # float32[2]
-        return v0
+    def program(x):
+        # x: float64[]
+        v0 = -x                                   # float64[]
+    <BLANKLINE>
+        # Backward pass
+        grad_v0 = gm.ones((), gm.float64, 'cpu')  # float64[]  starts at v0 (negative)
+        grad_x = -grad_v0                         # float64[]  backward of v0 (negative)
+        return (v0, grad_x)
     <BLANKLINE>
     """
 
@@ -145,6 +151,7 @@ class Program:
     ops: tuple[Instruction, ...]
     outputs: tuple[Var, ...]
     boundary: Boundary | None = None
+    notes: Notes = Notes()  # noqa: RUF009
 
     def evaluate(self, inputs: Sequence[Any], call: Callable[..., Any] | None = None) -> list[Tensor]:
         """The outputs for these inputs. `call(instruction, operands)` may stand in for calling the op."""
@@ -162,8 +169,10 @@ class Program:
                     values.pop(x, None)
         return [values[x] for x in self.outputs]
 
-    def _bind(self, boundary: Boundary, args: Any, kwargs: Any) -> tuple[list[Any], list[Tensor]]:
+    def bind(self, args: Any, kwargs: Any) -> tuple[list[Any], list[Tensor]]:
         """A call's flattened arguments and the program's inputs, checked against those of the trace."""
+        boundary = self.boundary
+        assert boundary is not None
         arguments, structure = flatten((args, kwargs))
         if structure != boundary.arguments or any(arguments[i] != value for i, value in boundary.fixed):
             raise TypeError(
@@ -186,7 +195,7 @@ class Program:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         boundary = self.boundary
         assert boundary is not None
-        arguments, inputs = self._bind(boundary, args, kwargs)
+        arguments, inputs = self.bind(args, kwargs)
         # An output that is an input must not let the caller change the program, nor change with a write.
         borrowed = {
             id(x)
@@ -206,9 +215,18 @@ class Program:
         from gradmaker.autograd.tracer import Tracer
 
         def expand(step: Instruction, operands: Sequence[Any]) -> Any:
-            if isinstance(step.op, Composite):
-                return step.op.expand(operands, step.attrs)
-            return _apply(step, operands)
+            start = len(tracer.instructions)
+            out = (
+                step.op.expand(operands, step.attrs)
+                if isinstance(step.op, Composite)
+                else _apply(step, operands)
+            )
+            if has_notes:
+                parts[step.outputs] = tracer.instructions[start:], out
+            return out
+
+        has_notes = bool(self.notes.written) or any(step.origin for step in self.ops)
+        parts: dict[tuple[Var, ...], tuple[list[Instruction], Any]] = {}
 
         program = self
         while any(isinstance(step.op, Composite) for step in program.ops):
@@ -220,11 +238,41 @@ class Program:
             for place, constant in tracer.reads:  # tensors that a decomposition made or closed over
                 assert boundary is not None and constant is not None, "make a composite's constants with ops"
                 inputs, boundary = (*inputs, constant), boundary._replace(reads=(*boundary.reads, place))
-            program = Program(inputs, tuple(tracer.instructions), outputs, boundary)
+            made = Program(inputs, tuple(tracer.instructions), outputs, boundary)
+            program = _explained(made, program, parts) if has_notes else made
         return program
 
+    @property
+    def captured(self) -> dict[str, Any]:
+        """What is too large to print, or has no spelling: the function in `str()` takes it by these names.
+
+        >>> w = gm.ones(100)
+        >>> program = gm.trace(lambda x: (x * w).sum(), 2.0)
+        >>> exec(str(program), source := {})
+        >>> source["program"](gm.tensor(2.0), **program.captured).item()
+        200.0
+        """
+        return Source(self).captured
+
     def __str__(self) -> str:
-        return python_source(self)
+        return Source(self).text
 
     def __repr__(self) -> str:
         return f"<Program of {len(self.ops)} ops>"
+
+
+def _explained(new: Program, old: Program, parts: Mapping[tuple[Var, ...], Any]) -> Program:
+    """`new` with the origins and notes of `old`, given the lines and the result that each line became."""
+    variables = dict(zip(old.inputs, new.inputs))
+    became = {}
+    for step in old.ops:
+        lines, out = parts[step.outputs]
+        origin = renamed(step, variables).origin
+        became[step.outputs] = [line._replace(origin=origin) for line in lines]
+        variables.update(zip(step.outputs, (y._data for y in flatten(out)[0])))
+    written = [
+        line for step in old.notes.written for line in became.get(step.outputs, [renamed(step, variables)])
+    ]
+    names = {variables[var]: name for var, name in old.notes.names.items() if var in variables}
+    notes = Notes(tuple(written), renamed_gradients(old.notes.gradients, variables), names)
+    return replace(new, ops=tuple(line for lines in became.values() for line in lines), notes=notes)

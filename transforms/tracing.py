@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from operator import is_
 from typing import Any, NamedTuple, overload
@@ -11,12 +12,14 @@ import numpy as np
 
 from gradmaker.autograd import Program, Tensor, TraceError
 from gradmaker.autograd.mode import under, using
+from gradmaker.autograd.origins import Notes, Origins
 from gradmaker.autograd.program import TRACED, Boundary, Instruction, Place
 from gradmaker.autograd.tensor import wrap
-from gradmaker.autograd.tracer import UNREAD, Tracer
+from gradmaker.autograd.tracer import UNREAD, Tracer, outermost_level
 from gradmaker.autograd.tree import Structure, flatten, unflatten
 from gradmaker.autograd.var import Var, user_line
 from gradmaker.devices import as_device, device_of, dtypes, is_array, to_array
+from gradmaker.transforms.naming import tensor_names, with_names
 
 
 class Capture(NamedTuple):
@@ -34,12 +37,15 @@ def capture(
     tracer: Tracer,
     pinned: Collection[int] = (),
     stored: Callable[[Any], Iterable[Tensor]] = lambda result: (),
+    explains: bool = False,
 ) -> Capture:
     """Trace a call. Tensor arguments become inputs, but those at `pinned` are passed as they are.
 
     `stored(result)` finds tensors that the function left outside; traced ones get their values in a call.
+    If it `explains`, or the trace round it does, the lines of backward passes get their origins.
     """
     arguments, structure = flatten((args, kwargs))
+    explains = explains or getattr(outermost_level(), "origins", None) is not None
     stand_ins: dict[int, Tensor] = {}
     fixed, traced = [], list(arguments)
     for i, argument in enumerate(arguments):
@@ -49,7 +55,7 @@ def capture(
             if id(argument) not in stand_ins:
                 stand_ins[id(argument)] = tracer.admit(argument, i)
             traced[i] = stand_ins[id(argument)]
-    with under(tracer):
+    with under(tracer), _following(tracer, explains) as origins:
         args, kwargs = unflatten(structure, traced)
         result = function(*args, **kwargs)
         _refuse_changed_containers((args, kwargs), structure, traced)
@@ -76,7 +82,18 @@ def capture(
     )
     inputs = tuple(var for _, var in reads)
     program = Program(inputs, tuple(tracer.instructions), tuple(x._data for x in outputs), boundary)
+    if origins is not None:
+        program = replace(program, notes=Notes(program.ops, tuple(origins.gradients)))
     return Capture(program, tracer, outputs)
+
+
+@contextmanager
+def _following(tracer: Tracer, explains: bool) -> Iterator[Origins | None]:
+    tracer.origins = Origins(tracer.instructions, tracer.token) if explains else None
+    try:
+        yield tracer.origins
+    finally:
+        tracer.origins = None  # it keeps modes, which point back at the tracer
 
 
 def _refuse_changed_containers(arguments: Any, structure: Structure, leaves: list[Any]) -> None:
@@ -193,5 +210,7 @@ def trace(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
         return matrix_trace(function, *args, **kwargs)
     leaves, structure = flatten((args, kwargs))
-    args, kwargs = unflatten(structure, _as_inputs(leaves))
-    return without_dead_ops(capture(function, args, kwargs, Tracer(keeps_composites=True)).program)
+    leaves = _as_inputs(leaves)
+    args, kwargs = unflatten(structure, leaves)
+    program = capture(function, args, kwargs, Tracer(keeps_composites=True), explains=True).program
+    return without_dead_ops(with_names(program, leaves, tensor_names(function, args, kwargs)))

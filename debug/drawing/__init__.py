@@ -3,40 +3,56 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from gradmaker.autograd import Tensor, TraceError
-from gradmaker.autograd.mode import current_mode, using
+from gradmaker.autograd import Program, Tensor, TraceError
+from gradmaker.autograd.mode import using
+from gradmaker.autograd.tracer import is_tracing
 from gradmaker.autograd.tree import flatten
-from gradmaker.autograd.var import Var, refuse_leaked, user_line
+from gradmaker.autograd.var import Var, user_line
+from gradmaker.transforms.naming import is_module, tensors_in
 
 if TYPE_CHECKING:
+    from gradmaker.debug.drawing.boxes import Scene
     from gradmaker.debug.drawing.picture import Picture
-
-
-def _is_module(value: Any) -> bool:
-    return hasattr(type(value), "named_parameters")
 
 
 def _named(names: Any) -> dict[str, Tensor]:
     """The tensors in a module, or in a dict of tensors and modules, by name."""
-    if _is_module(names):
+    if is_module(names):
         return dict(names.named_parameters())
     if not isinstance(names, Mapping):
         raise TypeError(f"names must be a module or a dict such as {{'w': w}}, not {type(names).__name__}")
-    found: dict[str, Tensor] = {}
     for name, value in names.items():
-        if _is_module(value):
-            found |= {f"{name}.{key}": x for key, x in _named(value).items()}
-        elif isinstance(value, Tensor) and isinstance(name, str):
-            found[name] = value
-        else:
+        if not (isinstance(name, str) and (is_module(value) or any(tensors_in(name, value)))):
             raise TypeError(
                 "names goes from strings to tensors or modules, as in {'w': w}; "
                 f"got {type(name).__name__}: {type(value).__name__}"
             )
-    return found
+    return {path: x for name, value in names.items() for path, x in tensors_in(name, value)}
+
+
+def _scene(subject: Any, args: Sequence[Any], names: dict[str, Tensor]) -> Scene:
+    from gradmaker.debug.drawing.programs import scene_of_program, traced_with_gradients
+    from gradmaker.debug.drawing.tapes import scene_of_tape
+
+    if callable(subject):
+        program = subject if isinstance(subject, Program) else traced_with_gradients(subject, args)
+        return scene_of_program(program, args, names)
+    given = flatten((subject, args))[0]
+    tensors = [x for x in given if not is_module(x)]
+    if not tensors or not all(isinstance(x, Tensor) for x in tensors):
+        raise TypeError(
+            "gm.debug.graph takes tensors, a Program, or a function and its arguments; got "
+            + (", ".join(type(x).__name__ for x in given[:8]) or "nothing")
+        )
+    for module in filter(is_module, given):
+        for name, x in _named(module).items():
+            while names.setdefault(name, x) is not x:  # as when two modules each have a "weight"
+                name += "'"
+    with using(False):
+        return scene_of_tape(tensors, names)
 
 
 def graph(
@@ -55,28 +71,14 @@ def graph(
     (True, True, None)
     """
     from gradmaker.debug.drawing.picture import Picture
-    from gradmaker.debug.drawing.tapes import scene_of_tape
 
-    if current_mode().level is not None:
+    has_variables = any(type(getattr(x, "_data", x)) is Var for x in flatten((subject, args))[0])
+    if is_tracing() or has_variables:
         raise TraceError(
             f"{user_line()}: gm.debug.graph cannot draw inside gm.jit or another transform; "
             "outside it, call gm.debug.graph(function, *arguments)"
         )
-    known = _named({} if names is None else names)
-    given = flatten((subject, args))[0]
-    tensors = [x for x in given if not _is_module(x)]
-    for module in filter(_is_module, given):
-        known |= {name: x for name, x in _named(module).items() if name not in known}
-    if not tensors or not all(isinstance(x, Tensor) for x in tensors):
-        raise TypeError(
-            "gm.debug.graph takes tensors, a Program, or a function and its arguments; got "
-            + (", ".join(type(x).__name__ for x in given[:8]) or "nothing")
-        )
-    if any(type(x._data) is Var for x in tensors):
-        refuse_leaked()
-    with using(False):
-        scene = scene_of_tape(tensors, known)
-    picture = Picture(scene)
+    picture = Picture(_scene(subject, args, _named({} if names is None else names)))
     if path is not None:
         picture.save(path)
     return picture

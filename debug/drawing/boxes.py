@@ -25,12 +25,17 @@ Style = Literal["op", "input", "constant", "maker", "gradient"]
 
 
 class Box(NamedTuple):
-    """A title, and lines under it: first the notes, which are fainter, and then the rest."""
+    """A title, and lines under it: notes, values, and then code."""
 
     style: Style
     title: str
     notes: Sequence[str] = ()
     lines: Sequence[str] = ()
+    code: Sequence[str] = ()
+
+    @property
+    def texts(self) -> list[str]:
+        return [self.title, *self.notes, *self.lines, *self.code]
 
 
 @dataclass(eq=False)

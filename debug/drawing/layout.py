@@ -46,7 +46,7 @@ def text_width(text: str) -> float:
 
 
 def _texts(box: Box | None) -> list[str]:
-    return [] if box is None else [box.title, *box.notes, *box.lines]
+    return [] if box is None else box.texts
 
 
 def _height(item: Item) -> float:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import math
 import os
+import re
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,6 +15,7 @@ from gradmaker.debug.drawing.boxes import Box, Item, Scene, Style, shortened
 from gradmaker.debug.drawing.layout import LETTER, LINE, MIDDLE, PADDING, Frame, Layout, Point, text_width
 
 _INK, _FAINT, _PAPER, _FORWARD, _BACKWARD = "#1c2330", "#566073", "#fcfcfd", "#2f62b3", "#b8500f"
+_CODE = "#833806"
 _COLOURS: dict[Style, tuple[str, str]] = {
     "op": ("#e4eefc", _FORWARD),
     "input": ("#ffffff", _FORWARD),
@@ -34,7 +36,7 @@ def _fitted(box: Box) -> Box:
         return shortened(_legible(text), _LONGEST)
 
     title = shortened(_legible(box.title), _LONGEST if box.style in ("op", "maker") else 30)
-    return Box(box.style, title, list(map(fit, box.notes)), list(map(fit, box.lines)))
+    return Box(box.style, title, *(list(map(fit, texts)) for texts in (box.notes, box.lines, box.code)))
 
 
 def _add(
@@ -72,14 +74,15 @@ def _draw_arrow(svg: ElementTree.Element, points: Sequence[Point], colour: str) 
 
 def _draw_box(svg: ElementTree.Element, box: Box, whole: Box, left: float, frame: Frame) -> None:
     group, (fill, stroke) = _add(svg, "g"), _COLOURS[box.style]
-    _add(group, "title", "\n".join(map(_legible, [whole.title, *whole.notes, *whole.lines])))
+    _add(group, "title", "\n".join(map(_legible, whole.texts)))
     size = {"width": frame.outer - frame.inner, "height": frame.bottom - frame.top}
     radius = 4 if box.style in ("op", "maker") else 12
     _add(group, "rect", x=left, y=_TOP + frame.top, **size, rx=radius, fill=fill, stroke=stroke)
-    texts = [box.title, *box.notes, *box.lines]
+    texts = box.texts
     for i, text in enumerate(texts):
         y = _TOP + frame.level + LINE * (i - (len(texts) - 1) / 2) + 4
-        colour = _FAINT if 0 < i <= len(box.notes) else _INK
+        colour = _FAINT if 0 < i <= len(box.notes) else _CODE if i >= len(texts) - len(box.code) else _INK
+        text = re.sub(r"(?<![^ ]) ", "\N{NO-BREAK SPACE}", text)  # SVG drops spaces that line up columns
         _add(group, "text", text, x=left + PADDING, y=y, fill=colour, font_weight="normal" if i else "bold")
 
 
@@ -100,9 +103,9 @@ def _svg(scene: Scene) -> str:
     height = math.ceil(bottom + (LINE * len(captions) + 10 if captions else 0))
 
     svg = ElementTree.Element("svg", xmlns="http://www.w3.org/2000/svg", viewBox=f"0 0 {width} {height}")
-    svg.attrib |= {"width": str(width), "height": str(height), "xml:space": "preserve", "font-size": "12"}
+    svg.attrib |= {"width": str(width), "height": str(height), "font-size": "12"}
     svg.attrib |= {"font-family": "DejaVu Sans Mono, Menlo, Consolas, monospace"}
-    svg.attrib |= {"style": "max-width: 100%; height: auto; white-space: pre"}
+    svg.attrib |= {"style": "max-width: 100%"}
     # Paper of its own makes it legible on any background.
     _add(svg, "rect", x=0.5, y=0.5, width=width - 1, height=height - 1, rx=8, fill=_PAPER, stroke="#d5d9e0")
     _add(

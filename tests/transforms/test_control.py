@@ -272,4 +272,4 @@ def test_mistakes(function, error, message):
 def test_the_body_of_a_loop_prints_as_python():
     program = gm.trace(lambda x: gm.scan(lambda c, _: (gm.sin(c), None), x, length=3)[0], gm.ones(2))
     (body,) = [step.attrs["of"].body for step in program.ops if step.name == "loop"]
-    assert "gm.ops.sin(x0)" in str(body)
+    assert "gm.sin(x0)" in str(body)
