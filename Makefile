@@ -2,6 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PACKAGES := api autograd compiler debug devices nn ops training transforms
+OFFLINE = PYTHONPATH="$(CURDIR)/build/linked$${PYTHONPATH:+:$$PYTHONPATH}" $(PYTHON)
 
 .PHONY: demo distilgpt2 resnet18 test test-gpu test-pretrained lint bench bench-gpu bench-pretrained check-install FORCE
 # Two runs of pip must not share one environment.
@@ -18,9 +19,9 @@ distilgpt2 resnet18: .venv/with-examples
 test: .venv/with-test
 	$(BIN)/python -m pytest -n auto --maxprocesses 4 $(ARGS)
 
-# Offline, with the packages that $(PYTHON) already has.
+# Offline, with the packages that $(PYTHON) already has. CuPy compiles thousands of kernels, each on one core.
 test-gpu: build/linked
-	PYTHONPATH="$(CURDIR)/build/linked$${PYTHONPATH:+:$$PYTHONPATH}" $(PYTHON) -m pytest --gpu -m gpu $(ARGS)
+	$(OFFLINE) -m pytest --gpu -m gpu $$($(PYTHON) -c "import xdist" 2>/dev/null && echo --numprocesses auto --maxprocesses 12) $(ARGS)
 
 test-pretrained: .venv/with-test-pretrained
 	$(BIN)/python -m pytest tests/test_pretrained.py -m downloads $(ARGS)
@@ -37,7 +38,7 @@ bench: .venv/with-bench
 
 # Offline, like test-gpu. make bench-gpu ARGS="gpt --sizes huge --runners jit torch_compile"
 bench-gpu: build/linked
-	PYTHONPATH="$(CURDIR)/build/linked$${PYTHONPATH:+:$$PYTHONPATH}" $(PYTHON) -m benchmarks.gpu $(ARGS)
+	$(OFFLINE) -m benchmarks.gpu $(ARGS)
 
 # make bench-pretrained ARGS="--models resnet18 --runners jit"
 bench-pretrained: .venv/with-bench

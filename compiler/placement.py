@@ -11,7 +11,7 @@ from gradmaker.autograd import Program
 from gradmaker.autograd.var import Var
 from gradmaker.compiler.arrays import result_array
 from gradmaker.devices import CPU, Array, Device
-from gradmaker.devices.backends import gpus
+from gradmaker.devices.backends import ON_HOST, gpus
 from gradmaker.transforms.tracing import programs_in
 
 
@@ -31,7 +31,7 @@ def empty_like(x: Var, shape: tuple[int, ...] | None = None) -> Array:
 
 def copy_of(array: Array) -> Array:
     """A contiguous copy on the same device."""
-    if isinstance(array, np.ndarray | np.generic):
+    if isinstance(array, ON_HOST):
         return np.array(array, order="C")
     with array.device:
         return array.copy(order="C")
@@ -55,7 +55,7 @@ def can_compile(program: Program) -> bool:
     """Whether it uses one device, apart from numbers that go from the host to a GPU, like random state."""
     if (device := gpu_of(program)) is CPU:
         return True
-    is_nvidia = not getattr(gpus().xp.cuda.runtime, "is_hip", True)  # CuPy for AMD's GPUs has no NVRTC
+    is_nvidia = not gpus().xp.cuda.runtime.is_hip  # CuPy for AMD's GPUs has no NVRTC
     return is_nvidia and _fits(program.decompose(), device, True)
 
 

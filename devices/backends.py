@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from gradmaker.devices.device import CPU, PINNED, Device, DeviceLike, as_device
+from gradmaker.devices.device import CPU, PINNED, Device, DeviceLike, as_device, nth_gpu
 from gradmaker.devices.dtypes import DType, Scalar
 
 if TYPE_CHECKING:
@@ -19,6 +19,9 @@ if TYPE_CHECKING:
 
 Array: TypeAlias = Any
 """A NumPy or CuPy array."""
+
+ON_HOST = np.ndarray, np.generic
+"""The types of the arrays that are on no GPU."""
 
 
 class Backend:
@@ -108,13 +111,13 @@ def is_array(value: object) -> bool:
 
 def device_of(array: Array) -> Device:
     """The device of an array, or of anything else with a `device`."""
-    if isinstance(array, np.ndarray | np.generic):
+    if isinstance(array, ON_HOST):
         owner = array.base
         if isinstance(owner, np.ndarray):
             owner = owner.base
         return PINNED if type(owner).__name__ == "PinnedMemoryPointer" else CPU
     device = array.device
-    return device if isinstance(device, Device) else Device("cuda", device.id)
+    return device if isinstance(device, Device) else nth_gpu(device.id)
 
 
 def transfer(array: Array, device: Device, non_blocking: bool = False) -> Array:
@@ -161,7 +164,6 @@ def synchronize(device: DeviceLike | None = None) -> None:
 
     >>> gm.cuda.synchronize()
     """
-    chosen = [Device("cuda", i) for i in range(device_count())] if device is None else [as_device(device)]
-    for one in chosen:
+    for one in map(nth_gpu, range(device_count())) if device is None else [as_device(device)]:
         if one.type == "cuda":
             gpus().synchronize(one)

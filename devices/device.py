@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
+from functools import cache, cached_property
 from typing import Any, TypeAlias
 
 from gradmaker.devices.dtypes import settings
@@ -27,9 +28,15 @@ class Device:
         return f"device({str(self)!r})"
 
     def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
         return hash(str(self))
 
     def __eq__(self, other: object) -> bool:
+        if other is self:
+            return True
         if isinstance(other, str):
             other = _parse(other)
         return isinstance(other, Device) and (self.type, self.index) == (other.type, other.index)
@@ -49,9 +56,15 @@ PINNED = Device("pinned")
 settings["device"] = CPU
 
 
+@cache
+def nth_gpu(index: int) -> Device:
+    """Always the same object, because every op asks its operands for their devices."""
+    return Device("cuda", index)
+
+
 def _parse(name: str) -> Device | None:
     if gpu := re.fullmatch(r"(?:cuda|gpu)(?::([0-9]+))?", name):
-        return Device("cuda", int(gpu[1] or 0))
+        return nth_gpu(int(gpu[1] or 0))
     return {"cpu": CPU, "pinned": PINNED}.get(name)
 
 

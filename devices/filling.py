@@ -39,7 +39,7 @@ class FilledCupy:
         self._cupy = cupy
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._cupy, name)
+        return vars(self).setdefault(name, getattr(self._cupy, name))  # found at once the next time
 
     def where(self, condition: Array, x: Any, y: Any) -> Array:
         return _like(self._cupy.where(condition, x, y), x, y)

@@ -23,7 +23,7 @@ from gradmaker.compiler.cuda.products import Product
 from gradmaker.compiler.passes.narrow import narrow
 from gradmaker.compiler.tasks import View
 from gradmaker.devices import CPU, Array, Device, failures, transfer
-from gradmaker.devices.backends import gpus
+from gradmaker.devices.backends import ON_HOST, gpus
 from gradmaker.devices.dtypes import HALVES, float16, uint8
 from gradmaker.devices.watching import user_line
 
@@ -105,7 +105,7 @@ class Executable:
             line = user_line()
             words[header.BAD_INDEX] = failures.note(IndexError, "an index is out of range", line)
             words[header.BAD_VALUE] = failures.note(ValueError, "a value is outside its op's domain", line)
-        from_host = [i for i in self._numbers if isinstance(slots[i], np.ndarray | np.generic)]
+        from_host = [i for i in self._numbers if isinstance(slots[i], ON_HOST)]
         for i in from_host:
             arrays[i] = self._workspace
         words += map(_address, arrays)

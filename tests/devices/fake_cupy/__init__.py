@@ -203,6 +203,7 @@ def make(count, driver=True):
 
     runtime = SimpleNamespace(
         CUDARuntimeError=CUDARuntimeError,
+        is_hip=True,  # so that nothing is compiled until `fake_driver` completes it
         getDeviceCount=device_count,
         getDevice=lambda: machine.entered[-1],
         driverGetVersion=lambda: 13000 if driver else 0,
