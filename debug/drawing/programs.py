@@ -149,7 +149,7 @@ class _Reader:
             name, backward = self.listing.names[var], None
             if known := self._gradients.get(var):
                 title = self.listing.names[known[-1]]
-                backward = Box("gradient", title, [repr(var)], written(self.values.get(known[-1])))
+                backward = Box("gradient", title, [repr(known[-1])], written(self.values.get(known[-1])))
             forward = Box(
                 "input" if backward else "constant", name, [repr(var)], written(self.values.get(var))
             )

@@ -268,3 +268,25 @@ def test_it_draws_while_anomalies_are_looked_for():
     with gm.debug.detect_anomaly():
         for subject in ([gm.sqrt(leaf(0.0))], [gm.sqrt, 0.0]):
             assert beside(graph(*subject), "x0")[1][-1] == "inf"
+
+
+def test_drawing_a_first_step_leaves_the_optimizer_as_new():
+    def trained(draws):
+        w = leaf([3.0, -1.0])
+        opt = gm.optim.Adam([w], lr=0.5)
+
+        def step():
+            opt.zero_grad()
+            (w * w).sum().backward()
+            opt.step()
+
+        if draws:
+            graph(step)
+        step(), step()
+        return w.tolist()
+
+    assert trained(True) == trained(False)
+
+
+def test_a_batch_of_gradients_has_its_own_shape():
+    assert beside(graph(gm.jacobian(lambda x: x * x), gm.ones(2)), "x")[1][1] == "float32[2, 2]"
