@@ -19,6 +19,8 @@ from gradmaker.ops.porting import advice, refuse_keywords
 
 def axes_of(x: Tensor, axis: Axes | None) -> Shape:
     """An `axis` argument as a sorted tuple."""
+    if type(axis) is int:
+        return (normalize_axis_index(axis, x.ndim),)
     if type(axis) is bool:  # PyTorch's `x.std(False)`
         raise TypeError(f"an axis must be an integer, not {axis}; for a variance's divisor, pass ddof=")
     return tuple(range(x.ndim) if axis is None else sorted(normalize_axis_tuple(axis, x.ndim)))

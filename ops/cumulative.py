@@ -9,7 +9,7 @@ from typing import Any, Never
 import numpy as np
 
 from gradmaker.autograd import Op, Tensor, primitive
-from gradmaker.devices import Array, DTypeLike, dtypes
+from gradmaker.devices import Array, DType, DTypeLike, dtypes
 from gradmaker.devices.finite import is_surely_finite
 from gradmaker.ops.axes import accumulating, as_rows, dropped, mask_for, on_last_axis, refuse_extras
 from gradmaker.ops.casting import astype
@@ -32,20 +32,32 @@ from gradmaker.ops.reducers import by_columns, has_short_rows, is_extreme, maske
 __all__ = ["cumprod", "cumsum", "cumulative_prod", "cumulative_sum", "prod"]
 
 
-def _running_by_columns(combine: Any, x: Array) -> Array:
-    out = x.copy()
-    for column in range(1, x.shape[-1]):
-        combine(out[..., column - 1], out[..., column], out=out[..., column])
-    return out
+def _has_many_rows(x: Array) -> bool:
+    """Whether to take all rows a step at a time. Along one row, each step waits for the one before."""
+    return type(x) is np.ndarray and x.size >= 256 * x.shape[-1] > 0
+
+
+def _running_by_columns(combine: Any, x: Array, dtype: DType) -> Array:
+    rows = x.reshape(-1, x.shape[-1])
+    out = np.empty(rows.shape, x.dtype)
+    for top in range(0, len(rows), 1024):
+        last = None
+        for left in range(0, x.shape[-1], 60):  # a tile stays in cache, even if rows are a power of 2 apart
+            place = slice(top, top + 1024), slice(left, left + 60)
+            tile = rows[place].astype(dtype)
+            for column in tile.T:
+                last = column if last is None else combine(last, column, column)
+            out[place] = tile
+    return out.reshape(x.shape)
 
 
 @primitive(rowwise, same, name="cumsum")
 def cumsum_op(xp: Any, x: Array) -> Array:
     """The running sum along the last axis, in the dtype of `x`."""
-    if has_short_rows(x, (x.ndim - 1,)):
-        return _running_by_columns(xp.add, x)
     # Each term is rounded into the total so far, so a long sum in single precision would drift and stall.
     dtype = doubled(x.dtype) if x.shape[-1] > 256 else x.dtype
+    if _has_many_rows(x):
+        return _running_by_columns(xp.add, x, dtype)
     return xp.cumsum(x, -1, dtype).astype(x.dtype, copy=False)
 
 
@@ -57,8 +69,8 @@ def cumsum_grad(grad: Tensor) -> Tensor:
 @primitive(rowwise, same, name="cumprod")
 def cumprod_op(xp: Any, x: Array) -> Array:
     """The running product along the last axis, in the dtype of `x`."""
-    if has_short_rows(x, (x.ndim - 1,)):
-        return _running_by_columns(xp.multiply, x)
+    if _has_many_rows(x):
+        return _running_by_columns(xp.multiply, x, x.dtype)
     return xp.cumprod(x, -1, x.dtype)
 
 

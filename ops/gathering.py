@@ -39,7 +39,7 @@ def check_index(xp: Any, index: Array, *, length: int, what: str) -> Array:
         gpus().fail_if(
             outside, IndexError, f"check_index: {what} out of range: it must be from 0 to {length - 1}"
         )
-    elif outside.any():
+    elif np.count_nonzero(outside):
         raise IndexError(
             f"{what} {xp.asarray(index)[outside].flat[0]} is out of range: it must be from 0 to {length - 1}"
             + _CURES.get(what, "")

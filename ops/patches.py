@@ -62,6 +62,8 @@ def pad(x: Any, pad: Sequence[int], mode: str = "constant", value: float | None 
         raise ValueError(f"F.pad takes a value only with mode='constant', not with {mode!r}")
     if min(padded_shape(x.shape, margins), default=0) < 0:
         raise ValueError(f"F.pad by {pad} cuts off more than there is of shape {x.shape}")
+    if mode == "constant" and value is None and any(map(any, margins)):
+        return with_margins(x, margins)
     added = tuple((max(a, 0), max(b, 0)) for a, b in margins)
     cut = tuple((min(a, 0), min(b, 0)) for a, b in margins)
     if mode == "circular":  # which alone wraps round what is left

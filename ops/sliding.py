@@ -55,6 +55,7 @@ def without_margins(x: Tensor, margins: Margins) -> Tensor:
     return with_margins(x, tuple((-a, -b) for a, b in margins))
 
 
+@functools.lru_cache(1024)
 def window_counts(lengths: Shape, size: Shape, stride: Shape, dilation: Shape) -> Shape:
     """How many windows fit along each axis: at least one, or this raises."""
     counts = tuple((n - d * (k - 1) - 1) // s + 1 for n, k, s, d in zip(lengths, size, stride, dilation))
@@ -79,6 +80,8 @@ def windows(xp: Any, x: Array, *, size: Shape, stride: Shape, dilation: Shape) -
     strides = (*lead, *map(operator.mul, last, stride), *map(operator.mul, last, dilation))
     # as_strided cannot describe bfloat16, so it is given the same bytes as integers.
     plain = x.view(np.uint16) if x.dtype.kind == "V" else x
+    if xp is np and x.size and x.flags.c_contiguous:  # in a fifth of the time
+        return np.ndarray(shape, x.dtype, plain, 0, strides)
     return xp.lib.stride_tricks.as_strided(plain, shape, strides).view(x.dtype)
 
 
@@ -99,6 +102,10 @@ def window_keys(shape: Shape, stride: Shape, dilation: Shape) -> Iterator[tuple[
 def overlap_add(xp: Any, x: Array, *, shape: Shape, stride: Shape, dilation: Shape) -> Array:
     """Zeros of `shape` with each window of `x` added where it came from: the transpose of `windows`."""
     out = xp.zeros(shape, x.dtype)
+    size = x.shape[-len(stride) :]
+    if all(d * (k - 1) < s for k, s, d in zip(size, stride, dilation)) and x.size < 1 << 12:
+        windows.kernel(xp, out, size=size, stride=stride, dilation=dilation)[...] = x  # none overlap
+        return out
     for source, target in window_keys(x.shape, stride, dilation):
         out[target] += x[source]
     return out
@@ -146,6 +153,8 @@ def by_position(x: Tensor, rank: int, resize: Callable[[Tensor, int], Tensor]) -
 
 def per_axis(value: Axes, rank: int, name: str, least: int = 1) -> Shape:
     """A number or a number for each axis, as a tuple."""
+    if type(value) is int and value >= least:
+        return (value,) * rank
     given: list[Any] = list(value) if np.iterable(value) else [value]
     try:
         numbers = tuple(map(operator.index, given * rank if len(given) == 1 else given))
@@ -160,7 +169,8 @@ def per_axis(value: Axes, rank: int, name: str, least: int = 1) -> Shape:
 
 def even_margins(padding: Axes, rank: int) -> Margins:
     """A `padding` argument, which holds for both ends of each axis."""
-    return tuple((n, n) for n in per_axis(padding, rank, "padding", least=0))
+    widths = per_axis(padding, rank, "padding", least=0)
+    return tuple(zip(widths, widths))
 
 
 def axis_names(rank: int) -> str:

@@ -22,7 +22,17 @@ __all__ = ["argpartition", "argsort", "lexsort", "partition", "sort", "topk"]
 @primitive(rowwise, lambda keys: (keys.shape, dtypes.int64))
 def sort_order(xp: Any, keys: Array) -> Array:
     """The positions that sort the last axis, keeping ties in order."""
-    return xp.argsort(keys, axis=-1, kind="stable")
+    length = keys.shape[-1]
+    if xp is not np or length < 12 or not 2048 <= keys.size < 1 << 31 or keys.dtype.char not in "fdilqILQ":
+        return xp.argsort(keys, axis=-1, kind="stable")
+    # NumPy's unstable sort is several times quicker. A second one, of integers, puts ties in order.
+    order, ordered = np.argsort(keys), np.sort(keys)
+    rises = (ordered[..., 1:] != ordered[..., :-1]) & (ordered[..., :-1] == ordered[..., :-1])
+    tied = ~rises.all(-1)
+    marked = order[tied]
+    marked[:, 1:] += np.cumsum(rises[tied], -1) << 32
+    order[tied] = np.sort(marked) & 0xFFFFFFFF
+    return order
 
 
 @primitive(rowwise, same)
@@ -50,7 +60,44 @@ def partition_order(xp: Any, keys: Array, *, kth: Shape) -> Array:
     return xp.argpartition(keys, kth, axis=-1) if kth and keys.size else sort_order.kernel(xp, keys)
 
 
-for _op in (sort_order, inverse_permutation, partition_order):
+def _one_by_one(keys: Array, k: int, largest: bool) -> Array | None:
+    """`top_order` of floats, in a pass for each. None if it meets NaN, or the infinity that marks the taken."""
+    rest = keys.reshape(-1, keys.shape[-1]).copy()
+    rows, order = np.arange(len(rest)), np.empty((len(rest), k), np.int64)
+    for i in range(k):
+        order[:, i] = places = rest.argmax(1) if largest else rest.argmin(1)
+        if not np.isfinite(rest[rows, places]).all():
+            return None
+        rest[rows, places] = -np.inf if largest else np.inf
+    return order.reshape(*keys.shape[:-1], k)
+
+
+@primitive(rowwise, lambda keys, *, k, largest: ((*keys.shape[:-1], k), dtypes.int64))
+def top_order(xp: Any, keys: Array, *, k: int, largest: bool) -> Array:
+    """The positions of the `k` greatest or least on the last axis, from the most extreme."""
+
+    def ranking(values: Array) -> Array:
+        if not largest:
+            return sort_order.kernel(xp, values)[..., :k]
+        return values.shape[-1] - 1 - sort_order.kernel(xp, values[..., ::-1])[..., : -k - 1 : -1]
+
+    length = keys.shape[-1]
+    if length <= 16 or not 0 < 2 * k <= length or not keys.size:  # then one sort is quicker
+        return ranking(keys)
+    if (
+        xp is np
+        and k <= min(8, length // 64)
+        and keys.dtype.kind == "f"
+        and (order := _one_by_one(keys, k, largest)) is not None
+    ):
+        return order
+    start = length - k if largest else 0
+    chosen = xp.argpartition(keys, start if largest else k - 1, axis=-1)[..., start : start + k]
+    chosen = xp.sort(chosen, axis=-1)  # so that ties come in order
+    return xp.take_along_axis(chosen, ranking(xp.take_along_axis(keys, chosen, -1)), -1)
+
+
+for _op in (sort_order, inverse_permutation, partition_order, top_order):
     _op.grad_maker(zero_maker)
 
 
@@ -162,7 +209,7 @@ class TopK(NamedTuple):
 def topk(x: Any, k: int, axis: int = -1, largest: bool = True, sorted: bool = True, **unknown: Never) -> TopK:
     """The `k` greatest or least elements along an axis, and their positions, as in PyTorch.
 
-    Which of several equal elements are taken is not specified.
+    Which of several equal elements are taken is not specified. They always come sorted.
 
     >>> values, indices = gm.topk(gm.tensor([1, 9, 4, 7]), 2)
     >>> values.tolist(), indices.tolist()
@@ -172,17 +219,9 @@ def topk(x: Any, k: int, axis: int = -1, largest: bool = True, sorted: bool = Tr
     x, k = operand(x), operator.index(k)
 
     def best(rows: Tensor) -> Tensor:
-        length = rows.shape[-1]
-        if not 0 <= k <= length:
+        if not 0 <= k <= rows.shape[-1]:
             raise ValueError(f"topk cannot take {k} elements from axis {axis} of shape {x.shape}")
-        if length <= 16 or 2 * k > length:  # then one sort is quicker
-            return argsort(rows, descending=largest)[..., :k]
-        start = length - k if largest else 0
-        chosen = _partitioned(rows, [start if largest else k - 1] if k else [])[..., start : start + k]
-        if not sorted:
-            return chosen
-        chosen = sort_op(chosen)  # so that ties come in order
-        return take_along_axis(chosen, argsort(take_along_axis(rows, chosen), descending=largest))
+        return top_order(rows, k=k, largest=bool(largest))
 
     indices = on_last_axis(best, x, axis)
     return TopK(take_along_axis(x, indices, axis), indices)

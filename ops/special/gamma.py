@@ -8,12 +8,13 @@ from typing import Any
 from gradmaker.autograd import Tensor, composite, primitive
 from gradmaker.devices import Array, backend_of, dtypes
 from gradmaker.ops.activation import LARGE
-from gradmaker.ops.arithmetic import minimum, square, without_numbers
+from gradmaker.ops.arithmetic import abs, log, minimum, square, without_numbers
+from gradmaker.ops.casting import astype
 from gradmaker.ops.elementary import log1p, sin
 from gradmaker.ops.families import operand, plain_number, real_floating
-from gradmaker.ops.logic import where
+from gradmaker.ops.logic import isinf, where
 from gradmaker.ops.rounding import rint
-from gradmaker.ops.trigonometry import power_series
+from gradmaker.ops.trigonometry import power_series, tan
 
 
 def in_double(xp: Any, name: str, *operands: Any) -> Array:
@@ -23,14 +24,53 @@ def in_double(xp: Any, name: str, *operands: Any) -> Array:
     return backend_of(model).special(name)(*wide).astype(model.dtype)
 
 
+_BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)
+
+
 @primitive(real_floating)
-def gammaln(xp: Any, x: Array) -> Array:
+def library_gamma(xp: Any, x: Array, *, name: str) -> Array:
+    """SciPy's `gammaln` or `digamma`, which takes one element at a time."""
+    return backend_of(x).special(name)(x)
+
+
+@library_gamma.grad_maker
+def library_gamma_grad(grad: Tensor, x: Tensor, *, name: str) -> Tensor:
+    return grad * (digamma if name == "gammaln" else trigamma)(x)
+
+
+def _suits_series(x: Tensor) -> bool:
+    """Whether `x` is compiled, and float64 has digits to spare for the terms that cancel near a root."""
+    return x.dtype == dtypes.float32 and x.size >= LARGE
+
+
+def _moved_up(x: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """In float64: `z = y + 10`, where `y` is `x` or, below 0, `1 - x`; `p = gamma(z) / gamma(y)`; its slope;
+    and an angle whose tangent is that of `pi x`.
+    """
+    x = astype(x, dtypes.float64)
+    y = where(x < 0, 1.0 - x, x)
+    near = minimum(y, 1e30)  # beyond which `p` would overflow, and changes nothing
+    product, slope = near * (near + 1), 2 * near + 1
+    for k in range(2, 10):
+        product, slope = product * (near + k), slope * (near + k) + product
+    return y + 10.0, product, slope, math.pi * (x - rint(x))
+
+
+@composite(real_floating, LARGE)
+def gammaln(x: Tensor) -> Tensor:
     """`log(abs(gamma(x)))`.
 
     >>> print(f"{gm.special.gammaln(100.0):.2f}")
     359.13
     """
-    return backend_of(x).special("gammaln")(x)
+    if not _suits_series(x):
+        return library_gamma(x, name="gammaln")
+    z, product, _, angle = _moved_up(x)
+    r, terms = 1.0 / z, [b / ((2 * k + 2) * (2 * k + 1)) for k, b in enumerate(_BERNOULLI)]
+    stirling = (z - 0.5) * log(z) - z + math.log(math.tau) / 2 + r * power_series(r * r, terms)
+    size = log(where(x < 0, product * math.pi / abs(sin(angle)), product))
+    out = astype(where(x < 0, size - stirling, stirling - size), x.dtype)
+    return where(isinf(x), x, where((x == 1) | (x == 2), 0, out))
 
 
 @gammaln.grad_maker
@@ -53,22 +93,25 @@ def gamma_grad(grad: Tensor, x: Tensor, out: Tensor) -> Tensor:
     return grad * (out * digamma(x))
 
 
-@primitive(real_floating)
-def digamma(xp: Any, x: Array) -> Array:
+@composite(real_floating, LARGE)
+def digamma(x: Tensor) -> Tensor:
     """The derivative of `gammaln`.
 
     >>> print(f"{gm.special.digamma(1.0):.4f}")
     -0.5772
     """
-    return backend_of(x).special("digamma")(x)
+    if not _suits_series(x):
+        return library_gamma(x, name="digamma")
+    z, product, slope, angle = _moved_up(x)
+    r, terms = 1.0 / z, [b / (2 * k + 2) for k, b in enumerate(_BERNOULLI)]
+    out = log(z) - r * (0.5 + r * power_series(r * r, terms)) - slope / product
+    reflected = where(angle == 0, math.nan, out - math.pi / tan(angle))
+    return astype(where(x < 0, reflected, out), x.dtype)
 
 
 @digamma.grad_maker
 def digamma_grad(grad: Tensor, x: Tensor) -> Tensor:
     return grad * trigamma(x)
-
-
-_BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)
 
 
 @composite(real_floating, LARGE)

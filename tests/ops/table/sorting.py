@@ -35,6 +35,7 @@ def topk(x, k, axis=-1, largest=True):
 DOWN = Sample(Data(5, 3), axis=0, descending=True)
 KTH = [Sample(Data(19, 3), 7), Sample(Data(5), -2)]
 TOP = [Sample(Data(3, 19), 4), Sample(Data(5, 2), 5, 0, False), Sample(Data(3), 0)]
+TOP += [Sample(Data(2, 130), 2, -1, largest) for largest in (True, False)]
 
 RECORDS = [
     Record("sort", gm.sort, sort, [*LINES, DOWN]),
@@ -60,5 +61,5 @@ RECORDS = [
         lambda x, _: np.sort(x, 0),
         KTH,
     ),
-    Record("topk", lambda *args: gm.topk(*args).values, topk, TOP),
+    Record("top_order", lambda *args: gm.topk(*args).values, topk, TOP),
 ]

@@ -30,7 +30,16 @@ WIDE = unary(partial(Data, low=-40, high=40))
 RECORDS = [
     *map(of_probabilities, ("erfinv", "erfcinv", "ndtri", "logit")),
     *(special(name, unary()) for name in ("ndtr", "log_ndtr", "log_expit", "softplus", "i0", "i1")),
-    *(special(name, unary(positive)) for name in ("gammaln", "gamma", "digamma", "entr")),
+    *(special(name, unary(positive)) for name in ("gamma", "entr")),
+    *(special(name, [*unary(positive), Sample(positive(LARGE))]) for name in ("gammaln", "digamma")),
+    Record(
+        "library_gamma",
+        partial(gm.ops.library_gamma, name="gammaln"),
+        scipy.special.gammaln,
+        unary(positive),
+        REALS,
+        floating,
+    ),
     *(special(name, WIDE) for name in ("i0e", "i1e")),
     special("erfcx", unary(partial(Data, low=-1, high=9))),
     Record(
