@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from gradmaker.autograd import Tensor, composite
+from gradmaker.autograd import Tensor
 from gradmaker.autograd.gradients import pull_back
 from gradmaker.ops.activation import relu
 from gradmaker.ops.contraction import contract, linear
@@ -14,13 +14,14 @@ from gradmaker.ops.elementary import expit, tanh
 from gradmaker.ops.layering import keeping
 from gradmaker.ops.logic import where
 from gradmaker.ops.movement import split
+from gradmaker.ops.scripts import scripted
 
 State = Sequence[Tensor]
 """The hidden state and, for an LSTM, the cell state."""
 
 GATES = {"RNN_TANH": 1, "RNN_RELU": 1, "GRU": 3, "LSTM": 4}
 
-COMPILE_FROM = 2048
+COMPILE_FROM = 512
 """With this many elements in a weight or a sequence, the loop is machine code even eagerly."""
 
 
@@ -49,7 +50,7 @@ def _plus(x: Any, y: Any) -> Any:
     return x if y is None else x + y
 
 
-@composite(keeping(4), COMPILE_FROM)
+@scripted(keeping(4), COMPILE_FROM)
 def rnn(
     xs: Tensor,
     weight: Tensor,
@@ -79,7 +80,7 @@ def rnn(
     return (ys, *last, *saved)
 
 
-@composite(keeping(3), COMPILE_FROM)
+@scripted(keeping(3), COMPILE_FROM)
 def rnn_back(
     xs: Tensor, weight: Tensor, projection: Any, active: Any, *rest: Any, mode: str, reverse: bool
 ) -> tuple[Tensor, ...]:

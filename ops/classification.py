@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gradmaker.autograd import Op, Tensor, composite
+from gradmaker.autograd import Op, Tensor
 from gradmaker.devices import dtypes
 from gradmaker.ops.activation import LARGE
 from gradmaker.ops.arithmetic import log, maximum
@@ -23,6 +23,7 @@ from gradmaker.ops.logic import where
 from gradmaker.ops.loss import checked, matched, reduce, weighted
 from gradmaker.ops.movement import moveaxis
 from gradmaker.ops.reduction import mean, sum
+from gradmaker.ops.scripts import scripted
 from gradmaker.ops.softmaxes import log_softmax_op
 
 _FLOOR = -100.0
@@ -83,7 +84,7 @@ def _classes_last(op: Op, scores: Tensor, target: Tensor, weight: Any, soft: boo
     return scores, target
 
 
-@composite(keeping(1), 256, name="cross_entropy")  # it is many ops, and its shapes seldom change
+@scripted(keeping(1), 256, name="cross_entropy")  # it is many ops, and its shapes seldom change
 def cross_entropy_op(
     logits: Tensor,
     target: Tensor,
@@ -131,7 +132,7 @@ def cross_entropy(
     )
 
 
-@composite(keeping(1), LARGE // 4, name="nll_loss")
+@scripted(keeping(1), LARGE // 4, name="nll_loss")
 def nll_loss_op(
     log_probabilities: Tensor, target: Tensor, weight: Tensor | None, *, ignore_index: int, reduction: str
 ) -> Tensor:
@@ -154,7 +155,7 @@ def nll_loss(
     return nll_loss_op(x, target, weight, ignore_index=ignore_index, reduction=checked(reduction))
 
 
-@composite(real_layer, LARGE // 4, name="binary_cross_entropy")
+@scripted(real_layer, LARGE // 4, name="binary_cross_entropy")
 def binary_cross_entropy_op(p: Tensor, target: Tensor, weight: Tensor | None, *, reduction: str) -> Tensor:
     """`-y * log(p) - (1 - y) * log(1 - p)`, with each logarithm floored at -100."""
     # The slope 1 / p of a subnormal overflows, and a sigmoid before it would hand that infinity on.
@@ -179,7 +180,7 @@ def binary_cross_entropy(p: Any, target: Any, weight: Any = None, *, reduction: 
     return binary_cross_entropy_op(*operands, reduction=checked(reduction))
 
 
-@composite(keeping(1), LARGE // 4, name="binary_cross_entropy_with_logits")
+@scripted(keeping(1), LARGE // 4, name="binary_cross_entropy_with_logits")
 def binary_cross_entropy_with_logits_op(
     logits: Tensor,
     target: Tensor,
@@ -221,7 +222,7 @@ def binary_cross_entropy_with_logits(
     return op(*operands, ignore_index=ignore_index, reduction=checked(reduction))
 
 
-@composite(real_layer, LARGE // 4, name="log_loss")
+@scripted(real_layer, LARGE // 4, name="log_loss")
 def log_loss_op(p: Tensor, target: Tensor, *, epsilon: float) -> Tensor:
     """`-y * log(p + epsilon) - (1 - y) * log(1 - p + epsilon)`."""
     return _expected(target, -log(p + epsilon)) + _expected(1 - target, -log(1 - p + epsilon))
@@ -236,7 +237,7 @@ def log_loss(p: Any, y: Any, epsilon: float = 1e-4) -> Tensor:
     return log_loss_op(*matched(log_loss_op, p, y), epsilon=float(epsilon))
 
 
-@composite(real_layer, LARGE // 4, name="kl_div")
+@scripted(real_layer, LARGE // 4, name="kl_div")
 def kl_div_op(x: Tensor, target: Tensor, *, reduction: str, log_target: bool) -> Tensor:
     """`y * (log(y) - x)`, and 0 where `y` is."""
     never = target == (-math.inf if log_target else 0)

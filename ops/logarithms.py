@@ -28,6 +28,7 @@ from gradmaker.ops.families import (
     real_floating,
 )
 from gradmaker.ops.logic import isinf, where
+from gradmaker.ops.scripts import scripted
 
 __all__ = ["cbrt", "exp2", "float_power", "ldexp", "log2", "log10", "logaddexp", "logaddexp2"]
 
@@ -101,7 +102,7 @@ def _lead(x: Any, y: Any) -> Tensor:
     return where(tied & (x > 0), 0, x) - where(tied, 0, y)
 
 
-@composite(real_floating, LARGE)
+@scripted(real_floating, LARGE)
 def share(x: Tensor, y: Tensor, *, rate: float) -> Tensor:
     """The part of `exp(rate*x) + exp(rate*y)` that the first term makes up."""
     return expit(rate * _lead(x, y))

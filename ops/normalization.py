@@ -8,7 +8,8 @@ from typing import Any, Never
 
 import numpy as np
 
-from gradmaker.autograd import Op, Tensor, composite, no_grad, zero_maker
+from gradmaker.autograd import Op, Tensor, no_grad, zero_maker
+from gradmaker.autograd.tensor import assign
 from gradmaker.devices import dtypes
 from gradmaker.ops import batching
 from gradmaker.ops.activation import LARGE
@@ -24,6 +25,7 @@ from gradmaker.ops.movement import Axes, broadcast_to
 from gradmaker.ops.porting import refuse_keywords
 from gradmaker.ops.reducers import mean_op, sum_op
 from gradmaker.ops.reduction import mean
+from gradmaker.ops.scripts import scripted
 
 
 def _centred(x: Tensor, axis: Shape) -> Tensor:
@@ -39,7 +41,7 @@ def _scale(x: Tensor, axis: Shape, eps: float) -> Tensor:
     return 1.0 / sqrt(mean_op(x * x, axis=axis, keepdims=True) + eps) if x.size else x
 
 
-@composite(real_layer)
+@scripted(real_layer)
 def standardize(x: Tensor, *, axis: Shape, eps: float, centre: bool = True) -> Tensor:
     """`x` shifted to mean 0 over some axes, if `centre` is set, and scaled to a mean square of 1."""
     x = _centred(x, axis) if centre else x
@@ -64,7 +66,7 @@ def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
     return x if bias is None else x + bias
 
 
-@composite(real_layer, LARGE // 4, name="layer_norm")
+@scripted(real_layer, LARGE // 4, name="layer_norm")
 def layer_norm_op(
     x: Tensor, weight: Tensor | None, bias: Tensor | None, *, axis: Shape, eps: float
 ) -> Tensor:
@@ -95,7 +97,7 @@ def layer_norm(
     return layer_norm_op(x, weight, bias, axis=axis, eps=float(eps))
 
 
-@composite(real_layer, LARGE // 4, name="rms_norm")
+@scripted(real_layer, LARGE // 4, name="rms_norm")
 def rms_norm_op(x: Tensor, weight: Tensor | None, *, axis: Shape, eps: float) -> Tensor:
     """`x / sqrt(mean(x * x) + eps) * weight`."""
     return _affine(standardize(x, axis=axis, eps=eps, centre=False), weight, None)
@@ -131,7 +133,7 @@ def _check_channels(op: Op, x: Tensor, **vectors: Any) -> None:
             )
 
 
-@composite(real_layer, LARGE // 4, name="group_norm")
+@scripted(real_layer, LARGE // 4, name="group_norm")
 def group_norm_op(
     x: Tensor, weight: Tensor | None, bias: Tensor | None, *, groups: int, eps: float
 ) -> Tensor:
@@ -173,11 +175,11 @@ def _by_channel(
     return _channel_affine(out, weight, bias)
 
 
-batch_norm_op = composite(keeping(1, 2), LARGE // 4, name="batch_norm")(_by_channel)
-instance_norm_op = composite(keeping(1, 2), LARGE // 4, name="instance_norm")(_by_channel)
+batch_norm_op = scripted(keeping(1, 2), LARGE // 4, name="batch_norm")(_by_channel)
+instance_norm_op = scripted(keeping(1, 2), LARGE // 4, name="instance_norm")(_by_channel)
 
 
-@composite(real_layer, LARGE // 4)
+@scripted(real_layer, LARGE // 4)
 def channel_moments(x: Tensor, *, axis: Shape) -> tuple[Tensor, Tensor]:
     """Each channel's mean, and its unbiased variance over `axis`, averaged over the other axes."""
     centred, count = _centred(x, axis), _count(x, axis)
@@ -219,7 +221,7 @@ def _with_running_statistics(
                 for i, old in running.items()
             ]
             for old, new in updates:
-                old[...] = new
+                assign(old, astype(new, old.dtype))
     return out
 
 
@@ -271,7 +273,7 @@ def instance_norm(
     return _with_running_statistics(instance_norm_op, operands, axis, use_input_stats, momentum, eps)
 
 
-@composite(real_layer, LARGE // 4, name="normalize")
+@scripted(real_layer, LARGE // 4, name="normalize")
 def normalize_op(x: Tensor, *, p: float, axis: Shape, eps: float) -> Tensor:
     """`x` over its norm, or over `eps` if that is greater."""
     return x / maximum(vector_norm_op(x, axis=axis, keepdims=True, ord=p), eps) if x.size else x + 0.0
@@ -288,7 +290,7 @@ def normalize(x: Any, p: float = 2.0, axis: Axes = 1, eps: float = 1e-12, **unkn
     return normalize_op(x, p=float(p), axis=axes_of(x, axis), eps=float(eps))
 
 
-@composite(real_layer, LARGE // 4, name="cosine_similarity")
+@scripted(real_layer, LARGE // 4, name="cosine_similarity")
 def cosine_similarity_op(x1: Tensor, x2: Tensor, *, axis: Shape, eps: float) -> Tensor:
     """The dot product of the normalised vectors, so that nothing overflows."""
     shape = broadcast_shape(x1, x2)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gradmaker.autograd import Tensor, composite, zero_maker
+from gradmaker.autograd import Tensor, zero_maker
 from gradmaker.devices import dtypes
 from gradmaker.ops import batching
 from gradmaker.ops.arithmetic import maximum, minimum
@@ -21,6 +21,7 @@ from gradmaker.ops.indexing import take
 from gradmaker.ops.logic import where
 from gradmaker.ops.movement import Axes, reshape_op
 from gradmaker.ops.reducers import first_hit, is_extreme, kept, max_op, mean_op, min_op, sum_op
+from gradmaker.ops.scripts import scripted
 from gradmaker.ops.sliding import (
     Margins,
     by_position,
@@ -53,7 +54,7 @@ def _candidates(x: Tensor, padding: Margins, **window: Shape) -> Tensor:
     return windows(with_margins(channels_last(x, len(padding)), padding, lowest), **window)
 
 
-@composite(_greatest, compile_from=1 << 12)
+@scripted(_greatest, compile_from=1 << 12)
 def max_pool(x: Tensor, *, size: Shape, stride: Shape, padding: Margins, dilation: Shape) -> Tensor:
     """The greatest element of each window."""
     seen = _candidates(x, padding, size=size, stride=stride, dilation=dilation)
@@ -80,7 +81,7 @@ def max_pool_grad(grad: Tensor, x: Tensor, out: Tensor, **attrs: Any) -> Tensor:
     return to_greatest(grad, x, out, **attrs)
 
 
-@composite(_greatest, compile_from=1 << 12)
+@scripted(_greatest, compile_from=1 << 12)
 def to_greatest(
     grad: Tensor,
     x: Tensor,
@@ -107,7 +108,7 @@ def to_greatest_grad(outer: Tensor, x: Tensor, greatest: Tensor, *, padding: Mar
     return sum_op(picked, axis=_last(len(padding), picked), keepdims=False), None, None
 
 
-@composite(_greatest, compile_from=1 << 12)
+@scripted(_greatest, compile_from=1 << 12)
 def max_pool_indices(x: Tensor, *, size: Shape, stride: Shape, padding: Margins, dilation: Shape) -> Tensor:
     """Where the first greatest element of each window is, counting the positions as if they were flat."""
     window, lengths = {"size": size, "stride": stride, "dilation": dilation}, x.shape[-len(size) :]
@@ -120,7 +121,7 @@ def max_pool_indices(x: Tensor, *, size: Shape, stride: Shape, padding: Margins,
 max_pool_indices.grad_maker(zero_maker)
 
 
-@composite(averaging, compile_from=1 << 12)
+@scripted(averaging, compile_from=1 << 12)
 def avg_pool(
     x: Tensor, *, size: Shape, stride: Shape, padding: Margins, counted: Margins, divisor: int | None
 ) -> Tensor:
@@ -218,7 +219,7 @@ def _bins(length: int, count: int, beside: Tensor) -> tuple[Tensor, Tensor]:
     return minimum(start + positions(longest, beside), stop - 1), stop - start
 
 
-@composite(averaging, compile_from=1 << 12)
+@scripted(averaging, compile_from=1 << 12)
 def adaptive_avg_pool(x: Tensor, *, shape: Shape) -> Tensor:
     """The means of windows that share the last axes among the positions of `shape`."""
     rank = len(shape)

@@ -23,6 +23,7 @@ from gradmaker.ops.casting import astype, clone, detach, to
 from gradmaker.ops.creation import ShapeLike, as_shape, asarray, iota
 from gradmaker.ops.families import Promoting, Shape, movement, operand
 from gradmaker.ops.logic import where
+from gradmaker.ops.scripts import scripted
 
 STEP = 0x9E3779B97F4A7C15
 counter = wrap(np.array(int.from_bytes(os.urandom(8)), np.uint64))
@@ -130,7 +131,7 @@ def random(
     return fractions(draw_bits(as_size(size), device), dtype)
 
 
-@composite(Promoting(computes=True, floating=True, keeps=(1,)), 1 << 14, name="dropout")
+@scripted(Promoting(computes=True, floating=True, keeps=(1,)), 1 << 14, name="dropout")
 def dropout_op(x: Tensor, start: Tensor, *, p: float, scale: float) -> Tensor:
     """`x * scale`, with each element set to 0 with probability `p`."""
     return where(fractions(random_bits(start, shape=x.shape), dtypes.float32) >= p, x * scale, 0)

@@ -19,6 +19,7 @@ from gradmaker.ops.elementary import exp, sqrt
 from gradmaker.ops.families import Shape, filled, layer, ordered_reduction, real_layer, reduced, reduction
 from gradmaker.ops.logic import isinf, keep_zeros, where
 from gradmaker.ops.movement import broadcast
+from gradmaker.ops.scripts import scripted
 
 
 def kept(result: Tensor, shape: Shape, axis: Shape) -> Tensor:
@@ -44,11 +45,34 @@ def by_columns(combine: Any, x: Array, keepdims: bool) -> Array:
     return out[..., None] if keepdims else out
 
 
+def has_long_rows(x: Array, axis: Shape) -> bool:
+    """Whether `by_dot_products` is the quicker way to sum."""
+    is_large = type(x) is np.ndarray and x.size >= 1 << 15 and x.dtype.char in "fd" and x.flags.c_contiguous
+    return (
+        is_large and axis == tuple(range(x.ndim - (len(axis) or 1), x.ndim)) and not has_short_rows(x, axis)
+    )
+
+
+def by_dot_products(x: Array, axis: Shape, keepdims: bool, squared: bool = False) -> Array:
+    """The sum of `x` or its squares. BLAS adds whole vectors, so a block rounds as a short sum would."""
+    rows, ones = x.reshape(-1, math.prod(x.shape[i] for i in axis)), np.ones(1024, x.dtype)
+    head = rows[:, : rows.shape[1] % 1024]
+    total = np.vecdot(head, head if squared else ones[: head.shape[1]])
+    if head.size < x.size:
+        blocks = rows[:, head.shape[1] :].reshape(len(rows), -1, 1024)
+        total += np.vecdot(blocks, blocks if squared else ones).sum(1)
+    return total.reshape(reduced(x, axis=axis, keepdims=keepdims)[0])
+
+
 @primitive(reduction, name="sum")
 def sum_op(xp: Any, x: Array, *, axis: Shape, keepdims: bool) -> Array:
     """The sum over some axes, in the dtype of `x`."""
+    if type(x) is np.ndarray and x.size < 1024:
+        return xp.add.reduce(x, axis, x.dtype, None, keepdims)
     if has_short_rows(x, axis):
         return by_columns(xp.add, x, keepdims)
+    if has_long_rows(x, axis):
+        return by_dot_products(x, axis, keepdims)
     # NumPy adds pairwise only along contiguous memory; along other axes, a long float32 sum would stall.
     is_long = x.size > 1 << 14 and math.prod(x.shape[i] for i in axis if x.strides[i] != x.itemsize) > 1 << 14
     if is_long and x.dtype == dtypes.float32:
@@ -215,7 +239,7 @@ def shared(x: Tensor, infinity: float, axis: Shape) -> Tensor:
     return sum_op(masked(x, hits), axis=axis, keepdims=True) / maximum(count_of(x, hits, axis), 1)
 
 
-@composite(real_layer, compile_from=1 << 14, name="logsumexp")
+@scripted(real_layer, compile_from=1 << 14, name="logsumexp")
 def logsumexp_op(x: Tensor, *, axis: Shape) -> Tensor:
     """`log(sum(exp(x)))` over some axes, which are kept with length 1."""
     shift = peak(x, axis)

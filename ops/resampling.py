@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gradmaker.autograd import Tensor, composite
+from gradmaker.autograd import Tensor
 from gradmaker.devices import DType, dtypes
 from gradmaker.ops import batching
 from gradmaker.ops.arithmetic import clip, floor, maximum, minimum
@@ -20,6 +20,7 @@ from gradmaker.ops.logic import where
 from gradmaker.ops.movement import Axes, broadcast, reshape_op
 from gradmaker.ops.pooling import adaptive_avg_pool, averaging
 from gradmaker.ops.reducers import sum_op
+from gradmaker.ops.scripts import scripted
 from gradmaker.ops.sliding import by_position, per_axis
 
 Steps = tuple[float, ...]
@@ -41,7 +42,7 @@ def _counted(length: int, x: Tensor, dtype: DType) -> Tensor:
     return astype(positions(length, x), dtype)
 
 
-@composite(Plain(computes=True, batch=batching.leading), compile_from=1 << 12)
+@scripted(Plain(computes=True, batch=batching.leading), compile_from=1 << 12)
 def resize_nearest(x: Tensor, *, shape: Shape, steps: Steps, centred: bool) -> Tensor:
     """For each position of `shape`, the element under its first corner or under its centre."""
     lead, lengths = x.shape[: -len(shape)], x.shape[-len(shape) :]
@@ -87,7 +88,7 @@ def _taps(
     return clip(astype(places, dtypes.int64), 0, length - 1), weights
 
 
-@composite(averaging, compile_from=1 << 12)
+@scripted(averaging, compile_from=1 << 12)
 def resize_smoothly(
     x: Tensor, *, shape: Shape, steps: Steps, cubic: bool, corners: bool, antialias: bool
 ) -> Tensor:

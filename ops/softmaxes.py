@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any, Never
 
-from gradmaker.autograd import Tensor, composite
+from gradmaker.autograd import Tensor
 from gradmaker.devices import dtypes
 from gradmaker.ops import batching
 from gradmaker.ops.activation import LARGE
@@ -21,6 +21,7 @@ from gradmaker.ops.movement import Axes, broadcast_to
 from gradmaker.ops.porting import refuse_keywords
 from gradmaker.ops.random import dropout
 from gradmaker.ops.reduction import axes_of, max_op, peak, sum_op
+from gradmaker.ops.scripts import scripted
 
 
 def _total(x: Tensor, axis: Shape) -> Tensor:
@@ -31,7 +32,7 @@ def _below_peak(x: Tensor, axis: Shape) -> Tensor:
     return x - max_op(detach(x), axis=axis, keepdims=True) if x.size else x
 
 
-@composite(real_layer, LARGE // 4, name="softmax")
+@scripted(real_layer, LARGE // 4, name="softmax")
 def softmax_op(x: Tensor, *, axis: Shape, masked: bool) -> Tensor:
     """`exp(x)` scaled to sum to 1. If `masked`, a row that is all `-inf` gives zeros, not NaN."""
     weights = exp(x - peak(x, axis) if masked else _below_peak(x, axis))
@@ -44,7 +45,7 @@ def softmax_grad(grad: Tensor, out: Tensor, *, axis: Shape) -> Tensor:
     return times(grad - _total(times(grad, out), axis), out)
 
 
-@composite(real_layer, LARGE // 4, name="log_softmax")
+@scripted(real_layer, LARGE // 4, name="log_softmax")
 def log_softmax_op(x: Tensor, *, axis: Shape) -> Tensor:
     """The logarithm of softmax."""
     shifted = _below_peak(x, axis)
@@ -81,7 +82,7 @@ def log_softmax(x: Any, axis: Axes = -1, **unknown: Never) -> Tensor:
     return log_softmax_op(x, axis=axes_of(x, axis))
 
 
-@composite(real_layer, LARGE // 4, name="softmin")
+@scripted(real_layer, LARGE // 4, name="softmin")
 def softmin_op(x: Tensor, *, axis: Shape) -> Tensor:
     """The softmax of `-x`."""
     return softmax_op(-x, axis=axis, masked=False)
@@ -111,7 +112,7 @@ def attention_weights(query: Tensor, key: Tensor, mask: Tensor | None, causal: b
     return softmax_op(scores, axis=(scores.ndim - 1,), masked=True)
 
 
-@composite(keeping(3), LARGE // 4)
+@scripted(keeping(3), LARGE // 4)
 def attention(
     query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, *, causal: bool, scale: float
 ) -> Tensor:

@@ -18,6 +18,7 @@ from gradmaker.ops.elementary import cos, sin, sqrt
 from gradmaker.ops.families import floating, operand, real_floating
 from gradmaker.ops.logic import where
 from gradmaker.ops.rounding import signbit
+from gradmaker.ops.scripts import scripted
 
 __all__ = [
     "acos",
@@ -207,7 +208,7 @@ def _rescaled(x: Any, y: Any) -> tuple[Tensor, Tensor, Tensor]:
     return u, maximum(u * u + v * v, tiny), scale
 
 
-@composite(real_floating, LARGE)
+@scripted(real_floating, LARGE)
 def over_radius(x: Tensor, y: Tensor) -> Tensor:
     """`x / sqrt(x*x + y*y)`, with no overflow or underflow on the way. At the origin it is 0."""
     u, squares, _ = _rescaled(x, y)
@@ -223,7 +224,7 @@ def over_radius_grad(grad: Tensor, x: Tensor, y: Tensor) -> Any:
     )
 
 
-@composite(real_floating, LARGE)
+@scripted(real_floating, LARGE)
 def over_squared_radius(x: Tensor, y: Tensor) -> Tensor:
     """`x / (x*x + y*y)`, with no overflow or underflow on the way. At the origin it is 0."""
     u, squares, scale = _rescaled(x, y)

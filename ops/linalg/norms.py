@@ -30,7 +30,7 @@ from gradmaker.ops.logic import isfinite, keep_zeros, where
 from gradmaker.ops.movement import Axes, broadcast, moveaxis, reshape_op
 from gradmaker.ops.porting import refuse_keywords
 from gradmaker.ops.products import conjugated
-from gradmaker.ops.reducers import extremum_grad, kept, min_op, sum_op
+from gradmaker.ops.reducers import by_dot_products, extremum_grad, has_long_rows, kept, min_op, sum_op
 
 _MATRIX_ORDERS = ("fro", "f", "nuc", 1, -1, 2, -2, math.inf, -math.inf)
 
@@ -78,7 +78,10 @@ def vector_norm_op(x: Tensor, *, axis: Shape, keepdims: bool, ord: float) -> Ten
 def _vector_norm_kernel(xp: Any, x: Array, *, axis: Shape, keepdims: bool, ord: float) -> Array:
     with np.errstate(all="ignore"):
         if ord == 2 and xp is np:  # on a GPU, looking at the result would wait for the device
-            out = np.sqrt(sum_op.kernel(xp, (x * x.conj()).real, axis=axis, keepdims=keepdims))
+            if has_long_rows(x, axis):
+                out = np.sqrt(by_dot_products(x, axis, keepdims, squared=True))
+            else:
+                out = np.sqrt(sum_op.kernel(xp, (x * x.conj()).real, axis=axis, keepdims=keepdims))
             if ((out > _safe_range(out.dtype)[0]) & (out < math.inf)).all():
                 return out
         return vector_norm_op.function(x, axis=axis, keepdims=keepdims, ord=ord)

@@ -1,0 +1,209 @@
+"""Small eager calls of a composite, as a list of NumPy kernels that is written once for each set of shapes.
+
+On small arrays, finding the way from a decomposition to its kernels takes longer than the kernels do. A
+script has that done already, along with all that depends on shapes alone. It calls the very same kernels.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
+from functools import lru_cache, partial
+from itertools import chain
+from operator import is_not, itemgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gradmaker.autograd import Composite, Op, Tensor
+from gradmaker.autograd.gradients import one_step
+from gradmaker.autograd.level import Level
+from gradmaker.autograd.mode import current_mode, using
+from gradmaker.autograd.node import Node
+from gradmaker.autograd.op import Attrs, Family
+from gradmaker.autograd.program import Instruction
+from gradmaker.autograd.tensor import wrap
+from gradmaker.autograd.var import Var
+from gradmaker.devices.dtypes import COMPLEXES, FLOATS, HALVES, float32
+from gradmaker.ops.families import in_dtype
+
+MOST_ELEMENTS = 1 << 16
+"""A script holds all its values until it ends, so none may be larger than this."""
+
+
+class _Unsuited(Exception):
+    """This call gets no script."""
+
+
+class _Writer(Level):
+    """Writes down each distinct call of a primitive on variables. Calls on constants it makes at once."""
+
+    def __init__(self) -> None:
+        super().__init__(None)
+        self.steps: dict[Hashable, Instruction] = {}
+
+    def keeps_whole(self, op: Composite, operands: Sequence[Any]) -> bool:
+        return False
+
+    def apply(self, op: Op, operands: Sequence[Any], attrs: Attrs, recording: bool) -> Any:
+        return op.call(partial(self._write, op), operands, attrs, recording)
+
+    def _write(self, op: Op, arrays: Sequence[Any], attrs: Attrs) -> Any:
+        if isinstance(op, Composite):
+            with using(False, self):
+                out = op.expand([wrap(x) if hasattr(x, "dtype") else x for x in arrays], attrs)
+            return tuple(y._data for y in out) if type(out) is tuple else out._data
+        if op.name in ("identity", "detach"):
+            return arrays[0]
+        key = op, repr(attrs), *[id(x) if hasattr(x, "dtype") else repr(x) for x in arrays]
+        if key not in self.steps:
+            out = op.variables(arrays, attrs, self.token)
+            if type(out) is tuple or out.size > MOST_ELEMENTS:
+                raise _Unsuited
+            if Var not in map(type, arrays):
+                with np.errstate(all="ignore"):
+                    out = op.run(arrays, attrs)
+                out.flags.writeable = False
+            self.steps[key] = Instruction(op, tuple(arrays), attrs, (out,))
+        return self.steps[key].outputs[0]
+
+    def needed(self, outputs: Sequence[Any], known: Sequence[Any] = ()) -> list[Instruction]:
+        """The steps that lead from what is `known` to the outputs, and those that check values."""
+        wanted, done, kept = set(map(id, outputs)), set(map(id, known)), []
+        for step in reversed(self.steps.values()):
+            (out,) = step.outputs
+            if type(out) is Var and id(out) not in done and (id(out) in wanted or step.op.checks):
+                kept.append(step)
+                wanted.update(map(id, step.inputs))
+        return kept[::-1]
+
+
+def _script(
+    inputs: Sequence[Any], steps: Sequence[Instruction], outputs: Sequence[Any]
+) -> Callable[..., Any]:
+    """A function from the arrays of `inputs` to those of `outputs`."""
+    constants = [x for x in (*outputs, *(x for step in steps for x in step.inputs)) if type(x) is not Var]
+    slots = {id(x): i for i, x in enumerate([*inputs, *constants, *(step.outputs[0] for step in steps)])}
+
+    def picking(values: Sequence[Any]) -> Callable[[list[Any]], Any]:
+        first, *others = [slots[id(x)] for x in values]
+        return itemgetter(first, *others) if others else itemgetter(slice(first, first + 1))
+
+    def kernel(op: Op, operands: Sequence[Any], attrs: Attrs) -> Callable[..., Any]:
+        if op.family.computes and any(hasattr(x, "dtype") and x.dtype in HALVES for x in operands):
+            return lambda *arrays: op.run(arrays, attrs)
+        return partial(op.kernel, np, **attrs)
+
+    calls = [(kernel(step.op, step.inputs, step.attrs), picking(step.inputs)) for step in steps]
+    results = picking(outputs)
+
+    def run(*arrays: Any) -> Any:
+        values = [*arrays, *constants]
+        for call, operands in calls:
+            values.append(call(*operands(values)))
+        return results(values)
+
+    return run
+
+
+class _Scripts(NamedTuple):
+    forward: Callable[..., Any]  # gives the results, and then what `backward` takes before the gradient
+    has_several: bool
+    backward: Callable[..., Any] | None = None
+
+
+def _written(op: Composite, inputs: list[Any], attrs: Attrs, wanted: Any, writer: _Writer) -> _Scripts:
+    operands = [x and wrap(x) for x in inputs]
+    if any(map(is_not, op.family.prepare(op, operands), operands)):
+        raise _Unsuited
+    out = op.apply(operands, attrs, current_mode())
+    outputs = [y._data for y in (out if type(out) is tuple else (out,))]
+    forward = writer.needed(outputs)
+    if type(out) is tuple or out.dtype not in FLOATS or op.constant or not any(wanted):
+        return _Scripts(_script(inputs, forward, outputs), type(out) is tuple)
+
+    def widened(x: Any) -> Any:
+        is_half = hasattr(x, "dtype") and x.dtype in HALVES
+        return in_dtype(x, float32) if is_half and op.family.computes else x
+
+    grad, saved = Var.like(widened(out), writer.token), map(widened, op.save(operands, out, wanted))
+    ends = [widened(x) if want else None for x, want in zip(operands, wanted)]
+    made = one_step(op, wrap(grad), list(saved), attrs, ends)  # what it computes again is not written again
+    grads = [None if g is None else g._data for g in made]
+    known = [*filter(None, inputs), *(step.outputs[0] for step in forward)]
+    backward = writer.needed(grads, known)
+    read = set(map(id, chain(grads, *(step.inputs for step in backward))))
+    kept = [x for x in known if id(x) in read]
+    return _Scripts(_script(inputs, forward, outputs + kept), False, _script([*kept, grad], backward, grads))
+
+
+@lru_cache(1024)
+def _scripts(op: Composite, attrs: tuple[Any, ...], *types: Any) -> _Scripts | None:
+    """For operands that are None or `(shape, dtype, whether its gradient is wanted)`."""
+    writer = _Writer()
+    inputs = [one and Var(one[0], one[1], level=writer.token) for one in types]
+    if not op.is_large(inputs) and not any(x and x.dtype in COMPLEXES for x in inputs):
+        with suppress(_Unsuited), using(False, writer):
+            return _written(op, inputs, dict(attrs), tuple(bool(x and x[2]) for x in types), writer)
+    return None
+
+
+class _Rest(partial[Any]):
+    """A call's backward script, with what its forward one left for it. It is saved last."""
+
+
+class Scripted(Composite):
+    """A composite whose eager calls on the host run from a script, unless they are large enough to compile.
+
+    >>> isinstance(gm.ops.layer_norm, gm.ops.scripts.Scripted)
+    True
+    """
+
+    def on(self, args: Sequence[Any], attrs: Attrs) -> Any:
+        mode = current_mode()
+        if mode.level is not None or mode.autocast is not None:
+            return super().on(args, attrs)
+        arrays, nodes, types = [], [], []
+        for x in args:
+            is_tensor = isinstance(x, Tensor)
+            node, x = (x._node if mode.recording else None, x._data) if is_tensor else (None, x)
+            if not (x is None or (type(x) is np.ndarray and (is_tensor or mode.raw))):
+                return super().on(args, attrs)
+            arrays.append(x)
+            nodes.append(node)
+            types.append(None if x is None else (x.shape, x.dtype, node is not None))
+        try:
+            if scripts := _scripts(self, tuple(attrs.items()), *types):
+                forward, has_several, backward = scripts
+                made = (
+                    forward(*arrays)
+                    if mode.timer is None
+                    else mode.timer(self, _timed(forward), arrays, attrs)
+                )
+        except (ValueError, TypeError, IndexError):
+            scripts = None  # the usual path will say what is wrong
+        if not scripts:
+            return super().on(args, attrs)
+        out: Any = tuple(map(np.asarray, made)) if has_several else np.asarray(made[0])
+        if mode.raw:
+            return out
+        if backward is None:
+            return self.call(lambda *_: out, args, attrs, mode.recording)
+        saved = (*self.save(arrays, out, tuple(map(bool, nodes))), _Rest(backward, *made[1:]))
+        return wrap(out, Node(self, attrs, tuple(nodes), saved, out.shape, out.dtype))
+
+    def pullback(self, grad: Any, saved: Sequence[Any], attrs: Attrs, wanted: Sequence[Any]) -> list[Any]:
+        if not saved or type(saved[-1]) is not _Rest:
+            return super().pullback(grad, saved, attrs, wanted)
+        return list(saved[-1](grad))  # only a pass on bare arrays hands it over
+
+
+def _timed(script: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda arrays, attrs: script(*arrays)
+
+
+def scripted(
+    family: Family, compile_from: int | None = None, name: str | None = None
+) -> Callable[[Callable[..., Any]], Composite]:
+    """`composite`, for one of many ops that reads nothing but its operands and has hashable attributes."""
+    return lambda function: Scripted(function, family, compile_from, name or function.__name__)

@@ -1,0 +1,62 @@
+"""The kernels that only large inputs reach, at the values that are awkward for them."""
+
+import numpy as np
+import pytest
+import scipy.special
+
+import gradmaker as gm
+
+AWKWARD = [np.nan, np.inf, -np.inf, 0.0, -0.0]
+
+
+def with_ties(shape, dtype, extras=()):
+    rng = np.random.default_rng(0)
+    x = rng.choice([*range(-9, 9), *extras], shape).astype(dtype)
+    x[0] = rng.permutation(shape[-1])
+    return x
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int64"])
+@pytest.mark.parametrize("shape", [(20, 130), (3, 50, 16), (2, 1500)])
+def test_argsort_keeps_ties_in_order(shape, dtype):
+    x = with_ties(shape, dtype, AWKWARD * (dtype != "int64"))
+    for array in (x, x[1].ravel().repeat(20)):
+        assert gm.argsort(array).tolist() == np.argsort(array, kind="stable").tolist()
+
+
+@pytest.mark.parametrize("largest", [True, False])
+@pytest.mark.parametrize("filler", [None, *AWKWARD])
+def test_topk_takes_each_element_once(filler, largest):
+    x = with_ties((4, 300), "float32")
+    x[1, 1:] = x[1, 1:] if filler is None else filler
+    values, indices = gm.topk(x, 3, largest=largest)
+    np.testing.assert_array_equal(values.numpy(), np.sort(x)[:, :: -1 if largest else 1][:, :3])
+    assert all(len(set(row)) == 3 for row in indices.tolist())
+
+
+@pytest.mark.parametrize("shape", [(1100, 130), (2, 150, 61), (300, 1)])
+def test_running_results_of_many_rows_are_numpys(shape):
+    x = np.random.default_rng(0).uniform(0.5, 1.5, shape).astype("float32")
+    np.testing.assert_array_equal(gm.cumsum(x, -1).numpy(), x.cumsum(-1), strict=True)
+    np.testing.assert_array_equal(gm.cumprod(x, -1).numpy(), x.cumprod(-1), strict=True)
+
+
+@pytest.mark.parametrize("shape", [(64, 700), (40, 1024), (3, 5, 2100), (1, 1_000_003)])
+def test_long_sums_do_not_drift(shape):
+    x = np.full(shape, 0.1, "float32")
+    for axis in (-1, tuple(range(1, x.ndim)), None):
+        expected = x.sum(axis, "float64", keepdims=True).astype("float32")
+        np.testing.assert_allclose(gm.sum(x, axis, keepdims=True).numpy(), expected, 2e-6, strict=True)
+        norms = gm.linalg.vector_norm(x, axis=axis, keepdims=True)
+        np.testing.assert_allclose(norms.numpy(), np.sqrt(expected / 10), 2e-6, strict=True)
+
+
+@pytest.mark.parametrize("name", ["gammaln", "digamma"])
+def test_the_series_for_gamma_are_accurate_at_roots_poles_and_extremes(name):
+    roots = np.float32([1, 2, 1.4616321, -0.504083, -1.5734985, -2.4570248, -2.7476826, -3.1435809, -1, -3])
+    near = (roots.view("int32")[:, None] + np.arange(-50, 50, dtype="int32")).view("float32")
+    sizes = np.geomspace(1e-44, 3e38, 4000)
+    x = np.concatenate([near.ravel(), sizes, -sizes, np.linspace(-40, 40, 8001), AWKWARD]).astype("float32")
+    with np.errstate(over="ignore"):
+        expected = getattr(scipy.special, name)(x.astype("float64")).astype("float32")
+    np.testing.assert_allclose(getattr(gm.special, name)(x).numpy(), expected, 4 * 2.0**-24, strict=True)

@@ -1,0 +1,73 @@
+"""Small eager calls that run from a script give what the decomposition gives."""
+
+import numpy as np
+import pytest
+
+import gradmaker as gm
+import gradmaker.nn.functional as F
+from gradmaker.ops import scripts
+
+LABELS = gm.tensor([1, -100, 0])
+CALLS = {
+    "cross_entropy": lambda x: F.cross_entropy(x[:, 0, 0], LABELS),
+    "softmax": F.softmax,
+    "group_norm": lambda x: F.group_norm(x, 2, x[0, :, 0, 0], x[1, :, 0, 0]),
+    "max_pool": lambda x: F.max_pool2d(x, 2),
+    "resize_smoothly": lambda x: F.interpolate(x, 7, mode="bicubic"),
+    "attention": lambda x: F.scaled_dot_product_attention(3 * x, -x, 2 * x, is_causal=True),
+    "convolve": lambda x: F.conv2d(x, x[..., :2, :2], padding=1),
+}
+
+
+def images(dtype=gm.float32):
+    return gm.tensor(np.random.default_rng(0).normal(size=(3, 4, 5, 5)), dtype, requires_grad=True)
+
+
+def value_and_gradient(call, x):
+    out = call(x)
+    seed = np.random.default_rng(1).normal(size=out.shape)
+    return out, gm.autograd.grad(out, x, gm.tensor(seed, out.dtype))[0]
+
+
+@pytest.mark.parametrize("dtype", [gm.float32, gm.bfloat16])
+@pytest.mark.parametrize("name", CALLS)
+def test_a_script_is_written_once_and_gives_the_same_bits(name, dtype, monkeypatch):
+    x = images(dtype)
+    assert type(CALLS[name](x).grad_fn.saved[-1]) is scripts._Rest
+    written = scripts._scripts.cache_info().misses
+    ours = value_and_gradient(CALLS[name], x)
+    assert scripts._scripts.cache_info().misses == written
+    monkeypatch.setattr(scripts, "_scripts", lambda *_: None)
+    out, grad = value_and_gradient(CALLS[name], x)
+    assert ours[0].tolist() == out.tolist()
+    np.testing.assert_allclose(ours[1].tolist(), grad.tolist(), 1e-6, 1e-6)  # sums may come in another order
+
+
+def test_writes_reach_neither_the_next_call_nor_the_gradient():
+    x = images()
+    out, grad = value_and_gradient(F.softmax, x)
+
+    def then_written(x):
+        given = x.clone()
+        result = F.softmax(given)
+        kept = result * 1
+        given[0], result[0] = 9, 9
+        return kept
+
+    for _ in range(2):
+        again = value_and_gradient(then_written, x)
+        assert (again[0].tolist(), again[1].tolist()) == (out.tolist(), grad.tolist())
+        again[1][...] = 0
+
+
+def test_a_script_checks_values_on_every_call():
+    logits = gm.zeros((2, 3))
+    assert F.cross_entropy(logits, gm.tensor([0, 2])).item() == pytest.approx(np.log(3))
+    with pytest.raises(IndexError, match="label 3 is out of range"):
+        F.cross_entropy(logits, gm.tensor([0, 3]))
+
+
+def test_a_small_input_with_a_large_result_gets_no_script():
+    out = F.interpolate(gm.ones((1, 1, 2, 2), requires_grad=True), 300, mode="bilinear")
+    assert out.grad_fn.name != "resize_smoothly"
+    np.testing.assert_allclose(out.numpy(), 1, 1e-6)
