@@ -115,7 +115,7 @@ def new_log(calls: int) -> Any:
     clock = (
         ctypes.cdll.ucrtbase._timespec64_get if sys.platform == "win32" else ctypes.CDLL(None).timespec_get
     )
-    log[0] = ctypes.cast(clock, ctypes.c_void_p).value
+    log[0] = ctypes.cast(clock, ctypes.c_void_p).value or 0
     return log
 
 

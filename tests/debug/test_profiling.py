@@ -2,6 +2,7 @@
 
 import json
 import threading
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -112,4 +113,4 @@ def test_the_table_is_cut_and_the_trace_is_whole(tmp_path):
     found.save(tmp_path / "trace.json")
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     assert [event["name"] for event in events] == ["cos", "sin", "exp", name]
-    assert all(a["ts"] + a["dur"] <= b["ts"] for a, b in zip(events, events[1:]))
+    assert all(a["ts"] + a["dur"] <= b["ts"] for a, b in pairwise(events))
