@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, ClassVar, NoReturn
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NoReturn
+
+from numpy import ndarray
 
 from gradmaker.autograd.foreign import own_tensor
 from gradmaker.autograd.gradients import pull_back
-from gradmaker.autograd.mode import Mode, current_mode, using
+from gradmaker.autograd.mode import Mode, current_mode, on_bare_arrays, using
 from gradmaker.autograd.node import Node
 from gradmaker.autograd.op import Attrs, F, Family, Op, family_or_plain, registry
 from gradmaker.autograd.tape import ancestors, between
@@ -26,15 +29,12 @@ class Composite(Op):
     True
     """
 
-    compiled: ClassVar[Callable[[Hashable, Callable[..., Any], Sequence[Any]], Any]]
-    """Registered by the compiler: runs a function of tensors on bare arrays, as machine code."""
-
     def __init__(
         self, function: Callable[..., Any], family: Family, compile_from: int | None, name: str
     ) -> None:
         super().__init__(function, family, None, name)
-        self.compile_from = compile_from
-        self.kernel = lambda xp, *arrays, **attrs: function(*arrays, **attrs)
+        self.compile_from = sys.maxsize if compile_from is None else compile_from
+        self.kernel = on_bare_arrays(function)
         self.grad_maker(self._derived_maker(), selects=True)  # its ops guard themselves
         self.has_own_maker = False
 
@@ -51,19 +51,17 @@ class Composite(Op):
     def grad_maker(self, function: F, reads: Mapping[str, str] | None = None, selects: bool = False) -> F:
         self.has_own_maker = True  # whether its gradient is anything other than that of its decomposition
         if self.is_builtin:
-            self._usual, self._host_kernel = self.family.usual, self._on_host
+            self._usual = self.family.usual
         return super().grad_maker(function, reads, selects)
 
-    def _on_host(self, xp: Any, *arrays: Any, **attrs: Any) -> Any:
-        if self.is_large(arrays):
-            return self.run(arrays, attrs)
-        with using(False, raw=True):
-            return self.kernel(xp, *arrays, **attrs)
+    def small_kernel(self, kernel: F) -> F:
+        """Decorate a kernel `(xp, ...)` that is quicker than the decomposition where that is not compiled."""
+        self.kernel = on_bare_arrays(kernel, takes_xp=True)
+        return kernel
 
     def on(self, args: Sequence[Any], attrs: Attrs) -> Any:
-        mode = current_mode()
-        if self.has_own_maker or mode.autocast is not None:
-            return super().on(args, attrs)
+        if self.has_own_maker or (mode := current_mode()).autocast is not None:
+            return Op.on(self, args, attrs)
         return self.apply(self.family.prepare(self, args), attrs, mode)
 
     def expand(self, operands: Sequence[Any], attrs: Attrs) -> Any:
@@ -81,10 +79,10 @@ class Composite(Op):
 
     def is_large(self, operands: Sequence[Any]) -> bool:
         """Whether an eager call on these operands runs as machine code."""
-        if (least := self.compile_from) is None:
+        if (least := self.compile_from) == sys.maxsize:
             return False
         for x in operands:
-            if getattr(getattr(x, "_data", x), "size", 0) >= least:
+            if (x.size if type(x) is ndarray else getattr(getattr(x, "_data", x), "size", 0)) >= least:
                 arrays = [getattr(x, "_data", x) for x in operands if hasattr(x, "dtype")]
                 device = device_of(arrays[0])
                 is_on_one = device is not PINNED and all(
@@ -103,10 +101,9 @@ class Composite(Op):
 
     def run(self, arrays: Sequence[Any], attrs: Attrs) -> Any:
         if self.is_large(arrays):
-            return Composite.compiled((self, repr(attrs)), lambda *xs: self.expand(xs, attrs), arrays)
+            return Op.compiled((self, repr(attrs)), lambda *xs: self.expand(xs, attrs), arrays)
         if self.is_builtin:
-            with using(False, raw=True):
-                return super().run(arrays, attrs)
+            return super().run(arrays, attrs)
         # A user's function gets tensors, so that it can call methods, modules and transforms.
         start, recording = Node(None, None, (), (), (), None), current_mode().recording
         with using(recording):
@@ -139,25 +136,19 @@ class Composite(Op):
 
     def pullback(self, grad: Any, saved: Sequence[Any], attrs: Attrs, wanted: Sequence[Any]) -> list[Any]:
         flags = tuple(map(bool, wanted))
-        if self.is_large([grad, *saved]) and current_mode().raw and type(grad) is not tuple:
-            made = Composite.compiled(
+        if self.is_large((grad, *saved)) and current_mode().raw and type(grad) is not tuple:
+            made = Op.compiled(
                 (self, repr(attrs), flags), lambda g, *xs: self.pullback(g, xs, attrs, flags), [grad, *saved]
             )
             return list(made)
         if self.has_own_maker:
-            return super().pullback(grad, saved, attrs, flags)
+            return Op.pullback(self, grad, saved, attrs, flags)
         return pull_back(lambda *xs: self.expand(xs, attrs), saved, flags, grad)
 
 
 def compiled_when_large(op: Op) -> Op:
     """For an elementwise primitive whose NumPy kernel takes one element at a time, and ours many."""
-
-    def on_host(xp: Any, *arrays: Any) -> Any:
-        if all(hasattr(x, "dtype") for x in arrays) and max(x.size for x in arrays) >= 1 << 15:
-            return Composite.compiled(op, op, arrays)
-        return op.kernel(xp, *arrays)
-
-    op._host_kernel = on_host
+    op.compile_from = 1 << 15
     return op
 
 

@@ -62,6 +62,7 @@ class Maker:
         self.needs = [p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.VAR_POSITIONAL)]
         takes_all = any(p.kind is p.VAR_KEYWORD for p in parameters)
         self._attrs = None if takes_all else [p.name for p in parameters if p.kind is p.KEYWORD_ONLY]
+        self.takes_keywords = self._attrs != []
         self._asks_wanted = "wanted" in (self._attrs or ())
         # Transforms' makers call transforms, and users' may do anything that works on a tensor.
         module = str(getattr(function, "__module__", None))
@@ -117,11 +118,11 @@ class Maker:
         """What to keep from a call so that the wanted gradients can be made."""
         return self.savers[_bits(wanted) if len(wanted) < 8 else _bits.__wrapped__(wanted)](arrays, out)
 
-    def __call__(self, grad: Any, saved: Sequence[Any], attrs: Any, wanted: Sequence[Any]) -> list[Any]:
+    def call(self, grad: Any, saved: Sequence[Any], attrs: Any, wanted: Sequence[Any]) -> list[Any]:
         """The gradient of each input that is wanted, and None for the others."""
         if self._asks_wanted:
             attrs = attrs | {"wanted": tuple(map(bool, wanted))}
-        if not attrs or self._attrs == []:
+        if not (attrs and self.takes_keywords):
             made = self.function(grad, *saved)
         else:
             takes_all = self._attrs is None or len(self._attrs) == len(attrs)

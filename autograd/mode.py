@@ -44,6 +44,20 @@ class Mode:
 
 _mode: ContextVar[Mode] = ContextVar("gradmaker.mode", default=Mode(True))  # noqa: B039
 current_mode = _mode.get
+_BARE = Mode(False, raw=True)
+
+
+def on_bare_arrays(function: Callable[..., Any], takes_xp: bool = False) -> Callable[..., Any]:
+    """A function of ops as a kernel `(xp, *arrays, **attributes)`. It is quicker than `using`."""
+
+    def kernel(xp: Any, *arrays: Any, **attrs: Any) -> Any:
+        token = _mode.set(_BARE)
+        try:
+            return function(xp, *arrays, **attrs) if takes_xp else function(*arrays, **attrs)
+        finally:
+            _mode.reset(token)
+
+    return kernel
 
 
 class using:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import importlib
 import inspect
-from collections.abc import Callable, Collection, Mapping, Sequence
+import sys
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from functools import partial
-from typing import Any, Protocol, TypeVar
+from typing import Any, ClassVar, Protocol, TypeVar
 
 import numpy as np
 from numpy import ndarray
@@ -32,6 +33,9 @@ If there is no rule, or it gives NotImplemented, a composite is decomposed and a
 """
 
 registry: dict[str, Op] = {}
+
+LARGE = 1 << 18
+"""From this many elements, generated code on all cores beats NumPy at any elementwise op."""
 
 
 class Family(Protocol):
@@ -69,6 +73,8 @@ class Op:
     """
 
     function: Callable[..., Any]
+    compiled: ClassVar[Callable[..., Any]]
+    """Registered by the compiler: `(name, function, arrays)` runs a function of tensors as machine code."""
 
     def __init__(self, function: Callable[..., Any], family: Family, rule: Rule | None, name: str) -> None:
         parameters = self._parameters(function)
@@ -85,8 +91,10 @@ class Op:
         self.arity = None if any(p.kind is p.VAR_POSITIONAL for p in parameters) else len(self.inputs)
         self.kernel: Callable[..., Array] = function
         self.maker: Maker | None = None
+        self.short_maker: Callable[..., Any] | None = None  # its function, if that needs no `pullback`
         self._usual: Collection[DType] = family.usual if type(self).apply is Op.apply else frozenset()
-        self._host_kernel: Callable[..., Array] | None = None  # if there is more to do than call `kernel`
+        # From how many elements an eager call runs as machine code.
+        self.compile_from = LARGE if self.is_builtin and family.pointwise and not self.attrs else sys.maxsize
         self._as_they_are = {float, int} if family.pointwise else {type(None)}
         self.batch = family.batch
         self.forward: Callable[..., Any] | None = None
@@ -115,6 +123,8 @@ class Op:
         """Decorate this op's grad maker (see `Maker`). One that `selects` only passes or drops entries."""
         self.maker = Maker(function, self.inputs, reads)
         self.constant = function is zero_maker
+        is_short = type(self) is Op and self.maker.takes_arrays and not self.maker.takes_keywords
+        self.short_maker = function if is_short else None
         self.guarded = self.family.pointwise and not selects and bool(self.maker.needs)
         return function
 
@@ -161,6 +171,8 @@ class Op:
             if type(x) is ndarray:
                 if x.dtype is not dtype and (dtype is not None or (dtype := x.dtype) not in self._usual):
                     break
+                if x.size >= self.compile_from:
+                    break
             elif type(x) not in self._as_they_are:
                 break
             arrays.append(x)
@@ -169,8 +181,7 @@ class Op:
         else:
             if dtype is not None:
                 try:
-                    kernel = self._host_kernel or self.kernel
-                    out = kernel(np, *arrays, **attrs) if attrs else kernel(np, *arrays)
+                    out = self.kernel(np, *arrays, **attrs) if attrs else self.kernel(np, *arrays)
                 except (ValueError, TypeError, IndexError) as error:
                     raise self._explained(error, arrays, attrs) from None
                 if type(out) is not ndarray:
@@ -236,7 +247,10 @@ class Op:
                 on_host = on_host and isinstance(array, (ndarray, np.generic))
                 if array.dtype in HALVES and self.family.computes:
                     half = array.dtype
-        if not on_host:
+        if on_host and self.compile_from <= LARGE and type(self) is Op:
+            if (out := self.in_machine_code(self, self, arrays)) is not NotImplemented:
+                return out
+        elif not on_host:
             arrays = [self._bare(array) for array in arrays]
             device = self.device(arrays, attrs)
         kernel = self.kernel if half is None else partial(_in_float32, self.kernel, half)
@@ -248,6 +262,15 @@ class Op:
         except (ValueError, TypeError, IndexError) as error:
             raise self._explained(error, arrays, attrs) from None
         return out if type(out) is ndarray else _as_arrays(out)
+
+    def in_machine_code(self, name: Hashable, function: Callable[..., Any], arrays: Sequence[Any]) -> Any:
+        """This elementwise op or its maker on large host arrays of floats, or else NotImplemented."""
+        for x in arrays:
+            # NumPy has to convert 16-bit floats first, which is slow.
+            if type(x) is ndarray and x.size << 4 * (x.dtype in HALVES) >= self.compile_from:
+                may_copy = self.compile_from < LARGE or x.dtype in HALVES
+                return Op.compiled(name, function, arrays, elementwise=True, may_copy=may_copy)
+        return NotImplemented
 
     def _bare(self, operand: Any) -> Any:
         """The array of an operand. Code that runs on bare arrays may still close over a tensor."""
@@ -312,7 +335,7 @@ class Op:
     def pullback(self, grad: Any, saved: Sequence[Any], attrs: Attrs, wanted: Sequence[Any]) -> list[Any]:
         """The gradients of the wanted inputs, given that of the result."""
         assert self.maker is not None
-        return self.maker(grad, saved, attrs, wanted)
+        return self.maker.call(grad, saved, attrs, wanted)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _registered, (self.name, self.__module__)

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterable, Sequence
+from functools import partial
 from heapq import heappop, heappush
 from operator import attrgetter
+from types import FunctionType
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
 from gradmaker.autograd.foreign import foreign_pullback
 from gradmaker.autograd.maker import OUT, Patch
 from gradmaker.autograd.mode import current_mode, using
 from gradmaker.autograd.node import Node, unrounded
-from gradmaker.autograd.op import registry, results_of
+from gradmaker.autograd.op import LARGE, Op, registry, results_of
 from gradmaker.autograd.tensor import Tensor, local, wrap
 from gradmaker.devices import DType
 from gradmaker.devices.backends import NUMPY, uses_several_gpus
@@ -69,21 +72,21 @@ class Backward:
         self, seeds: Sequence[tuple[Node, Tensor]], targets: Collection[Node] | None
     ) -> dict[Node, Tensor]:
         """The gradients of `targets`, or of every node whose owner wants one."""
-        found, writes = {}, (registry["set_slice"], registry["set_items"])
-        timer = current_mode().timer
+        found, heap, sums, patches = {}, self.heap, self.sums, self.patches
+        writes, timer = {registry["set_slice"], registry["set_items"]}, current_mode().timer
         with using(self.create_graph, self.level, self.raw), np.errstate(all="ignore"):
             for node, seed in seeds:
                 self._add(node, self.shown(seed._data if self.raw else seed))
-            while self.heap:
-                node = heappop(self.heap)[1]
-                if self.patches and node in self.patches:
+            while heap:
+                node = heappop(heap)[1]
+                if patches and node in patches:
                     self._assemble(node)
-                grad = self.sums.pop(node)
+                grad = sums.pop(node)
                 is_target = node.owner is not None if targets is None else node in targets
-                if node.op in writes and type(grad) is np.ndarray and not (is_target or node.hooks):
+                if node.op in writes and type(grad) is ndarray and not (is_target or node.hooks):
                     self._step_in_place(node, grad)
                     continue
-                if node.dtype in HALVES:
+                if node.dtype is not float32 and node.dtype in HALVES:
                     grad = _cast(grad, float32 if unrounded in node.hooks else node.dtype)
                 if node.hooks:
                     grad = self._call_hooks(node, grad)
@@ -103,12 +106,12 @@ class Backward:
                 self.level.after_backward(seeds, found)
         return found
 
-    def _step(self, node: Node, grad: Any) -> None:
-        op, saved, wanted, useful = node.op, node.saved, node.inputs, self.useful
-        assert op is not None and op.maker is not None
+    def _step(self, node: Any, grad: Any) -> None:
+        """Call the maker of `node`, and add what it gives to the sums of its inputs."""
+        op, saved, wanted = node.op, node.saved, node.inputs
         if saved is None:
             raise _freed(node)
-        if useful is not None:
+        if (useful := self.useful) is not None:
             wanted = tuple([parent if parent in useful else None for parent in wanted])
             if not any(wanted):
                 return
@@ -119,41 +122,72 @@ class Backward:
             for x in saved:  # zero times anything but a modest number may be NaN
                 if x is not None and not (type(x) in _NUMBERS and 1e-30 < abs(x) < 1e30):
                     guarded = True
+        try:
+            is_usual = type(grad) is ndarray and (node.dtype is float32 or node.dtype is float64)
+            if is_usual and op.short_maker and grad.size < op.compile_from:
+                gradients = op.short_maker(grad, *saved)
+                if type(gradients) is not tuple and type(gradients) is not list:
+                    gradients = (gradients,)
+            else:
+                grad, gradients, guarded = self._call_maker(node, grad, saved, wanted, guarded)
+            position = -1
+            for parent in wanted:
+                position += 1
+                if parent is None or (made := gradients[position]) is None:
+                    continue
+                if type(made) is FunctionType:
+                    made = made()
+                is_ready = type(made) is ndarray and made.dtype is parent.dtype and made.shape == parent.shape
+                if not is_ready or (guarded and not is_surely_finite(made)):
+                    self._add_fitted(node, parent, made, grad if guarded else None)
+                elif parent in self.sums:
+                    self._add(parent, made)
+                else:
+                    self.sums[parent] = made
+                    heappush(self.heap, (parent.order, parent))
+        except Exception as error:
+            error.add_note(f"in the grad maker of {op.name}")
+            raise
+        if not self.retain:
+            node.saved = None
+
+    def _call_maker(
+        self, node: Any, grad: Any, saved: Any, wanted: Sequence[Node | None], guarded: bool
+    ) -> tuple[Any, Sequence[Any], bool]:
+        """`grad` as the maker got it, the gradients that it made, and whether they still need a guard."""
+        op, dtype = node.op, node.dtype
         if not self.raw:
             saved = self._as_tensors(node, saved)
-        dtype = node.dtype
+        elif op.short_maker and op.compile_from <= LARGE and type(grad) is ndarray and saved:
+            flags = tuple(map(bool, wanted))
+            made = op.in_machine_code((op, flags), partial(_guarded_maker, op, flags), (grad, *saved))
+            if made is not NotImplemented:
+                return grad, made, False
         if dtype is not float32 and dtype is not float64:
             if dtype is None:  # several results
                 grad, guarded = tuple(grad), False
             if (dtype is None or dtype in HALVES) and op.family.computes:
                 grad, saved = _widen(grad), _widen(saved)
-        try:
-            if op.maker.takes_arrays:
-                gradients = op.pullback(grad, saved, node.attrs, wanted)
-            else:
-                gradients = foreign_pullback(op, grad, saved, node.attrs, wanted)
-        except Exception as error:
-            error.add_note(f"in the grad maker of {op.name}")
-            raise
-        for parent, made in zip(wanted, gradients):
-            if made is None or parent is None:
-                continue
-            if type(made) is Patch:
-                self._add_patch(parent, made)
-                continue
-            summed = None
-            if guarded and made.shape == node.shape:
-                if self.raw and made.shape != parent.shape and type(made) is np.ndarray:
-                    summed = _unbroadcast(made, parent.shape, op.name)  # which is less to look through
-                if not is_surely_finite(summed if summed is not None else made if self.raw else made._data):
-                    made, summed = registry["keep_zeros"](made, grad), None
-            if summed is None:
-                summed = made if made.shape == parent.shape else _unbroadcast(made, parent.shape, op.name)
-            if summed.dtype is not parent.dtype:
-                summed = _for_summing(summed, parent.dtype)
-            self._add(parent, summed)
-        if not self.retain:
-            node.saved = None
+        if op.maker.takes_arrays:
+            return grad, op.pullback(grad, saved, node.attrs, wanted), guarded
+        return grad, foreign_pullback(op, grad, saved, node.attrs, wanted), guarded
+
+    def _add_fitted(self, node: Node, parent: Node, made: Any, guard: Any) -> None:
+        """Add a gradient that has yet to be kept zero where `guard` is, un-broadcast or converted."""
+        if made is None:
+            return
+        if type(made) is Patch:
+            self._add_patch(parent, made)
+            return
+        summed = None
+        if guard is not None and made.shape == node.shape:
+            if self.raw and made.shape != parent.shape and type(made) is ndarray:
+                summed = _unbroadcast(made, parent.shape, node.name)  # which is less to look through
+            if not is_surely_finite(summed if summed is not None else made if self.raw else made._data):
+                made, summed = registry["keep_zeros"](made, guard), None
+        if summed is None:
+            summed = made if made.shape == parent.shape else _unbroadcast(made, parent.shape, node.name)
+        self._add(parent, summed if summed.dtype is parent.dtype else _for_summing(summed, parent.dtype))
 
     def _step_in_place(self, node: Node, grad: Any) -> None:
         """The maker of `x[key] = values`, on one array that is handed down a whole run of writes."""
@@ -182,7 +216,7 @@ class Backward:
         earlier = self.sums.get(node, self)
         if earlier is self:
             heappush(self.heap, (node.order, node))
-        elif type(earlier) is type(grad) is np.ndarray and earlier.dtype is grad.dtype and grad.itemsize > 2:
+        elif type(earlier) is type(grad) is ndarray and earlier.dtype is grad.dtype and grad.itemsize > 2:
             if node in self.private:
                 earlier += grad
                 return
@@ -212,13 +246,13 @@ class Backward:
 
     def _assemble(self, node: Node) -> None:
         keys, pieces = zip(*self.patches.pop(node)[0])
-        if self.raw and node.dtype is not None and isinstance(pieces[0], np.ndarray | np.generic):
+        if self.raw and node.dtype is not None and isinstance(pieces[0], ndarray | np.generic):
             total, dtype = self.sums[node], compute_dtype(node.dtype)
-            if total is None or node not in self.private or type(total) is not np.ndarray:
+            if total is None or node not in self.private or type(total) is not ndarray:
                 total = np.zeros(node.shape, dtype) if total is None else np.array(total, dtype)
             for key, piece in zip(keys, pieces):
                 piece = piece if piece.dtype is dtype else _cast(piece, dtype)
-                if np.ndarray in map(type, key) and any(np.asarray(item).dtype.kind in "iu" for item in key):
+                if ndarray in map(type, key) and any(np.asarray(item).dtype.kind in "iu" for item in key):
                     NUMPY.add_at(total, key, piece)
                 else:
                     total[key] += piece
@@ -265,6 +299,12 @@ class Backward:
                     )
                 tensor = _cast(replaced, tensor.dtype)
         return conjugate(tensor._data if self.raw else tensor)
+
+
+def _guarded_maker(op: Op, wanted: tuple[bool, ...], grad: Tensor, *saved: Any) -> list[Any]:
+    """An elementwise maker together with its guard, to be compiled as one loop."""
+    made = op.pullback(grad, saved, {}, wanted)
+    return [registry["keep_zeros"](x, grad) if op.guarded and x is not None else x for x in made]
 
 
 def conjugate(grad: Any) -> Any:

@@ -5,10 +5,10 @@ A trace goes through `pipeline`: the `passes`, `lowering` to tasks, `fusion` int
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from gradmaker.autograd import Composite
+from gradmaker.autograd import Op
 
 if TYPE_CHECKING:
     from gradmaker.compiler.jitted import Jitted
@@ -35,11 +35,11 @@ def jit(function: Callable[..., Any]) -> Jitted:
     return JittedModule(function) if hasattr(type(function), "named_parameters") else Jitted(function)
 
 
-def _first_kernel(name: Hashable, function: Callable[..., Any], operands: Sequence[Any]) -> Any:
-    from gradmaker.compiler.functions import run_as_kernel
+def _first_kernel(*args: Any, **options: Any) -> Any:
+    from gradmaker.compiler.eager import run_as_kernel
 
-    Composite.compiled = staticmethod(run_as_kernel)
-    return run_as_kernel(name, function, operands)
+    Op.compiled = staticmethod(run_as_kernel)
+    return run_as_kernel(*args, **options)
 
 
-Composite.compiled = staticmethod(_first_kernel)
+Op.compiled = staticmethod(_first_kernel)

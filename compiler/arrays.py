@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from ctypes import addressof, c_char
 from pickle import PickleBuffer
 from typing import Any
 
@@ -17,7 +18,7 @@ def aligned_empty(shape: tuple[int, ...], dtype: DType) -> Array:
     memory: Array = np.empty(math.prod(shape) * dtype.itemsize + ALIGNMENT, np.uint8)
     # NumPy points a view's `base` at the last array in the chain of owners; this wrapper ends the chain.
     owner: Any = PickleBuffer(memory)
-    return np.ndarray(shape, dtype, owner, -memory.ctypes.data % ALIGNMENT)
+    return np.ndarray(shape, dtype, owner, -addressof(c_char.from_buffer(memory)) % ALIGNMENT)
 
 
 def is_aligned_array(array: Array) -> bool:

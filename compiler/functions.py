@@ -1,11 +1,11 @@
-"""Compiled functions without state: large composites in eager mode, and programs as differentiable ops."""
+"""Compiled functions without state, and programs as differentiable ops."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from gradmaker.autograd import Op, Program, registry
+from gradmaker.autograd import Op, Program
 from gradmaker.autograd.gradients import pull_back
 from gradmaker.autograd.mode import current_mode, using
 from gradmaker.autograd.op import Attrs
@@ -14,9 +14,9 @@ from gradmaker.autograd.tensor import wrap
 from gradmaker.autograd.tracer import Tracer
 from gradmaker.autograd.var import Var
 from gradmaker.compiler.caching import cached_property
-from gradmaker.compiler.pipeline import Code, Recent, compile_program, raise_failure
+from gradmaker.compiler.pipeline import Code, compile_program, raise_failure
 from gradmaker.compiler.placement import can_compile, dense, empty_like, gpu_of
-from gradmaker.devices import Array, Device, device_of
+from gradmaker.devices import Array, Device
 from gradmaker.ops.families import movement
 from gradmaker.ops.movement import inverse_order
 from gradmaker.transforms.tracing import capture
@@ -56,11 +56,14 @@ class Function:
             with using(False, raw=True):
                 return program.evaluate([*inputs, *(place.holder._data for place in closed_over)])
         outputs = [empty_like(x, shape) for x, shape, _ in self._results]
-        inputs = list(map(dense, inputs))
+        self.fill(outputs, list(map(dense, inputs)))
+        return [x if axes is None else x.transpose(axes) for x, (_, _, axes) in zip(outputs, self._results)]
+
+    def fill(self, outputs: Sequence[Array], inputs: Sequence[Array]) -> None:
+        """Write the results to `outputs`. All the arrays must be contiguous."""
         executable, constants = self._code
         if not executable([None, *inputs, *[dense(x._data) for x in constants], *outputs]):
             raise_failure(self.program, inputs)
-        return [x if axes is None else x.transpose(axes) for x, (_, _, axes) in zip(outputs, self._results)]
 
     def pullback(self, given: tuple[bool, ...], wanted: tuple[bool, ...]) -> Function:
         """The function from the `given` outputs' gradients, and the inputs, to the `wanted` gradients."""
@@ -73,14 +76,15 @@ class Function:
                 return pull_back(lambda *xs: program.evaluate(xs), inputs, wanted, seeds)
 
             examples = [*(x for x, present in zip(program.outputs, given) if present), *program.inputs]
-            self._pullbacks[given, wanted] = Function(_trace(gradients, examples, recording=True))
+            self._pullbacks[given, wanted] = Function(traced(gradients, examples, recording=True))
         return self._pullbacks[given, wanted]
 
     def __repr__(self) -> str:
         return f"<compiled function at {id(self):#x}>"
 
 
-def _trace(function: Callable[..., Any], examples: Sequence[Any], recording: bool) -> Program:
+def traced(function: Callable[..., Any], examples: Sequence[Any], recording: bool) -> Program:
+    """The program of a function, for tensors like the arrays among `examples`."""
     tensors = tuple(wrap(Var.like(x)) if hasattr(x, "dtype") else x for x in examples)
     with using(recording):
         return capture(function, tensors, {}, Tracer()).program
@@ -121,40 +125,3 @@ compiled_call = _CompiledCall(
 @compiled_call.grad_maker
 def compiled_call_grad(grad: Any, *inputs: Any, function: Function) -> list[Any]:
     return compiled_call.pullback(grad, inputs, {"function": function}, [x.requires_grad for x in inputs])
-
-
-_kernels: Recent[Function] = Recent(256)
-
-
-def _memory_order(array: Array) -> tuple[int, ...] | None:
-    """The order of axes in which a transposed array is contiguous, or None if it is not such an array."""
-    if array.flags.c_contiguous:
-        return None
-    order = tuple(sorted(range(array.ndim), key=lambda axis: -array.strides[axis]))
-    return order if array.transpose(order).flags.c_contiguous else None
-
-
-def run_as_kernel(name: Hashable, function: Callable[..., Any], operands: Sequence[Any]) -> Any:
-    """`function` on bare arrays. Layouts pass through, so that a chain of convolutions never transposes."""
-    orders = [_memory_order(x) if hasattr(x, "dtype") else None for x in operands]
-    operands = [x if order is None else x.transpose(order) for x, order in zip(operands, orders)]
-    device = device_of(next(x for x in operands if hasattr(x, "dtype")))
-    key = (
-        name,
-        device.index,
-        *orders,
-        *[(x.shape, x.dtype) if hasattr(x, "dtype") else repr(x) for x in operands],
-    )
-    kernel = _kernels.get(key)
-    if kernel is None:
-
-        def from_stored(*stored: Any) -> Any:
-            back = [order and inverse_order(order) for order in orders]
-            return function(
-                *[registry["permute"](x, axes=axes) if axes else x for x, axes in zip(stored, back)]
-            )
-
-        program = _trace(from_stored, operands, recording=False)
-        kernel = _kernels.put(key, Function(program, any_layout=True))
-    arrays = [place.get(operands) for place in kernel.program.boundary.reads]  # type: ignore[union-attr]
-    return _result(kernel.program, kernel([getattr(x, "_data", x) for x in arrays]))

@@ -35,6 +35,8 @@ from gradmaker.ops.movement import Key, along, broadcast, broadcast_to, get_slic
 from gradmaker.ops.porting import refuse_keywords
 from gradmaker.ops.views import assign_slice, read_only, released
 
+_BASIC = frozenset({int, slice, type(None), type(...)})
+
 
 def _bound(bound: Any) -> int | None:
     return None if bound is None else operator.index(bound)
@@ -62,8 +64,10 @@ def _normalised(item: Any) -> Any:
 
 def _parse(key: Any) -> tuple[Key, bool]:
     """A key in normal form, and whether it is basic."""
+    if type(key) is int:
+        return (key,), True
     items = tuple([_normalised(item) for item in (key if type(key) is tuple else (key,))])
-    return items, not any(hasattr(item, "dtype") for item in items)
+    return items, _BASIC.issuperset(map(type, items))
 
 
 def _true_positions(mask: Any) -> tuple[Array, ...]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from gradmaker.autograd import Tensor, primitive, zero_maker
+from gradmaker.autograd.composite import compiled_when_large
 from gradmaker.devices import Array
 from gradmaker.devices.dtypes import INTEGERS, SCALAR_TYPES
 from gradmaker.devices.finite import is_surely_finite
@@ -208,6 +209,7 @@ def logical_xor(x: Any, y: Any) -> Tensor:
     return bitwise_xor(_truth(x), _truth(y))
 
 
+@compiled_when_large
 @primitive(Elementwise(conditions=1))
 def where(xp: Any, condition: Array, x: Array, y: Array) -> Array:
     """`x` where the condition holds and `y` elsewhere. A NaN in the branch not taken reaches no gradient.

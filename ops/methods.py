@@ -8,11 +8,10 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Never
 
-import numpy as np
-
 from gradmaker.autograd.op import Op
+from gradmaker.autograd.operators import NO_ATTRIBUTES, operator
 from gradmaker.autograd.tensor import Tensor, assign
-from gradmaker.devices import PINNED, DeviceLike, as_device, dtypes, is_array
+from gradmaker.devices import PINNED, DeviceLike, as_device, dtypes
 from gradmaker.ops import (
     arithmetic,
     casting,
@@ -49,24 +48,15 @@ LATER = {
 """The members of the class `Methods` in each of these modules, which load when one is first used."""
 
 Binary = Callable[[Any, Any], Tensor]
-_NO_ATTRIBUTES: dict[str, Any] = {}
-_OPERANDS = (Tensor, int, float, complex, list, tuple, np.ndarray, np.generic)
 
 
 def _operators(op: Op) -> tuple[Binary, Binary, Binary]:
     """`x op y`, the same with `y` as `self`, and `x op= y`."""
-    on = op.on
 
     def declined(other: Any) -> Any:
         if other is None and op not in (logic.equal, logic.not_equal):
             refuse_none()
         return NotImplemented
-
-    def forward(x: Any, y: Any) -> Any:
-        return on((x, y), _NO_ATTRIBUTES) if isinstance(y, _OPERANDS) or is_array(y) else declined(y)
-
-    def reflected(y: Any, x: Any) -> Any:
-        return on((x, y), _NO_ATTRIBUTES) if isinstance(x, _OPERANDS) or is_array(x) else declined(x)
 
     def in_place(x: Any, y: Any) -> Any:
         result = op(x, y)
@@ -82,7 +72,7 @@ def _operators(op: Op) -> tuple[Binary, Binary, Binary]:
         assign(x, casting.astype(result, x.dtype))
         return x
 
-    return forward, reflected, in_place
+    return operator(op, False, declined), operator(op, True, declined), in_place
 
 
 def _kind(dtype: dtypes.DType) -> int:
@@ -91,8 +81,8 @@ def _kind(dtype: dtypes.DType) -> int:
 
 
 def unary(op: Op) -> Callable[[Any], Tensor]:
-    def method(x: Any) -> Tensor:
-        return op(x)
+    def method(x: Any) -> Any:
+        return op.on((x,), NO_ATTRIBUTES)
 
     method.__doc__ = op.doc
     return method

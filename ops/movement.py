@@ -6,6 +6,7 @@ import itertools
 import math
 import operator
 from collections.abc import Sequence, Sized
+from functools import lru_cache
 from typing import Any, Never, TypeAlias
 
 import numpy as np
@@ -74,10 +75,21 @@ def inverse_order(axes: Shape) -> Shape:
     return tuple(map(axes.index, range(len(axes))))
 
 
+@lru_cache(maxsize=1024)
+def _spread(old: Shape, itemsize: int, shape: Shape) -> Shape:
+    """The strides of a contiguous array of shape `old`, once it is broadcast."""
+    steps = [itemsize * math.prod(old[axis + 1 :]) * (n != 1) for axis, n in enumerate(old)]
+    return (0,) * (np.broadcast_to(_hollow(old), shape).ndim - len(old)) + tuple(steps)
+
+
 @primitive(movement, lambda x, *, shape: (np.broadcast_to(_hollow(x.shape), shape).shape, x.dtype))
 def broadcast(xp: Any, x: Array, *, shape: Shape) -> Array:
     """`x` repeated along new axes and axes of length 1."""
-    return xp.broadcast_to(x, shape)
+    if not (type(x) is np.ndarray and x.flags.c_contiguous and x.size and type(shape) is tuple):
+        return xp.broadcast_to(x, shape)
+    view = np.ndarray(shape, x.dtype, x, 0, _spread(x.shape, x.itemsize, shape))  # in a third of NumPy's time
+    view.flags.writeable = False
+    return view
 
 
 @broadcast.grad_maker
@@ -171,8 +183,8 @@ def stack_grad(grad: Tensor, *, axis: int) -> list[Tensor]:
 @primitive(movement, same)
 def rotate(xp: Any, x: Array, *, shift: int, axis: int) -> Array:
     """`x` moved `shift` places along an axis, wrapping round. The shift is within the axis's length."""
-    cut = x.shape[axis] - shift
-    return xp.concatenate((x[along(axis, slice(cut, None))], x[along(axis, slice(cut))]), axis)
+    cut, before = x.shape[axis] - shift, (slice(None),) * axis
+    return xp.concatenate((x[(*before, slice(cut, None))], x[(*before, slice(cut))]), axis)
 
 
 @rotate.grad_maker
@@ -186,7 +198,8 @@ concat_op.batch = stack_op.batch = rotate.batch = batching.along_axis
 
 
 def _lengths(shape: Any) -> Shape:
-    return tuple(map(operator.index, shape)) if np.iterable(shape) else (operator.index(shape),)
+    is_several = type(shape) is tuple or (type(shape) is not int and np.iterable(shape))
+    return tuple(map(operator.index, shape)) if is_several else (operator.index(shape),)
 
 
 def reshape(x: Any, shape: Axes, order: str = "C", *, copy: bool | None = None) -> Tensor:
@@ -212,8 +225,11 @@ def permute_dims(x: Any, axes: Sequence[int]) -> Tensor:
     (4, 2, 3)
     """
     x = operand(x)
-    attrs = {"axes": normalize_axis_tuple(axes, x.ndim)}
-    return view_of(x, permute, attrs, lambda old, new, axes: permute(new, axes=inverse_order(axes)))
+    return _permuted(x, normalize_axis_tuple(axes, x.ndim))
+
+
+def _permuted(x: Tensor, axes: Shape) -> Tensor:
+    return view_of(x, permute, {"axes": axes}, lambda old, new, axes: permute(new, axes=inverse_order(axes)))
 
 
 def transpose(x: Any, axes: Sequence[int] | None = None, *second_axis: Never) -> Tensor:
@@ -225,7 +241,7 @@ def transpose(x: Any, axes: Sequence[int] | None = None, *second_axis: Never) ->
     if second_axis:
         raise TypeError(advice("x.transpose(0,1)"))
     x = operand(x)
-    return permute_dims(x, range(x.ndim)[::-1] if axes is None else axes)
+    return _permuted(x, tuple(range(x.ndim))[::-1]) if axes is None else permute_dims(x, axes)
 
 
 def swapaxes(x: Any, axis1: int, axis2: int) -> Tensor:
@@ -238,7 +254,7 @@ def swapaxes(x: Any, axis1: int, axis2: int) -> Tensor:
     axes = list(range(x.ndim))
     first, second = normalize_axis_index(axis1, x.ndim), normalize_axis_index(axis2, x.ndim)
     axes[first], axes[second] = second, first
-    return permute_dims(x, axes)
+    return _permuted(x, tuple(axes))
 
 
 def matrix_transpose(x: Any) -> Tensor:
@@ -266,7 +282,7 @@ def moveaxis(x: Any, source: Axes, destination: Axes) -> Tensor:
     axes = [axis for axis in range(x.ndim) if axis not in sources]
     for place, axis in sorted(zip(places, sources)):
         axes.insert(place, axis)
-    return permute_dims(x, axes)
+    return _permuted(x, tuple(axes))
 
 
 def expand_dims(x: Any, axis: Axes = 0, **unknown: Never) -> Tensor:
@@ -277,6 +293,9 @@ def expand_dims(x: Any, axis: Axes = 0, **unknown: Never) -> Tensor:
     """
     refuse_keywords("expand_dims", unknown)
     x = operand(x)
+    if type(axis) is int:
+        at = normalize_axis_index(axis, x.ndim + 1)
+        return reshape(x, (*x.shape[:at], 1, *x.shape[at:]))
     return reshape(x, np.expand_dims(_hollow(x.shape), axis).shape)
 
 
@@ -344,7 +363,8 @@ def roll(x: Any, shift: Axes, axis: Axes | None = None, **unknown: Never) -> Ten
     if axis is None:
         return reshape_op(roll(reshape(x, -1), shift, 0), shape=x.shape)
     rolled: Tensor = x
-    for places, one in np.broadcast(_lengths(shift), _lengths(axis)):
+    is_single = type(shift) is type(axis) is int
+    for places, one in [(shift, axis)] if is_single else np.broadcast(_lengths(shift), _lengths(axis)):
         one = normalize_axis_index(one, x.ndim)
         rolled = rotate(rolled, shift=int(places) % max(x.shape[one], 1), axis=one)
     return clone(x) if rolled is x else rolled
@@ -435,7 +455,7 @@ def split(x: Any, indices_or_sections: Axes, axis: int = 0, **unknown: Never) ->
     x = operand(x)
     axis = normalize_axis_index(axis, x.ndim)
     length = x.shape[axis]
-    if np.iterable(indices_or_sections):
+    if type(indices_or_sections) is not int and np.iterable(indices_or_sections):
         cuts = [0, *_lengths(indices_or_sections), length]
     else:
         (count,) = _lengths(indices_or_sections)

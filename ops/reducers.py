@@ -141,7 +141,7 @@ def _arg_extreme_kernel(xp: Any, x: Array, *, axis: int, greatest: bool) -> Arra
 
 
 arg_extreme.grad_maker(zero_maker)
-arg_extreme.kernel = _arg_extreme_kernel  # one pass, where the decomposition takes five
+arg_extreme.small_kernel(_arg_extreme_kernel)  # one pass, where the decomposition takes five
 
 
 @composite(layer, name="mean")
@@ -211,7 +211,7 @@ def _spread_kernel(xp: Any, x: Array, mask: Array | None, *, axis: Shape, ddof: 
     return spread.function(x, mask, axis=axis, ddof=ddof, root=root)
 
 
-spread.kernel = _spread_kernel  # small inputs that need no scaling take a third of the time
+spread.small_kernel(_spread_kernel)  # small inputs that need no scaling take a third of the time
 
 
 @spread.grad_maker

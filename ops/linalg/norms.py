@@ -87,7 +87,7 @@ def _vector_norm_kernel(xp: Any, x: Array, *, axis: Shape, keepdims: bool, ord: 
         return vector_norm_op.function(x, axis=axis, keepdims=keepdims, ord=ord)
 
 
-vector_norm_op.kernel = _vector_norm_kernel  # most norms need no scaling
+vector_norm_op.small_kernel(_vector_norm_kernel)  # most norms need no scaling
 
 
 @vector_norm_op.grad_maker
