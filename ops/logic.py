@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from gradmaker.autograd import Tensor, primitive, zero_maker
 from gradmaker.autograd.composite import compiled_when_large
 from gradmaker.devices import Array
-from gradmaker.devices.dtypes import INTEGERS, SCALAR_TYPES
+from gradmaker.devices.dtypes import FLOATS, INTEGERS, SCALAR_TYPES
 from gradmaker.devices.finite import is_surely_finite
 from gradmaker.ops.families import Elementwise, bitwise, ordering, predicate
 
@@ -217,6 +219,10 @@ def where(xp: Any, condition: Array, x: Array, y: Array) -> Array:
     >>> gm.where(gm.tensor([True, False]), gm.tensor([1, 2]), 0).tolist()
     [1, 0]
     """
+    kept, zero = (x, y) if type(x) is np.ndarray else (y, x)
+    if type(kept) is np.ndarray and kept.size >= 512 and type(zero) is int and zero == 0 and kept.dtype in FLOATS:
+        # NumPy branches at each element. Multiplying the bits does not, and keeps no NaN.
+        return (kept.view(f"u{kept.itemsize}") * (condition if kept is x else ~condition)).view(kept.dtype)
     return xp.where(condition, x, y)
 
 
