@@ -15,6 +15,16 @@ PANEL = 4
 TRANSPOSE_COST = 6
 """The cost of transposing one vector, in multiplications of one vector."""
 
+WIDE_BYTES = 256 << 10
+
+
+def is_wide(a: View, b: View, c: View) -> bool:
+    """Whether most of a product's data is in B, as with a large layer and a small batch.
+
+    Threads then share out the columns, so that each reads only its part of B, and packs it as it goes.
+    """
+    return b.distinct * b.buffer.dtype.itemsize > WIDE_BYTES and b.distinct > a.distinct + c.distinct
+
 
 class Factor(NamedTuple):
     """An operand, walked over the loops of the whole product."""
@@ -65,11 +75,13 @@ def contract(
     order = [loop for loop in kept if loop != along] + [along]
     layout = packed(dims, order)
     out = Buffer(dtype, size).whole
-    inputs = [
-        narrow.view.over(dims, narrow.strides, order + summed),
-        _contiguous_along(graph, wide, dims, order, summed, lanes),
-    ]
-    graph.add("contract", "add", inputs, [out.over(dims, layout, order + summed)])
+    a, b, c = (
+        view.over(dims, strides, order + summed)
+        for view, strides in ((narrow.view, narrow.strides), (wide.view, wide.strides), (out, layout))
+    )
+    if not (wide.uses == 1 and wide.strides[summed[-1]] == 1 and is_wide(a, b, c)):
+        b = _contiguous_along(graph, wide, dims, order, summed, lanes)
+    graph.add("contract", "add", [a, b], [c])
     return out.over(dims, layout, kept)
 
 

@@ -1,8 +1,9 @@
 """Generates matrix products, and so convolutions, for any strides.
 
 The result is made in tiles that live in registers. For each term of the sum, a tile loads a few vectors of
-B, and multiplies them by one broadcast element of A for each of its rows. So only B has to be contiguous,
-and A is read in place, even if it is the overlapping windows of an image.
+B, and multiplies them by one broadcast element of A for each of its rows. So A can be read in place, even
+if it is the overlapping windows of an image. The loops round the tiles are, from the outside: blocks of
+terms, blocks of rows (whose part of A stays in cache), panels of columns, and the tiles of one panel.
 """
 
 from __future__ import annotations
@@ -13,15 +14,18 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from gradmaker.compiler.cpu import vectors
+from gradmaker.compiler.cpu import transpose, vectors
 from gradmaker.compiler.cpu.ir import BIT, I64, POINTER, VOID, Builder, Type, Value, Values
 from gradmaker.compiler.cpu.vectors import Lanes
-from gradmaker.compiler.modes import Dims
+from gradmaker.compiler.modes import Dims, packed
 from gradmaker.compiler.products import PANEL
 
 LINE = 64
 PANEL_BYTES = 64 << 10
 """How much of B is used by every row before the next part."""
+
+BLOCK_BYTES = 384 << 10
+"""How much of A is used by every panel before the next part."""
 
 
 class Loop(NamedTuple):
@@ -76,7 +80,8 @@ def _tile(builder: Builder, a: Value, b: Value, c: Value, adding: Value, depth: 
 
 def _even_size(length: int, most: int) -> int:
     """A block size of up to `most` that divides `length` if one is near, or else leaves a large rest."""
-    even = (size for size in range(min(most, length), most * 3 // 5, -1) if length % size == 0)
+    near = most * 3 // 5 if length < 4 * most else most * 4 // 5  # a rest costs code, and small blocks speed
+    even = (size for size in range(min(most, length), near, -1) if length % size == 0)
     return next(even, math.ceil(length / math.ceil(length / most)))
 
 
@@ -93,7 +98,9 @@ class _Product:
         self.columns = wide * self.type.lanes
         self.most_rows = min((target.registers - wide - 2) // wide, 16)
         self.rows = [loop for loop in loops if loop.c > 1 and loop.b == 0]
-        self.others = [loop for loop in loops if loop.c > 1 and loop.b != 0]
+        self.panels = [loop for loop in loops if loop.c > 1 and loop.b != 0 and loop.a == 0]
+        self.batches = [loop for loop in loops if loop.c > 1 and loop.b != 0 and loop.a != 0]
+        self.panel_count = math.prod(loop.length for loop in self.panels) * math.ceil(count / wide)
         self.terms = [loop for loop in loops if loop.c == 0]
 
     def _moved(
@@ -129,24 +136,48 @@ class _Product:
         vectors.nest(self.builder, [loop.length for loop in outer], inside)
 
     def run(self, pointers: Sequence[Value]) -> None:
-        def matrix(indices: Sequence[Value]) -> None:
-            def panel(start: Value, columns: int) -> None:
-                moved = self._moved(pointers, [*self.others, self.across], [*indices, start])
-                depth = min(PANEL_BYTES // (self.columns * self.size), 512)
-                self._split(self.terms, depth, moved, partial(self._block, columns))
+        depth = min(PANEL_BYTES // (self.columns * self.size), 512)
+        vectors.nest(
+            self.builder,
+            [loop.length for loop in self.batches],
+            lambda indices: self._split(self.terms, depth, self._moved(pointers, self.batches, indices), self._terms),
+        )
 
-            vectors.blocks(self.builder, self.across.length, self.columns, panel)
-
-        vectors.nest(self.builder, [loop.length for loop in self.others], matrix)
-
-    def _block(self, columns: int, pointers: list[Value], terms: list[Loop], done: Values) -> None:
-        """Add some terms to every row of a panel."""
+    def _terms(self, pointers: list[Value], terms: list[Loop], done: Values) -> None:
+        """Add some terms to the whole result."""
         adding = self.builder.constant(BIT, 0)
         for index in done:
             adding = adding | index.ne(0)
+        most = BLOCK_BYTES // (math.prod(loop.length for loop in terms) * self.size)
+        if self.panel_count == 1 or math.prod(loop.length for loop in self.rows) <= most:
+            self._block(pointers, self.rows, terms, adding)
+        else:
+            self._split(self.rows, most, pointers, lambda at, rows, _: self._block(at, rows, terms, adding))
+
+    def _block(self, pointers: list[Value], rows: list[Loop], terms: list[Loop], adding: Value) -> None:
+        """Add some terms to some rows."""
+        is_turned = bool(rows and terms) and rows[-1].a == 1 and abs(terms[-1].a) * self.size > 8 * LINE
+        if is_turned and self.panel_count >= 3:  # long strides defeat the caches
+            room, strides = self._packed(pointers[0], [(loop.length, loop.a) for loop in (*terms, *rows)])
+            loops = [loop._replace(a=stride) for loop, stride in zip((*terms, *rows), strides)]
+            pointers, terms, rows = [room, *pointers[1:]], loops[: len(terms)], loops[len(terms) :]
+
+        def panels(indices: Sequence[Value]) -> None:
+            def panel(start: Value, columns: int) -> None:
+                moved = self._moved(pointers, [*self.panels, self.across], [*indices, start])
+                self._panel(moved, rows, terms, columns, adding)
+
+            vectors.blocks(self.builder, self.across.length, self.columns, panel)
+
+        vectors.nest(self.builder, [loop.length for loop in self.panels], panels)
+
+    def _panel(self, pointers: list[Value], rows: list[Loop], terms: list[Loop], columns: int, adding: Value) -> None:
         is_spread = any(abs(loop.b) > 2 * self.columns for loop in terms[-1:])
-        if is_spread and math.prod(loop.length for loop in self.rows) >= 5 * self.most_rows:
-            pointers[1], terms = self._packed(pointers[1], terms, columns)
+        is_reused = math.prod(loop.length for loop in rows) >= 5 * self.most_rows
+        if self.across.b != 1 or (is_spread and is_reused):
+            walk = [*((loop.length, loop.b) for loop in terms), (columns, self.across.b)]
+            pointers[1], strides = self._packed(pointers[1], walk)
+            terms = [loop._replace(b=stride) for loop, stride in zip(terms, strides)]
 
         def tile(pointers: list[Value], rows: list[Loop], _: Values) -> None:
             points = itertools.product(*(range(loop.length) for loop in rows))
@@ -162,29 +193,43 @@ class _Product:
             )
             self.builder.call(name, VOID, *pointers, adding, self.builder.constant(I64, depth))
 
-        self._split(self.rows, self.most_rows, pointers, tile)
+        self._split(rows, self.most_rows, pointers, tile)
 
-    def _packed(self, b: Value, terms: list[Loop], columns: int) -> tuple[Value, list[Loop]]:
-        """A copy of a block of B without gaps, which many rows read faster."""
-        builder, lengths = self.builder, [loop.length for loop in terms]
-        room = builder.stack(math.prod(lengths) * self.columns * self.size)
-        strides = [math.prod(lengths[i + 1 :]) * self.columns for i in range(len(terms))]
+    def _packed(self, start: Value, walk: Sequence[tuple[int, int]]) -> tuple[Value, Dims]:
+        """A copy on the stack of what a walk meets, in its order and with its rows aligned, and its strides."""
+        builder, (lengths, source) = self.builder, zip(*walk)
+        row = math.ceil(lengths[-1] / self.type.lanes)
+        row = (row | (row > PANEL)) * self.type.lanes  # an odd number of vectors uses all of a cache's sets
+        target = packed((*lengths[:-1], row), range(len(walk)))
+        room = builder.stack(math.prod(lengths[:-1]) * row * self.size)
 
-        def copy(indices: Sequence[Value]) -> None:
-            source = vectors.moved(b, indices, [loop.b for loop in terms], self.size)
-            target = vectors.moved(room, indices, strides, self.size)
-            for start, mask in _masks(builder, self.type, columns):
-                builder.store(
-                    builder.load(self.type, source.offset(start, self.size), mask),
-                    target.offset(start, self.size),
-                )
+        def copy_row(indices: Sequence[Value]) -> None:
+            old, new = (vectors.moved(p, indices, s, self.size) for p, s in ((start, source), (room, target)))
 
-        vectors.nest(builder, lengths, copy)
-        return room, [loop._replace(b=stride) for loop, stride in zip(terms, strides)]
+            def copy(at: Value, used: int) -> None:
+                mask = Lanes(self.type.lanes, used).mask(builder)
+                builder.store(builder.load(self.type, old.offset(at, self.size), mask), new.offset(at, self.size))
+
+            if lengths[-1] > PANEL * self.type.lanes:
+                vectors.blocks(builder, lengths[-1], self.type.lanes, copy)
+            else:
+                for at in range(0, lengths[-1], self.type.lanes):
+                    copy(builder.constant(I64, at), min(self.type.lanes, lengths[-1] - at))
+
+        if source[-1] == 1:
+            vectors.nest(builder, lengths[:-1], copy_row)
+        elif 1 in source:
+            transpose.copy(builder, (start, room), lengths, self.size, source, target)
+        else:  # a last block of one term
+            transpose.copy(builder, (start, room), (1, *lengths), self.size, (1, *source), (0, *target))
+        return room, target
 
 
 def emit(
     builder: Builder, table: Value, _: Value, dims: Dims, itemsize: int, a: Dims, b: Dims, c: Dims
 ) -> None:
-    """Write `C = sum(A * B)`, where B and C have stride 1 along a loop in which A stands still."""
+    """Write `C = sum(A * B)`, where C has stride 1 along a loop in which A stands still.
+
+    B has stride 1 along that loop too, or else along the last.
+    """
     _Product(builder, itemsize, list(map(Loop, dims, a, b, c))).run(vectors.arguments(table, 3))

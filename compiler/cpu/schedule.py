@@ -15,6 +15,7 @@ from collections.abc import Sequence
 
 from gradmaker.compiler.cpu.scalar import cost_of
 from gradmaker.compiler.kernels import Kernel
+from gradmaker.compiler.products import is_wide
 from gradmaker.compiler.tasks import Buffer, View
 
 CORES = os.cpu_count() or 1
@@ -33,8 +34,8 @@ PARTS_BYTES = 8 << 20
 """The chunks' parts of shared sums may take this much memory in any case."""
 
 
-def _shares_evenly(length: int) -> bool:
-    return length >= max(CORES, 2) and length >= 0.85 * CORES * math.ceil(length / CORES)
+def _shares_evenly(length: int, use: float = 0.85) -> bool:
+    return length >= max(CORES, 2) and length >= use * CORES * math.ceil(length / CORES)
 
 
 class Cut:
@@ -45,6 +46,7 @@ class Cut:
         self.strides = (
             {} if kernel.kind == "library" else {view: kernel.strides(view) for view in kernel.views}
         )
+        self.is_wide = kernel.kind == "contract" and is_wide(*kernel.views)
         self.axis = self._choose_axis()
         self.length = 1 if self.axis is None else kernel.dims[self.axis]
         lanes = vector_bytes // max(4, *(view.buffer.dtype.itemsize for view in kernel.views))
@@ -65,8 +67,11 @@ class Cut:
         loops = list(range(len(dims)))
         if kernel.kind == "contract":
             summed = self.strides[kernel.writes[0]].index(1) + 1
+            columns = [loop for loop in loops[:summed] if self.strides[kernel.reads[1]][loop]]
             loops = [summed] if self._sums_in_parts(summed) else loops[:summed]
-            if len(loops) > 1 and dims[loops[0]] < 8 * CORES and self._is_mostly_shared(loops[0]):
+            if self.is_wide and math.prod(dims[loop] for loop in columns) >= 48 * CORES:
+                loops = columns
+            elif len(loops) > 1 and dims[loops[0]] < 8 * CORES and self._is_mostly_shared(loops[0]):
                 loops = loops[1:]
         for task in kernel.tasks:
             if task.kind == "reduce" and (
@@ -148,6 +153,10 @@ class Job:
         """How many units each chunk has; the last may have fewer."""
         if self.units == 1 or self.cycles < WORTH_SHARING:
             return self.units
+        cut = self.cuts[-1]
+        if cut.is_wide and cut.length == self.units and cut.step(cut.kernel.writes[0]) == 1:
+            chunks = CORES * max(1, self.units // (CORES * 384))  # whole vectors, and several panels
+            return math.ceil(self.units / chunks / 16) * 16
         wanted, repeated = 1, WORTH_SHARING // 50  # the cycles that each further chunk costs
         for cut in self.cuts:
             sizes = [
@@ -155,14 +164,14 @@ class Job:
             ]
             wanted = max(wanted, math.ceil(sum(size for size, step in sizes if step) / CHUNK_BYTES))
             shared = sum(size for size, step in sizes if not step)
-            repeated += 20 + shared // (32 if shared < 32 * CHUNK_BYTES else 8)
+            repeated += 20 + shared // (8 if shared < 32 * CHUNK_BYTES else 4)
         affordable = min(self.cycles // (25 * repeated), self._chunks_for_least_memory())
         chunks = min(CORES * max(1, min(math.ceil(wanted / CORES), affordable // CORES)), self.units)
         # Equal chunks need one version of each kernel, not two.
         for even in sorted(
             range(max(chunks * 2 // 3, 2), chunks * 3 // 2 + 1), key=lambda n: abs(n - chunks)
         ):
-            if self.units % even == 0 and _shares_evenly(even):
+            if self.units % even == 0 and _shares_evenly(even, 0.95):
                 return self.units // even
         size = math.ceil(self.units / chunks)
         return size if size < 64 else math.ceil(size / 16) * 16

@@ -9,6 +9,9 @@ from gradmaker.compiler.cpu.ir import I64, POINTER, VOID, Builder, Type, Value
 from gradmaker.compiler.cpu.vectors import Lanes
 from gradmaker.compiler.modes import Dims
 
+RUN = 128
+"""How many elements in a row are written before the next rows."""
+
 
 def _transposed(rows: list[Value]) -> list[Value]:
     """A square transposed by exchanging ever larger blocks between pairs of rows."""
@@ -38,31 +41,45 @@ def _tile(builder: Builder, type: Type, rows: int, columns: int) -> str:
     return builder.module.function(("tile", type, rows, columns), [POINTER, I64, POINTER, I64], body, "tile")
 
 
-def emit(
-    builder: Builder, table: Value, _: Value, dims: Dims, itemsize: int, source: Dims, target: Dims
-) -> None:
+def copy(builder: Builder, pointers: Sequence[Value], dims: Dims, itemsize: int, source: Dims, target: Dims) -> None:
     """Write a copy whose source is contiguous along one loop, and whose target is along the last."""
-    pointers, across, down = vectors.arguments(table, 2), source.index(1), len(dims) - 1
+    across, down = source.index(1), len(dims) - 1
     size = vectors.width_for(min(dims[across], dims[down]), builder.module.target.vector_bytes // itemsize)
     size = max(size, 2)
-    others = [loop for loop in range(down) if loop != across]
     jumps = [builder.constant(I64, stride * itemsize) for stride in (source[down], target[across])]
+    # Short writes are slower than short reads, so the innermost loop is the one that continues the target.
+    others = [loop for loop in range(down) if loop != across]
+    run = next((loop for loop in others if dims[down] < RUN and target[loop] == dims[down]), down)
+    outer = [loop for loop in others if loop != run]
 
-    def tile(indices: Sequence[Value], rows: int, columns: int) -> None:
-        start, end = (
-            vectors.moved(pointer, indices, [strides[loop] for loop in (*others, down, across)], itemsize)
-            for pointer, strides in zip(pointers, (source, target))
-        )
-        builder.call(
-            _tile(builder, Type("f", 8 * itemsize, size), rows, columns), VOID, start, jumps[0], end, jumps[1]
-        )
+    def moved(pointers: Sequence[Value], loops: Sequence[int], indices: Sequence[Value]) -> list[Value]:
+        walks = zip(pointers, (source, target))
+        return [vectors.moved(p, indices, [strides[loop] for loop in loops], itemsize) for p, strides in walks]
+
+    def tiles(pointers: Sequence[Value], rows: int, columns: int) -> None:
+        def tile(row: Value, count: int) -> None:
+            start, end = moved(pointers, [down], [row])
+            name = _tile(builder, Type("f", 8 * itemsize, size), count, columns)
+            builder.call(name, VOID, start, jumps[0], end, jumps[1])
+
+        vectors.blocks(builder, rows, size, tile)
 
     def plane(indices: Sequence[Value]) -> None:
-        def band(row: Value, rows: int) -> None:
-            vectors.blocks(
-                builder, dims[across], size, lambda column, n: tile((*indices, row, column), rows, n)
-            )
+        def band(start: Value, length: int) -> None:
+            def strip(column: Value, columns: int) -> None:
+                at = moved(pointers, [*outer, run, across], [*indices, start, column])
+                if run == down:
+                    tiles(at, length, columns)
+                else:
+                    builder.loop(length, lambda i: tiles(moved(at, [run], [i]), dims[down], columns))
 
-        vectors.blocks(builder, dims[down], size, band)
+            vectors.blocks(builder, dims[across], size, strip)
 
-    vectors.nest(builder, [dims[loop] for loop in others], plane)
+        vectors.blocks(builder, dims[run], RUN if run == down else 2 * RUN // dims[down], band)
+
+    vectors.nest(builder, [dims[loop] for loop in outer], plane)
+
+
+def emit(builder: Builder, table: Value, _: Value, dims: Dims, itemsize: int, source: Dims, target: Dims) -> None:
+    """`copy` as a kernel."""
+    copy(builder, vectors.arguments(table, 2), dims, itemsize, source, target)
