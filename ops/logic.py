@@ -220,7 +220,13 @@ def where(xp: Any, condition: Array, x: Array, y: Array) -> Array:
     [1, 0]
     """
     kept, zero = (x, y) if type(x) is np.ndarray else (y, x)
-    if type(kept) is np.ndarray and kept.size >= 512 and type(zero) is int and zero == 0 and kept.dtype in FLOATS:
+    if (
+        type(kept) is np.ndarray
+        and kept.size >= 512
+        and type(zero) is int
+        and zero == 0
+        and kept.dtype in FLOATS
+    ):
         # NumPy branches at each element. Multiplying the bits does not, and keeps no NaN.
         return (kept.view(f"u{kept.itemsize}") * (condition if kept is x else ~condition)).view(kept.dtype)
     return xp.where(condition, x, y)

@@ -140,7 +140,9 @@ class _Product:
         vectors.nest(
             self.builder,
             [loop.length for loop in self.batches],
-            lambda indices: self._split(self.terms, depth, self._moved(pointers, self.batches, indices), self._terms),
+            lambda indices: self._split(
+                self.terms, depth, self._moved(pointers, self.batches, indices), self._terms
+            ),
         )
 
     def _terms(self, pointers: list[Value], terms: list[Loop], done: Values) -> None:
@@ -171,7 +173,9 @@ class _Product:
 
         vectors.nest(self.builder, [loop.length for loop in self.panels], panels)
 
-    def _panel(self, pointers: list[Value], rows: list[Loop], terms: list[Loop], columns: int, adding: Value) -> None:
+    def _panel(
+        self, pointers: list[Value], rows: list[Loop], terms: list[Loop], columns: int, adding: Value
+    ) -> None:
         is_spread = any(abs(loop.b) > 2 * self.columns for loop in terms[-1:])
         is_reused = math.prod(loop.length for loop in rows) >= 5 * self.most_rows
         if self.across.b != 1 or (is_spread and is_reused):
@@ -208,7 +212,9 @@ class _Product:
 
             def copy(at: Value, used: int) -> None:
                 mask = Lanes(self.type.lanes, used).mask(builder)
-                builder.store(builder.load(self.type, old.offset(at, self.size), mask), new.offset(at, self.size))
+                builder.store(
+                    builder.load(self.type, old.offset(at, self.size), mask), new.offset(at, self.size)
+                )
 
             if lengths[-1] > PANEL * self.type.lanes:
                 vectors.blocks(builder, lengths[-1], self.type.lanes, copy)

@@ -41,7 +41,9 @@ def _tile(builder: Builder, type: Type, rows: int, columns: int) -> str:
     return builder.module.function(("tile", type, rows, columns), [POINTER, I64, POINTER, I64], body, "tile")
 
 
-def copy(builder: Builder, pointers: Sequence[Value], dims: Dims, itemsize: int, source: Dims, target: Dims) -> None:
+def copy(
+    builder: Builder, pointers: Sequence[Value], dims: Dims, itemsize: int, source: Dims, target: Dims
+) -> None:
     """Write a copy whose source is contiguous along one loop, and whose target is along the last."""
     across, down = source.index(1), len(dims) - 1
     size = vectors.width_for(min(dims[across], dims[down]), builder.module.target.vector_bytes // itemsize)
@@ -54,7 +56,9 @@ def copy(builder: Builder, pointers: Sequence[Value], dims: Dims, itemsize: int,
 
     def moved(pointers: Sequence[Value], loops: Sequence[int], indices: Sequence[Value]) -> list[Value]:
         walks = zip(pointers, (source, target))
-        return [vectors.moved(p, indices, [strides[loop] for loop in loops], itemsize) for p, strides in walks]
+        return [
+            vectors.moved(p, indices, [strides[loop] for loop in loops], itemsize) for p, strides in walks
+        ]
 
     def tiles(pointers: Sequence[Value], rows: int, columns: int) -> None:
         def tile(row: Value, count: int) -> None:
@@ -80,6 +84,8 @@ def copy(builder: Builder, pointers: Sequence[Value], dims: Dims, itemsize: int,
     vectors.nest(builder, [dims[loop] for loop in outer], plane)
 
 
-def emit(builder: Builder, table: Value, _: Value, dims: Dims, itemsize: int, source: Dims, target: Dims) -> None:
+def emit(
+    builder: Builder, table: Value, _: Value, dims: Dims, itemsize: int, source: Dims, target: Dims
+) -> None:
     """`copy` as a kernel."""
     copy(builder, vectors.arguments(table, 2), dims, itemsize, source, target)

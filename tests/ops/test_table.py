@@ -1,8 +1,8 @@
 """The tests that every record of the op table gets."""
 
-import ml_dtypes
 import sys
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -158,7 +158,10 @@ def test_each_op_has_a_record_that_calls_it(name):
     case = Case(records[0], 0, main_dtype(records[0]))
     program = gm.trace(case, *case.tensors())
     assert name in {step.name for step in (*program.ops, *program.decompose().ops)}
-    if isinstance(OURS[name], gm.autograd.Composite) and (compile_from := OURS[name].compile_from) < sys.maxsize:
+    if (
+        isinstance(OURS[name], gm.autograd.Composite)
+        and (compile_from := OURS[name].compile_from) < sys.maxsize
+    ):
         assert max(sample.size for sample in records[0].samples) >= compile_from, "add a large sample"
 
 
