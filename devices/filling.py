@@ -92,14 +92,18 @@ class FilledCupy:
     def convolve(self, x: Array, y: Array, mode: str) -> Array:
         """In the mode "full" or "valid". CuPy's takes an FFT, which spreads NaN and drowns small terms."""
         cupy, (y, x) = self._cupy, sorted((x, y), key=len)
-        if mode == "full":
-            margin = cupy.zeros(len(y) - 1, x.dtype)
-            x = cupy.concatenate([margin, x, margin])
-        length = len(x) - len(y) + 1
-        windows = cupy.lib.stride_tricks.as_strided(x, (length, len(y)), x.strides * 2)
-        width, taps = max(_MOST_TERMS // length, 1), y[::-1]
-        parts = (windows[:, i : i + width] * taps[i : i + width] for i in range(0, len(y), width))
-        return reduce(add, (part.sum(axis=1, dtype=x.dtype) for part in parts))
+        margin = len(y) - 1 if mode == "full" else 0
+        length, taps = len(x) + 2 * margin - len(y) + 1, y[::-1]
+        width = max(_MOST_TERMS // length, 1)
+
+        def windows(row: Array) -> Array:
+            row = cupy.concatenate([zeros := cupy.zeros(margin, row.dtype), row, zeros])
+            return cupy.lib.stride_tricks.as_strided(row, (length, len(y)), row.strides * 2)
+
+        values, is_inside = windows(x), windows(cupy.ones(len(x), bool))  # a margin times inf is no term
+        groups = (slice(i, i + width) for i in range(0, len(y), width))
+        terms = (cupy.where(is_inside[:, at], values[:, at] * taps[at], x.dtype.type(0)) for at in groups)
+        return reduce(add, (part.sum(axis=1, dtype=x.dtype) for part in terms))
 
     def asarray(self, data: Any, *args: Any, **options: Any) -> Array:
         array = self._cupy.asarray(data, *args, **options)

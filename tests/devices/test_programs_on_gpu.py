@@ -67,9 +67,9 @@ def test_scaled_bessel_functions_do_not_overflow(gpu, function):
 def test_a_convolution_keeps_nan_and_rounding_local(gpu, mode, monkeypatch):
     monkeypatch.setattr(filling, "_MOST_TERMS", 14)
     x, y = np.array([1e20, 0, 0, 1, 2, 3, 0, np.nan]), np.array([1.0, 2, 4])
-    for pair in (x, y), (y, x):
+    for pair in (x, y), (y, x), (y, np.array([np.inf, 1])):
         found = gm.convolve(*[gm.tensor(z, device=gpu) for z in pair], mode)
-        np.testing.assert_array_equal(found.numpy(), np.convolve(x, y, mode))
+        np.testing.assert_array_equal(found.numpy(), np.convolve(*pair, mode))
 
 
 def written(x):
