@@ -10,7 +10,7 @@ import threading
 
 import numpy as np
 
-from gradmaker.compiler import functions, pipeline
+from gradmaker.compiler import eager, pipeline
 from gradmaker.compiler.cuda import cublas, driver
 from tests.compiler.cuda import fake_cublas, on_host, real_nvrtc
 from tests.devices.fake_cupy.arrays import Device, machine, ndarray
@@ -135,4 +135,4 @@ def install(monkeypatch):
     monkeypatch.setattr(cublas, "load", lambda: fake_cublas.library(activity.streams, activity.products))
     # Programs that were compiled for an earlier stand-in have its flag and its streams.
     monkeypatch.setattr(pipeline, "_compiled", pipeline.Recent(128))
-    monkeypatch.setattr(functions, "_kernels", pipeline.Recent(256))
+    monkeypatch.setattr(eager, "_kernels", pipeline.Recent(256))
