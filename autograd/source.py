@@ -253,6 +253,10 @@ class Source(Speller):
         lines = _function(name, parameters, self._body(program, listing, listing.outputs))
         return ["", *lines, "", f"{name} = gm.trace({', '.join([name, *examples])})"]
 
+    def headings(self, step: Instruction) -> list[str]:
+        """Comments that start a new part of the function with this line."""
+        return []
+
     def _body(self, program: Program, listing: Listing, result: Any) -> list[str]:
         names, returned = listing.names, set(listing.outputs)
         lines: list[tuple[str, str, str]] = []
@@ -262,6 +266,7 @@ class Source(Speller):
             if (number := step.origin.backward_pass if step.origin else 0) != part:
                 lines += [("", "", ""), (_heading(listing, part := number), "", "")]
                 is_recording = True
+            lines += [(heading, "", "") for heading in self.headings(step)]
             for inner in step.attrs.get("of", ()) if step.op.forward and is_used else ():
                 if type(inner) is type(program):  # anew each time: the last may be local to another body
                     lines += [(line, "", "") for line in self._inner_function(inner)]

@@ -22,6 +22,7 @@ from gradmaker.autograd.var import Var, refuse_leaked
 from gradmaker.autograd.watcher import is_transformed
 from gradmaker.compiler.carried import Carrier, Hosted, Slot, is_number
 from gradmaker.compiler.guards import Guards
+from gradmaker.compiler.listing import Kernels
 from gradmaker.compiler.pipeline import Recent, compilations
 from gradmaker.compiler.replay import MISS, borrow
 from gradmaker.compiler.traces import BY_TEXT, BY_VALUE, GeneralTrace, Shortcut, Trace
@@ -95,6 +96,7 @@ class _Log:
     reasons: Counter[str] = field(default_factory=Counter)
     single_use: str | None = None  # why the last trace could not be kept
     is_too_deep: bool = False
+    executable: Any = None  # of the last trace
 
     def count(self, reason: str) -> None:
         self.reason = reason
@@ -165,6 +167,20 @@ class Jitted:
         is_global = getattr(sys.modules.get(self.__module__), name, None) is self
         return name if is_global else (type(self), (self.__wrapped__,))
 
+    def kernels(self, *args: Any, **kwargs: Any) -> Kernels:
+        """The fused kernels of the last trace. They print as Python, and `code()` gives what was generated.
+
+        >>> f = gm.jit(lambda x: gm.exp(x).sum())
+        >>> total = f(gm.ones(100))
+        >>> list(f.kernels())
+        ['exp, sum [100]']
+        """
+        if args or kwargs or self._log.executable is None:
+            raise TypeError(
+                "kernels() shows what a call has compiled, and takes nothing; call the function first"
+            )
+        return Kernels(self._log.executable.explained())
+
     def _transformed(self, transform: Callable[..., Any], args: Any, kwargs: Any) -> Jitted:
         """The transform of the plain function, compiled; see `keeps_compiled`."""
         key = transform, repr((args, kwargs))
@@ -224,7 +240,9 @@ class Jitted:
                     trace = Trace(self.__wrapped__, structure, arguments, self._hidden, hosted, on_failure)
                     known = len(flatten(args[0])[0]) if self._hidden else 0
                     family.note_numbers(arguments, known)
+                    compilations.last = None
                     result = self._first_run(trace, key, family, structure, arguments, hosted)
+                    self._log.executable, compilations.last = compilations.last, None
                     on_failure.pop_all()
                     return result
             finally:

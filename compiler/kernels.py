@@ -85,6 +85,14 @@ class Kernel:
         return strides_in(view.modes, self.dims)
 
 
+class Explanation(NamedTuple):
+    """What an executable is made of."""
+
+    lowering: Lowering
+    remarks: dict[Kernel, str]  # on each kernel, in the order in which they run
+    code: str
+
+
 def _topological(kernels: Sequence[Kernel], late: Collection[Buffer]) -> list[Kernel]:
     """The kernels in the program's order, except that those that write to `late` wait as long as they can."""
     priority = {k: (any(v.buffer in late for v in k.writes), k.tasks[-1].index) for k in kernels}

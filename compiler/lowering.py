@@ -47,6 +47,7 @@ class Lowering(Graph):
         )
         self.inputs = [self.views[x].buffer for x in program.inputs]
         self.program = program
+        self.starts: list[int] = []  # the first task of each op, and the end of the last op's
         self.last_wait: Task | None = None
         self.places: dict[tuple[View, int], View] = {}
         self.checks: list[Task] = []  # what the next library call waits for, lest it meet refused values
@@ -56,6 +57,7 @@ class Lowering(Graph):
         outputs = set(self.program.outputs)
         used = outputs.union(x for step in self.program.ops for x in step.inputs if type(x) is Var)
         for step in self.program.ops:
+            self.starts.append(len(self.tasks))
             if step.name in INDEXING and step.outputs[0] not in used and self.is_generated(step):
                 for index, length in zip(step.inputs[1:], step.attrs.get("shape", step.inputs[0].shape)):
                     _places(self, index, length)
@@ -66,6 +68,7 @@ class Lowering(Graph):
             for x in step.outputs:
                 if x in outputs and x.size and not any_layout and x.dtype not in COMPLEXES:
                     self.views[x] = self.contiguous(self.views[x])  # so that later ops share this copy
+        self.starts.append(len(self.tasks))
         taken: set[Buffer] = set(self.inputs)
         return [self._result(x, taken, any_layout) for x in self.program.outputs]
 

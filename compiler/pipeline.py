@@ -70,6 +70,7 @@ class _Compiled(NamedTuple):
 
 class _Compilations(threading.local):
     count = 0
+    last: Executable | None = None  # that it asked for, until `jit` takes it
 
 
 compilations = _Compilations()
@@ -109,6 +110,7 @@ def compile_program(program: Program, state: Mapping[int, int | None], any_layou
         executable = _executable(ready, state, any_layout)
         users = [step for step in primitives.ops if not step.op.is_builtin]
         known = _compiled.put(key, _Compiled(executable, written, users))
+    compilations.last = known.executable
     reads = primitives.boundary.reads[len(program.inputs) :] if primitives.boundary else ()
     with np.errstate(over="ignore"):
         values = [wrap(np.array(value, dtype)) for value, dtype in varying.values()]

@@ -22,7 +22,7 @@ from gradmaker.devices import Array
 _TILED: dict[str, Any] = {"contract": matmul.emit, "transpose": transpose.emit}
 
 
-def _function(module: Module, kernel: Kernel, dims: Dims) -> tuple[str, int]:
+def function_of(module: Module, kernel: Kernel, dims: Dims) -> tuple[str, int]:
     """The name of the function `(arguments, failure flag)` that runs a kernel with these loop lengths.
 
     If the number that comes with it is not 0, it is one more argument: the length of the outermost loop.
@@ -85,7 +85,7 @@ class NativeCall:
         for cut in one.job.cuts:
             views = cut.kernel.views
             assert len(views) < runtime.MOST_ARGUMENTS
-            name, length = _function(module, cut.kernel, one.dims(cut, chunk))
+            name, length = function_of(module, cut.kernel, one.dims(cut, chunk))
             self._work[len(self._words)] = cut.kernel.work(one.dims(cut, chunk))
             self._words += name, len(views) + bool(length)
             for view in views:

@@ -14,14 +14,14 @@ from gradmaker.autograd import Program
 from gradmaker.autograd.mode import current_mode
 from gradmaker.compiler.arrays import aligned_empty
 from gradmaker.compiler.cpu import runtime, scalar
-from gradmaker.compiler.cpu.calls import LibraryCall, NativeCall
+from gradmaker.compiler.cpu.calls import LibraryCall, NativeCall, function_of
 from gradmaker.compiler.cpu.ir import Module
 from gradmaker.compiler.cpu.linking import SharingModule
 from gradmaker.compiler.cpu.machine import host
 from gradmaker.compiler.cpu.plan import Chunked, Plan
 from gradmaker.compiler.cpu.schedule import stages_of
 from gradmaker.compiler.fusion import Policy
-from gradmaker.compiler.kernels import Run, kernels_of
+from gradmaker.compiler.kernels import Explanation, Run, kernels_of
 from gradmaker.compiler.lowering import Lowering
 from gradmaker.compiler.memory import ALIGNMENT
 from gradmaker.compiler.modes import Dims
@@ -34,12 +34,15 @@ _workspaces: list[Array] = []
 """Those not in use. Nothing in one outlives a call, so all executables share them."""
 
 
-def planned(lowering: Lowering, state: Mapping[int, int | None], any_layout: bool) -> tuple[list[Dims], Plan]:
-    """The order of each output's axes, and the plan."""
+def _planned(
+    program: Program, state: Mapping[int, int | None], any_layout: bool
+) -> tuple[Lowering, list[Dims], Plan]:
+    """The tasks, the order of each output's axes, and the plan."""
+    lowering = Lowering(program, scalar.is_generated, host().vector_bytes)
     layouts, kernels = kernels_of(lowering, state, any_layout, POLICY)
     arrays, vector_bytes = 1 + len(lowering.inputs) + len(layouts), lowering.vector_bytes
     header = -(-8 * (runtime.HEADER_WORDS + arrays) // ALIGNMENT) * ALIGNMENT
-    return layouts, Plan(stages_of(kernels, vector_bytes), vector_bytes, header)
+    return lowering, layouts, Plan(stages_of(kernels, vector_bytes), vector_bytes, header)
 
 
 class Executable:
@@ -50,11 +53,9 @@ class Executable:
     """
 
     def __init__(self, program: Program, state: Mapping[int, int | None], any_layout: bool = False) -> None:
-        self.request = program, state, any_layout
+        self._request = program, state, any_layout
         module = SharingModule(host())
-        self.layouts, plan = planned(
-            Lowering(program, scalar.is_generated, host().vector_bytes), state, any_layout
-        )
+        _, self.layouts, plan = _planned(program, state, any_layout)
         arrays = 1 + len(program.inputs) + len(program.outputs)
         self._bytes, self._thread_bytes = plan.shared_bytes, plan.thread_bytes
         self._stretch = 1 + 50_000_000 // (plan.cycles + 100)
@@ -64,6 +65,23 @@ class Executable:
             if isinstance(call, NativeCall):
                 call.link(module.functions)
         weakref.finalize(self, _workspaces.clear)
+
+    def explained(self) -> Explanation:
+        """Its kernels and their LLVM IR, worked out again, since keeping them would take much memory."""
+        lowering, _, plan = _planned(*self._request)
+        module, remarks = Module(host()), {}
+        for stage, jobs in enumerate(plan.stages, 1):
+            for one in jobs:
+                for cut in one.job.cuts:
+                    name = (
+                        "NumPy"
+                        if one.job.is_library
+                        else function_of(module, cut.kernel, one.dims(cut, 0))[0]
+                    )
+                    remarks[cut.kernel] = f"{name}, stage {stage}" + f", in {one.count} chunks" * (
+                        one.count > 1
+                    )
+        return Explanation(lowering, remarks, str(module))
 
     def _workspace(self, threads: int) -> Array:
         size = self._bytes + threads * self._thread_bytes

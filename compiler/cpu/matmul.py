@@ -200,7 +200,7 @@ class _Product:
         self._split(rows, self.most_rows, pointers, tile)
 
     def _packed(self, start: Value, walk: Sequence[tuple[int, int]]) -> tuple[Value, Dims]:
-        """A copy on the stack of what a walk meets, in its order and with its rows aligned, and its strides."""
+        """A copy on the stack of what a walk meets, in its order and with aligned rows; and its strides."""
         builder, (lengths, source) = self.builder, zip(*walk)
         row = math.ceil(lengths[-1] / self.type.lanes)
         row = (row | (row > PANEL)) * self.type.lanes  # an odd number of vectors uses all of a cache's sets

@@ -166,6 +166,9 @@ class Job:
             shared = sum(size for size, step in sizes if not step)
             repeated += 20 + shared // (8 if shared < 32 * CHUNK_BYTES else 4)
         affordable = min(self.cycles // (25 * repeated), self._chunks_for_least_memory())
+        for cut in self.cuts:  # which must not be left with less than a few whole tiles
+            if cut.kernel.kind == "transpose" and 1 in map(cut.step, cut.kernel.views):
+                affordable = min(affordable, cut.length // 32)
         chunks = min(CORES * max(1, min(math.ceil(wanted / CORES), affordable // CORES)), self.units)
         # Equal chunks need one version of each kernel, not two.
         for even in sorted(
