@@ -13,7 +13,7 @@ from gradmaker.devices import DTypeLike, device_of, dtypes
 from gradmaker.ops.casting import astype
 from gradmaker.ops.creation import asarray
 from gradmaker.ops.families import Shape, operand, reduced
-from gradmaker.ops.movement import Axes, broadcast, permute, swapaxes
+from gradmaker.ops.movement import Axes, broadcast, permute, reshape_op, swapaxes
 from gradmaker.ops.porting import advice, refuse_keywords
 
 
@@ -82,7 +82,7 @@ def on_last_axis(function: Callable[[Tensor], Tensor], x: Tensor, axis: int | No
 def dropped(result: Tensor, x: Tensor, axis: Axes | None, keepdims: bool) -> Tensor:
     """A result that has its reduced axes, in the shape that the caller asked for."""
     shape, _ = reduced(x, axis=axes_of(x, axis), keepdims=keepdims)
-    return result if result.shape == shape else result.reshape(shape)
+    return result if result.shape == shape else reshape_op(result, shape=shape)
 
 
 def inexact(x: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ import importlib
 import operator
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Any, Literal, Never, TypeAlias
 
 import numpy as np
@@ -25,6 +26,7 @@ from gradmaker.ops.families import Shape, layer, operand, plain_number
 from gradmaker.ops.logic import where
 from gradmaker.ops.movement import Axes, assemble, get_slice, roll
 from gradmaker.ops.porting import refuse_keywords
+from gradmaker.ops.scripts import scripted_maker
 
 __all__ = [
     "fft",
@@ -56,6 +58,7 @@ _SWAPPED = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
 _transform = replace(layer, batch=batching.along_axis)
 
 
+@cache
 def _library(xp: Any) -> Any:
     """SciPy's transforms take half the time of NumPy's in single precision, and less for real inputs."""
     return importlib.import_module("scipy.fft") if xp is np else xp.fft
@@ -107,12 +110,14 @@ def _copies(n: int, axis: int, like: Tensor) -> Tensor:
 
 
 @rfft_op.grad_maker
+@scripted_maker
 def rfft_grad(grad: Tensor, x_shape: Shape, *, axis: int, norm: str) -> Tensor:
     n = x_shape[axis]
     return irfft_op(conj(grad) * (1.0 / _copies(n, axis, grad)), n=n, axis=axis, norm=_SWAPPED[norm])
 
 
 @irfft_op.grad_maker
+@scripted_maker
 def irfft_grad(grad: Tensor, *, n: int, axis: int, norm: str) -> Tensor:
     return conj(rfft_op(grad, axis=axis, norm=_SWAPPED[norm])) * _copies(n, axis, grad)
 

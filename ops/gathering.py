@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from gradmaker.autograd import Op, Tensor, primitive, zero_maker
+from gradmaker.autograd.op import Attrs
 from gradmaker.devices import Array, DType, backend_of, dtypes
 from gradmaker.devices.backends import gpus
 from gradmaker.ops.batching import aligned, all_mapped, batch_size
@@ -82,14 +84,33 @@ def gather_batch(op: Op, mapped: Sequence[bool], x: Tensor, *indices: Tensor) ->
     return gather(x, example, *rest) if mapped[0] else gather(x, *rest)
 
 
-@primitive(Plain(computes=True), lambda values, *indices, shape: (shape, values.dtype))
-def scatter_add(xp: Any, values: Array, *indices: Array, shape: Shape) -> Array:
+class _Scatter(Op):
+    def run(self, arrays: Sequence[Any], attrs: Attrs) -> Any:
+        """Of a large 16-bit table, only the rows that get values pass through float32."""
+        (values, *indices), shape = arrays, attrs["shape"]
+        is_sparse = values.dtype in dtypes.HALVES and 4 * values.size + 4096 < math.prod(shape)
+        if not is_sparse or list(map(type, arrays)) != [np.ndarray] * 2:
+            return super().run(arrays, attrs)
+        rows, places = np.unique(gather.run([np.arange(shape[0]), *indices], {}), return_inverse=True)
+        out = np.zeros(shape, values.dtype)
+        out[rows] = super().run(
+            [values, places.reshape(indices[0].shape)], {"shape": (len(rows), *shape[1:])}
+        )
+        return out
+
+
+def _scatter_add(xp: Any, values: Array, *indices: Array, shape: Shape) -> Array:
     """Zeros of `shape`, with `values` added at `indices`: the transpose of `gather`."""
     if xp is not np:
         gpus().check_indices("scatter_add", indices, shape)
     out = xp.zeros(shape, values.dtype)
     backend_of(out).add_at(out, indices, values)
     return out
+
+
+scatter_add = _Scatter(
+    _scatter_add, Plain(computes=True), lambda values, *indices, shape: (shape, values.dtype), "scatter_add"
+)
 
 
 @scatter_add.grad_maker

@@ -76,6 +76,11 @@ def set_state(state: Any) -> None:
 def reserve(shape: Shape, device: Device) -> Tensor:
     """The counter, which is then moved past a draw for each element."""
     level, stride = current_mode().level, math.prod(shape) * STEP % 2**64
+    if current_mode().plain:  # the same in Python's integers, in a fifth of the time
+        with lock:
+            start = wrap(counter._data)
+            assign(counter, wrap(np.array((int(counter._data) + stride) % 2**64, np.uint64)))
+        return start if device.type == "cpu" else to(start, device.runner)
     with lock, no_grad():
         count, which = (1, 0) if level is None else level.copies()  # under `vmap`, each draws its own
         start = detach(counter)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -203,15 +204,16 @@ def spread(x: Tensor, mask: Tensor | None, *, axis: Shape, ddof: float, root: bo
     return scale * sqrt(scaled) if root else scale * scaled * scale
 
 
+@spread.small_kernel  # inputs that need no scaling take a third of the time
 def _spread_kernel(xp: Any, x: Array, mask: Array | None, *, axis: Shape, ddof: float, root: bool) -> Array:
-    if xp is np and mask is None:
+    count, total = count_of(x, None, axis), partial(sum_op.kernel, xp, axis=axis, keepdims=True)
+    if xp is np and mask is None and x.dtype.kind == "f" and count > max(ddof, 0):
         with suppress(FloatingPointError), np.errstate(all="raise"):
-            centred = x - x.mean(axis, keepdims=True)
-            return (centred.std if root else centred.var)(axis, ddof=ddof, keepdims=True)
+            centred = x - total(x) / count
+            centred = centred - total(centred) / count
+            variance = total(centred * centred) / (count - ddof)
+            return np.sqrt(variance) if root else variance
     return spread.function(x, mask, axis=axis, ddof=ddof, root=root)
-
-
-spread.small_kernel(_spread_kernel)  # small inputs that need no scaling take a third of the time
 
 
 @spread.grad_maker

@@ -8,10 +8,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
-from functools import lru_cache, partial
+from functools import lru_cache, partial, wraps
 from itertools import chain
 from operator import is_not, itemgetter
-from typing import Any, NamedTuple
+from types import NoneType
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -20,9 +21,10 @@ from gradmaker.autograd.gradients import one_step
 from gradmaker.autograd.level import Level
 from gradmaker.autograd.mode import current_mode, using
 from gradmaker.autograd.node import Node
-from gradmaker.autograd.op import Attrs, Family
+from gradmaker.autograd.op import Attrs, F, Family
 from gradmaker.autograd.program import Instruction
 from gradmaker.autograd.tensor import wrap
+from gradmaker.autograd.tree import Structure, flatten, unflatten
 from gradmaker.autograd.var import Var
 from gradmaker.devices.dtypes import COMPLEXES, FLOATS, HALVES, float32
 from gradmaker.ops.families import in_dtype
@@ -207,3 +209,32 @@ def scripted(
 ) -> Callable[[Callable[..., Any]], Composite]:
     """`composite`, for one of many ops that reads nothing but its operands and has hashable attributes."""
     return lambda function: Scripted(function, family, compile_from, name or function.__name__)
+
+
+@lru_cache(1024)
+def _maker_script(
+    maker: Callable[..., Any], structure: Structure, attrs: tuple[Any, ...], *leaves: Any
+) -> Callable[..., Any] | None:
+    """For arguments whose arrays are given as `(shape, dtype)`."""
+    writer = _Writer()
+    inputs = [Var(x[0], x[1], level=writer.token) if type(x) is tuple else x for x in leaves]
+    with suppress(_Unsuited), using(False, writer):
+        args = unflatten(structure, [wrap(x) if type(x) is Var else x for x in inputs])
+        outputs = [maker(*args, **dict(attrs))._data]
+        return _script(inputs, writer.needed(outputs), outputs)
+    return None
+
+
+def scripted_maker(maker: F) -> F:
+    """Decorate the maker of a primitive, or a part of one, that calls many ops to make one array."""
+
+    @wraps(maker)
+    def call(*args: Any, **attrs: Any) -> Any:
+        leaves, structure = flatten(args)
+        if current_mode().raw and all(type(x) in (np.ndarray, int, NoneType) for x in leaves):
+            types = [(x.shape, x.dtype) if type(x) is np.ndarray else x for x in leaves]
+            if script := _maker_script(maker, structure, tuple(attrs.items()), *types):
+                return script(*leaves)[0]
+        return maker(*args, **attrs)
+
+    return cast(F, call)

@@ -61,7 +61,7 @@ def partition_order(xp: Any, keys: Array, *, kth: Shape) -> Array:
 
 
 def _one_by_one(keys: Array, k: int, largest: bool) -> Array | None:
-    """`top_order` of floats, in a pass for each. None if it meets NaN, or the infinity that marks the taken."""
+    """`top_order` in a pass for each. None if it meets NaN, or the infinity that marks what is taken."""
     rest = keys.reshape(-1, keys.shape[-1]).copy()
     rows, order = np.arange(len(rest)), np.empty((len(rest), k), np.int64)
     for i in range(k):

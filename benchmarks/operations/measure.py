@@ -24,7 +24,7 @@ def prepared(runner: str, name: str, size: str, dtype: str, layout: str, passes:
     used = set(re.findall(r"\w+", source))
     shapes = {"x": (rows, columns), "y": (rows, columns), "v": (columns,), "square": (width, width)}
     shapes |= {"image": (batch, channels, side, side), "sequence": (batch, side, width), "series": (rows,)}
-    names = {"xp": xp, "F": xp.nn.functional, "ids": xp.tensor(rng.integers(rows, size=rows))}
+    names = {"xp": xp, "F": xp.nn.functional, "ids": xp.tensor(rng.integers(min(rows, columns), size=rows))}
     names |= {"np": np, "smoothed": smoothed, "rows": rows, "path": Path(gettempdir(), "state")}
     names["mask"], leaves = xp.tensor(rng.random((rows, columns)) < 0.5), []
     for key in sorted(shapes.keys() & used):

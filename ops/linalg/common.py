@@ -36,6 +36,7 @@ from gradmaker.ops.matrices import tril
 from gradmaker.ops.movement import operands
 from gradmaker.ops.products import conjugated
 from gradmaker.ops.reducers import max_op
+from gradmaker.ops.scripts import scripted_maker
 
 matrices = replace(rowwise, floating=True)
 """Ops on the matrices in the last two axes."""
@@ -130,6 +131,7 @@ def inverse_above(x: Tensor, floor: Any) -> Tensor:
     return 1.0 / where(abs(x) <= floor, math.inf, x)
 
 
+@scripted_maker
 def inverse_gaps(values: Tensor) -> Tensor:
     """The matrix of `1 / (values[j] - values[i])`, with 0 where they are equal but for rounding.
 
@@ -186,6 +188,7 @@ def symmetrise(xp: Any, a: Array) -> tuple[Array, Array]:
 
 
 @symmetrise.grad_maker
+@scripted_maker
 def symmetrise_grad(grads: tuple[Tensor, None], out: tuple[Tensor, Tensor]) -> Tensor:
     doubled = grads[0] + adjoint(grads[0])
     return where(out[1], doubled * 0.5, with_halved_diagonal(doubled))

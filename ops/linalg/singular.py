@@ -23,6 +23,7 @@ from gradmaker.ops.linalg.common import (
 )
 from gradmaker.ops.logic import where
 from gradmaker.ops.products import conjugated
+from gradmaker.ops.scripts import scripted_maker
 
 
 class SVDResult(NamedTuple):
@@ -49,6 +50,7 @@ def svd_op(xp: Any, a: Array, *, full: bool) -> Any:
     return library("svd", a, full)
 
 
+@scripted_maker
 def _through_vectors(grad: Tensor, whole: Tensor, s: Tensor) -> Tensor:
     """The gradient through the left vectors, `whole`, before it is multiplied by the right ones' adjoint."""
     u, grad = first_columns(whole, grad, s.shape[-1])

@@ -22,6 +22,7 @@ from gradmaker.ops.linalg.solving import solve_triangular_op
 from gradmaker.ops.matrices import tril, triu
 from gradmaker.ops.movement import assemble, concat_op
 from gradmaker.ops.products import conjugated
+from gradmaker.ops.scripts import scripted_maker
 
 
 class QRResult(NamedTuple):
@@ -38,6 +39,7 @@ def cholesky_op(xp: Any, a: Array) -> Array:
 
 
 @cholesky_op.grad_maker
+@scripted_maker
 def cholesky_grad(grad: Tensor, out: Tensor) -> Tensor:
     half = solve_triangular_op(out.mT, with_halved_diagonal(out.mT @ tril(grad)), lower=False)
     return solve_triangular_op(out.mT, adjoint(half), lower=False)
@@ -99,6 +101,7 @@ def _tall_qr_grad(of_q: Any, of_r: Any, q: Tensor, r: Tensor) -> Tensor:
 
 
 @qr_op.grad_maker
+@scripted_maker
 def qr_grad(grads: tuple[Any, Any], out: tuple[Tensor, Tensor]) -> Tensor:
     (of_q, of_r), (q, r) = grads, map(conjugated, out)
     k = min(r.shape[-2:])

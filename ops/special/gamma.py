@@ -14,6 +14,7 @@ from gradmaker.ops.elementary import log1p, sin
 from gradmaker.ops.families import operand, plain_number, real_floating
 from gradmaker.ops.logic import isinf, where
 from gradmaker.ops.rounding import rint
+from gradmaker.ops.scripts import scripted
 from gradmaker.ops.trigonometry import power_series, tan
 
 
@@ -114,7 +115,7 @@ def digamma_grad(grad: Tensor, x: Tensor) -> Tensor:
     return grad * trigamma(x)
 
 
-@composite(real_floating, LARGE)
+@scripted(real_floating, LARGE)
 def trigamma(x: Tensor) -> Tensor:
     """`polygamma(1, x)`, many times faster than SciPy's: ten terms of its sum, and a series for the rest."""
     reflects = x < 0

@@ -41,6 +41,14 @@ def test_running_results_of_many_rows_are_numpys(shape):
     np.testing.assert_array_equal(gm.cumprod(x, -1).numpy(), x.cumprod(-1), strict=True)
 
 
+def test_few_rows_of_a_16_bit_table_are_summed_in_float32():
+    table = gm.ones((3000, 4), dtype=gm.bfloat16, requires_grad=True)
+    table[gm.tensor([[2999] * 150, [-1] * 150, [7] * 150])].sum().backward()
+    expected = np.zeros((3000, 4))
+    expected[-1], expected[7] = 300, 150  # one at a time, bfloat16 would stall at 256
+    assert table.grad.dtype == gm.bfloat16 and table.grad.tolist() == expected.tolist()
+
+
 @pytest.mark.parametrize("shape", [(64, 700), (40, 1024), (3, 5, 2100), (1, 1_000_003)])
 def test_long_sums_do_not_drift(shape):
     x = np.full(shape, 0.1, "float32")

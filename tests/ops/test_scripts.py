@@ -43,6 +43,25 @@ def test_a_script_is_written_once_and_gives_the_same_bits(name, dtype, monkeypat
     np.testing.assert_allclose(ours[1].tolist(), grad.tolist(), 1e-6, 1e-6)  # sums may come in another order
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: gm.linalg.cholesky(x @ x.mT + gm.eye(5)),
+        lambda x: gm.linalg.qr(x).Q,
+        lambda x: gm.linalg.eigh(x + x.mT).eigenvectors,
+        lambda x: gm.linalg.svd(x).U,
+        lambda x: gm.fft.irfft(gm.fft.rfft(x), 6),
+    ],
+)
+def test_the_script_of_a_maker_gives_the_same_bits(call, monkeypatch):
+    x, found, usual = images(), [], scripts._maker_script
+    monkeypatch.setattr(scripts, "_maker_script", lambda *key: found.append(usual(*key)) or found[-1])
+    ours = value_and_gradient(call, x)[1]
+    assert found and all(found)
+    monkeypatch.setattr(scripts, "_maker_script", lambda *_: None)
+    assert ours.tolist() == value_and_gradient(call, x)[1].tolist()
+
+
 def test_writes_reach_neither_the_next_call_nor_the_gradient():
     x = images()
     out, grad = value_and_gradient(F.softmax, x)
