@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from gradmaker.autograd import Op
+from gradmaker.ops.porting import refuses_habits
 
 if TYPE_CHECKING:
     from gradmaker.compiler.jitted import Jitted
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 __all__ = ["jit"]
 
 
+@refuses_habits
 def jit(function: Callable[..., Any]) -> Jitted:
     """Compile `function`, such as a whole training step, to machine code.
 

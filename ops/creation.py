@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Sequence
-from typing import Any, NoReturn, SupportsIndex, TypeAlias
+from typing import Any, Never, NoReturn, SupportsIndex, TypeAlias
 
 import numpy as np
 
@@ -41,6 +41,7 @@ from gradmaker.ops.families import (
 from gradmaker.ops.logic import where
 from gradmaker.ops.mistakes import takes_one_shape
 from gradmaker.ops.movement import broadcast_to, moveaxis
+from gradmaker.ops.porting import refuse_keywords
 
 ShapeLike: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 
@@ -85,7 +86,11 @@ def _leaf(x: Tensor, requires_grad: bool) -> Tensor:
 
 
 def tensor(
-    data: Any, dtype: DTypeLike | None = None, device: DeviceLike | None = None, requires_grad: bool = False
+    data: Any,
+    dtype: DTypeLike | None = None,
+    device: DeviceLike | None = None,
+    requires_grad: bool = False,
+    **unknown: Never,
 ) -> Tensor:
     """A new tensor with a copy of `data`: a number, nested lists, an array or a tensor.
 
@@ -95,6 +100,7 @@ def tensor(
     >>> gm.tensor([1.5, 2], requires_grad=True)
     tensor([1.5, 2. ], dtype=float32, device='cpu', requires_grad=True)
     """
+    refuse_keywords("tensor", unknown)
     dtype = None if dtype is None else as_dtype(dtype)
     if isinstance(data, Tensor):
         made = to(astype(detach(data), data.dtype if dtype is None else dtype, copy=True), device)

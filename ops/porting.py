@@ -1,21 +1,24 @@
-"""PyTorch's habits and our spellings. This one table gives the errors and docs/porting.md."""
+"""Habits from PyTorch, JAX and Paddle, with our spellings: the one table for errors and docs/porting.md."""
 
 from __future__ import annotations
 
+import functools
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from importlib.machinery import ModuleSpec
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn, TypeVar, cast
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Habit(NamedTuple):
-    """What PyTorch users write, separated by spaces, and what to write here."""
+    """What users of another framework write, separated by spaces, and what to write here."""
 
     theirs: str
     ours: str
 
 
-HABITS = (
+_PYTORCH = (
     Habit("dim= dims=", "`axis=`, or `axes=` in `gm.fft`"),
     Habit("in_dims= out_dims=", "`in_axes=` and `out_axes=`"),
     Habit("keepdim=", "`keepdims=`"),
@@ -152,7 +155,6 @@ HABITS = (
     ),
     Habit("gm.compile model.compile", "`gm.jit(f)`"),
     Habit("gm.func", "`gm.grad`, `gm.vmap`, `gm.jvp`, `gm.vjp`, `gm.jacobian` and `gm.hessian`"),
-    Habit("gm.jacrev gm.jacfwd", "`gm.jacobian(f)(x)`"),
     Habit("gm.utils", "`gm.data` for `utils.data`, and `gm.checkpoint(f)(x)` for `utils.checkpoint`"),
     Habit("gm.data.DistributedSampler", "`gm.data.DataLoader`, which gives each rank its share by itself"),
     Habit(
@@ -169,11 +171,83 @@ HABITS = (
         "`gm.autograd.composite` on the function, and its `grad_maker` for the backward",
     ),
 )
-CURES = {theirs: habit.ours for habit in HABITS for theirs in habit.theirs.split()}
+_JAX = (
+    Habit("gm.numpy", "`gm` itself, as in `gm.sin(x)`"),
+    Habit("gm.scipy", "`gm.special` and `gm.linalg`"),
+    Habit(
+        "gm.nn.relu gm.nn.gelu gm.nn.sigmoid gm.nn.softmax gm.nn.log_softmax gm.nn.one_hot",
+        "`F.relu(x)` and the like, from `gm.nn.functional`",
+    ),
+    Habit("x.at", "`y = x.clone()` and then `y[i] = v`; for `.add(v)`, `np.add.at(y, i, v)`"),
+    Habit(
+        "gm.random.PRNGKey gm.random.key gm.random.split gm.random.fold_in",
+        "`gm.random.seed(n)` once, and then draws with no key, as in `gm.random.normal(size=shape)`",
+    ),
+    Habit(
+        "gm.lax",
+        "`gm.scan`, `gm.cond` and `gm.while_loop`; `gm.where` for `select`; `x.detach()` for `stop_gradient`",
+    ),
+    Habit("gm.stop_gradient", "`x.detach()`"),
+    Habit("gm.jacrev gm.jacfwd", "`gm.jacobian(f)(x)`, which chooses the mode"),
+    Habit(
+        "static_argnums= static_argnames=",
+        "plain `gm.jit(f)`, which traces again when Python needs an argument's new value",
+    ),
+    Habit("donate_argnums= donate_argnames=", "plain `gm.jit(f)`, and update tensors in place inside it"),
+    Habit(
+        "gm.custom_vjp gm.custom_jvp gm.custom_gradient",
+        "`gm.autograd.composite` on the function, and its `grad_maker`, which serves both modes",
+    ),
+    Habit("gm.make_jaxpr", "`gm.trace(f, *args)`"),
+    Habit("gm.remat", "`gm.checkpoint(f)`"),
+    Habit("gm.tree gm.tree_util gm.tree_map", "a comprehension, or a `gm.nn.Module` with one of `gm.optim`"),
+    Habit("gm.device_put gm.device_get", "`x.to(device)` or `x.numpy()`"),
+    Habit("x.block_until_ready gm.block_until_ready", "`gm.cuda.synchronize()`; the CPU needs no wait"),
+    Habit("gm.pmap", "`gm.distributed`, with a process for each device"),
+    Habit(
+        "gm.config", "`gm.set_default_dtype(gm.float64)` for 64 bits, `gm.debug.detect_anomaly()` for NaNs"
+    ),
+)
+_PADDLE = (
+    Habit("gm.to_tensor", "`gm.tensor(data, dtype, device, requires_grad)`"),
+    Habit("stop_gradient=", "`requires_grad=`, which means the opposite"),
+    Habit("x.stop_gradient", "`x.requires_grad`, which means the opposite, or `x.detach()` to cut the tape"),
+    Habit("place=", "`device=`"),
+    Habit("x.place", "`x.device`"),
+    Habit("gm.CPUPlace gm.CUDAPlace gm.CUDAPinnedPlace", '`"cpu"`, `"cuda:0"` or `"pinned"`'),
+    Habit("gm.set_device", '`gm.set_default_device("cuda:0")`'),
+    Habit("x.cast gm.cast", "`x.astype(dtype)`"),
+    Habit("x.set_value", "`x[...] = value`, under `gm.no_grad()` for a parameter"),
+    Habit("gm.seed", "`gm.random.seed(n)`"),
+    Habit("gm.nn.Layer gm.nn.LayerList gm.nn.LayerDict", "`gm.nn.Module`, `gm.nn.ModuleList` and the like"),
+    Habit(
+        "gm.nn.Conv1D gm.nn.Conv2D gm.nn.BatchNorm1D gm.nn.BatchNorm2D gm.nn.MaxPool2D gm.nn.AvgPool2D",
+        "`gm.nn.Conv2d` and the like, with a small d",
+    ),
+    Habit("gm.nn.initializer gm.ParamAttr", "`gm.nn.init` on the parameter, once the layer is made"),
+    Habit("model.create_parameter gm.create_parameter", "`gm.nn.Parameter(gm.zeros(shape))`"),
+    Habit("model.sublayers model.add_sublayer", "`model.modules()` and `model.add_module(name, module)`"),
+    Habit("model.set_state_dict opt.set_state_dict", "`load_state_dict(state)`"),
+    Habit("gm.optimizer", "`gm.optim`"),
+    Habit("parameters=", "`params=`, or the first position"),
+    Habit("learning_rate=", "`lr=`"),
+    Habit("grad_clip=", "`gm.nn.utils.clip_grad_norm_(model.parameters(), max_norm)` before the step"),
+    Habit("opt.clear_grad model.clear_gradients", "`opt.zero_grad()`"),
+    Habit("x.clear_grad x.clear_gradient", "`x.grad = None`"),
+    Habit("gm.io", "`gm.data`"),
+    Habit("gm.static gm.enable_static", "`gm.trace(f, *args)` for a program, or `gm.jit(f)` to compile one"),
+    Habit("gm.autograd.PyLayer", "`gm.autograd.composite` on the function, and its `grad_maker`"),
+)
+HABITS = {"PyTorch": _PYTORCH, "JAX": _JAX, "Paddle": _PADDLE}
+CURES = {
+    theirs: f"`{theirs}` is {framework}'s spelling; use {habit.ours}"
+    for framework, habits in HABITS.items()
+    for habit in habits
+    for theirs in habit.theirs.split()
+}
 
 _OTHERS = {
     "input=": "Pass the input by position",
-    "learning_rate=": "Use `lr=`",
     "gm.random.rand": "Use `gm.random.random(shape)`",
     "gm.random.randn": "Use `gm.random.standard_normal(shape)`",
     "gm.random.randint": "Use `gm.random.integers(low, high, shape)`",
@@ -183,7 +257,7 @@ _OTHERS = {
 
 def advice(theirs: str) -> str:
     """The error message for one habit."""
-    return f"`{theirs}` is PyTorch's spelling; use {CURES[theirs]}"
+    return CURES[theirs]
 
 
 def refuse_keywords(function: str, unknown: Mapping[str, object]) -> None:
@@ -192,6 +266,18 @@ def refuse_keywords(function: str, unknown: Mapping[str, object]) -> None:
         cures = "".join(f". {advice(name + '=')}" for name in unknown if name + "=" in CURES)
         cures += "".join(f". {_OTHERS[name + '=']}" for name in unknown if name + "=" in _OTHERS)
         raise TypeError(f"{function}() got an unexpected keyword argument {next(iter(unknown))!r}{cures}")
+
+
+def refuses_habits(function: F) -> F:
+    """For a function that takes none of the table's keywords. They are reported before a missing argument."""
+
+    @functools.wraps(function)
+    def checked(*args: Any, **kwargs: Any) -> Any:
+        habits = {name: x for name, x in kwargs.items() if name + "=" in CURES}
+        refuse_keywords(function.__qualname__.removesuffix(".__init__"), habits)
+        return function(*args, **kwargs)
+
+    return cast(F, checked)
 
 
 class Size(int):
@@ -230,7 +316,7 @@ class Unassignable(Missing):
 
 
 def missing_from(module: str, name: str) -> NoReturn:
-    """Raise for an attribute that a module lacks, with the cure if it is one of PyTorch's."""
+    """Raise for an attribute that a module lacks, with the cure if the table has one."""
     theirs = f"{module.replace('gradmaker', 'gm')}.{name}"
     cure = f". {_OTHERS[theirs]}" if theirs in _OTHERS else ""
     raise AttributeError(

@@ -125,7 +125,7 @@ MISTAKES = {
     "optim.SGD([])": "gm.nn.Parameter",
     "optim.SGD(model)": "pass model.parameters()",
     "optim.SGD([w * 2])": "x.detach().requires_grad_()",
-    "optim.Adam(model.parameters(), learning_rate=0.1)": "Use `lr=`",
+    "optim.Adam(model.parameters(), learning_rate=0.1)": "use `lr=`",
     "opt.step(); model(x).sum().backward(); opt.zero_grad(); opt.step()": "step() in that order",
     "frozen = optim.SGD([x]); frozen.step(); frozen.step()": "parameters that require one",
     "gm.data.DataLoader(x, y)": "TensorDataset(x, y)",

@@ -16,6 +16,7 @@ from gradmaker.devices import CPU, dtypes
 from gradmaker.nn.module import snapshot
 from gradmaker.ops.creation import zeros
 from gradmaker.ops.movement import concat
+from gradmaker.ops.porting import refuses_habits
 from gradmaker.training.line_search import Point, strong_wolfe
 from gradmaker.training.optimizer import Group, Optimizer, Params, State, as_pairs, from_pairs, master_of
 
@@ -40,6 +41,7 @@ class LBFGS(Optimizer):
 
     numbers = ("lr", "max_iter", "max_eval", "tolerance_grad", "tolerance_change", "history_size")
 
+    @refuses_habits
     def __init__(
         self,
         params: Params,

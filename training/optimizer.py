@@ -26,6 +26,7 @@ from gradmaker.ops.casting import astype, detach
 from gradmaker.ops.creation import asarray, full, zeros
 from gradmaker.ops.logic import where
 from gradmaker.ops.movement import stack
+from gradmaker.ops.porting import explain_missing
 from gradmaker.training.pending import Scheduled, trace_token
 
 State = dict[str, Any]
@@ -393,3 +394,6 @@ def saved_form(tree: Any) -> Any:
 
 def _loaded_setting(x: Any) -> Any:
     return x.item() if getattr(x, "shape", None) == () else x
+
+
+explain_missing(Optimizer, "opt.")

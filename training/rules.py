@@ -9,7 +9,7 @@ from gradmaker.autograd import Tensor
 from gradmaker.ops.arithmetic import maximum
 from gradmaker.ops.elementary import sqrt
 from gradmaker.ops.logic import where
-from gradmaker.ops.porting import refuse_keywords
+from gradmaker.ops.porting import refuse_keywords, refuses_habits
 from gradmaker.training.optimizer import Group, Optimizer, Params, State
 
 _IMPLEMENTATIONS = ("foreach", "fused", "capturable", "differentiable")
@@ -61,6 +61,7 @@ class SGD(_Rule):
     numbers = ("lr", "momentum", "dampening", "weight_decay")
     optional = ("momentum", "dampening", "weight_decay")
 
+    @refuses_habits
     def __init__(
         self,
         params: Params,
@@ -114,6 +115,7 @@ class Adam(_Rule):
     numbers = ("lr", "betas", "eps", "weight_decay")
     optional = ("weight_decay",)
 
+    @refuses_habits
     def __init__(
         self,
         params: Params,
@@ -171,6 +173,7 @@ class AdamW(Adam):
     0.75
     """
 
+    @refuses_habits
     def __init__(
         self,
         params: Params,
@@ -206,6 +209,7 @@ class RMSprop(_Rule):
     numbers = ("lr", "alpha", "eps", "weight_decay", "momentum")
     optional = ("weight_decay", "momentum")
 
+    @refuses_habits
     def __init__(
         self,
         params: Params,
@@ -255,6 +259,7 @@ class Adagrad(_Rule):
     numbers = ("lr", "lr_decay", "weight_decay", "initial_accumulator_value", "eps")
     optional = ("weight_decay", "initial_accumulator_value")
 
+    @refuses_habits
     def __init__(
         self,
         params: Params,

@@ -1,6 +1,7 @@
-"""PyTorch's habits raise with our spelling, and the porting page lists the same table."""
+"""Other frameworks' habits raise with our spelling, and the porting page lists the same table."""
 
 import inspect
+import itertools
 import pickle
 import re
 from pathlib import Path
@@ -29,11 +30,24 @@ KEYWORDS = {
     "size_average=": ["gm.nn.MSELoss(size_average=False)"],
     "reduce=": ["gm.nn.CrossEntropyLoss(reduce=False)"],
     "unbiased=": ["x.std(unbiased=False)"],
+    "static_argnums=": ["gm.jit(gm.sin, static_argnums=0)", "gm.jit(static_argnums=0)"],
+    "static_argnames=": ["gm.jit(gm.sin, static_argnames='n')"],
+    "donate_argnums=": ["gm.jit(gm.sin, donate_argnums=0)"],
+    "donate_argnames=": ["gm.jit(gm.sin, donate_argnames='x')"],
+    "stop_gradient=": ["gm.tensor([1.0], stop_gradient=False)"],
+    "place=": ["gm.tensor([1.0], place='cpu', stop_gradient=False)"],
+    "parameters=": [
+        f"gm.optim.{name}(learning_rate=0.1, parameters=[x])"
+        for name in ("SGD", "Adam", "AdamW", "RMSprop", "Adagrad", "LBFGS")
+    ],
+    "learning_rate=": ["gm.optim.Adam([x], learning_rate=0.1)", "gm.optim.SGD(learning_rate=0.1)"],
+    "grad_clip=": ["gm.optim.Adam([x], grad_clip=None)"],
 }
 
 
 def names():
-    return {"gm": gm, "F": F, "np": np, "x": gm.ones((2, 3)), "model": gm.nn.ReLU()}
+    x = gm.ones((2, 3))
+    return {"gm": gm, "F": F, "np": np, "x": x, "model": gm.nn.ReLU(), "opt": gm.optim.SGD([x])}
 
 
 @pytest.mark.parametrize("theirs", CURES)
@@ -51,6 +65,9 @@ def test_a_habit_raises_with_our_spelling(theirs):
         ("from gradmaker.nn.parallel import DistributedDataParallel", "gm.distributed.DataParallel"),
         ("from gradmaker.autograd import Function", "gm.autograd.composite"),
         ("from gradmaker import randn", "gm.random"),
+        ("import gradmaker.numpy as jnp", "JAX's spelling; use `gm` itself"),
+        ("from gradmaker.lax import stop_gradient", "x.detach"),
+        ("from gradmaker.nn import Layer", "Paddle's spelling; use `gm.nn.Module`"),
         ("import gradmaker.nothing", "No module named"),
     ],
 )
@@ -60,15 +77,19 @@ def test_an_import_raises_with_our_spelling(line, cure):
 
 
 def test_every_cure_exists():
-    for habit in HABITS:
-        for name in re.findall(r"\b(?:gm|F|np|x|model)(?:\.\w+)+", habit.ours):
+    for habit in itertools.chain(*HABITS.values()):
+        for name in re.findall(r"\b(?:gm|F|np|x|model|opt)(?:\.\w+)+", habit.ours):
             eval(name, names())
 
 
-def test_the_page_has_the_table():
+@pytest.mark.parametrize("framework", HABITS)
+def test_the_page_has_the_table(framework):
     page = (Path(__file__).parents[2] / "docs" / "porting.md").read_text()
-    rows = [f"| {', '.join(f'`{x}`' for x in habit.theirs.split())} | {habit.ours} |" for habit in HABITS]
-    assert page.partition("| PyTorch | Use |\n|---|---|\n")[2].splitlines() == rows
+    rows = [
+        f"| {', '.join(f'`{x}`' for x in habit.theirs.split())} | {habit.ours} |"
+        for habit in HABITS[framework]
+    ]
+    assert page.partition(f"| {framework} | Use |\n|---|---|\n")[2].partition("\n\n")[0].splitlines() == rows
 
 
 def test_missing_attributes_look_missing():
@@ -77,6 +98,21 @@ def test_missing_attributes_look_missing():
     assert "view" not in dir(x) and "view" not in dict(inspect.getmembers(x)) and "sum" in dir(x)
     with pytest.raises(AttributeError, match="no_grad"):
         x.data = gm.zeros(2)
+
+
+def test_stop_gradient_cannot_be_assigned():
+    for x in gm.ones(2, requires_grad=True), gm.nn.Linear(2, 2).weight:
+        with pytest.raises(AttributeError, match=r"Paddle's spelling; use `x\.requires_grad`"):
+            x.stop_gradient = True
+        assert x.requires_grad
+
+
+def test_a_subclass_may_use_those_keywords():
+    class Mine(gm.optim.Adam):
+        def __init__(self, parameters, learning_rate):
+            super().__init__(params=parameters, lr=learning_rate)
+
+    assert Mine(parameters=[gm.ones(1)], learning_rate=0.5).param_groups[0]["lr"] == 0.5
 
 
 def test_a_module_may_use_those_names():
