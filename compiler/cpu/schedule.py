@@ -66,13 +66,7 @@ class Cut:
             return None
         loops = list(range(len(dims)))
         if kernel.kind == "contract":
-            summed = self.strides[kernel.writes[0]].index(1) + 1
-            columns = [loop for loop in loops[:summed] if self.strides[kernel.reads[1]][loop]]
-            loops = [summed] if self._sums_in_parts(summed) else loops[:summed]
-            if self.is_wide and math.prod(dims[loop] for loop in columns) >= 48 * CORES:
-                loops = columns
-            elif len(loops) > 1 and dims[loops[0]] < 8 * CORES and self._is_mostly_shared(loops[0]):
-                loops = loops[1:]
+            loops = self._loops_of_product()
         for task in kernel.tasks:
             if task.kind == "reduce" and (
                 task.is_whole or set(task.output.buffer.readers) & set(kernel.tasks)
@@ -80,6 +74,22 @@ class Cut:
                 loops = [loop for loop in loops if kernel.strides(task.output)[loop]]
         best = max(loops, key=lambda loop: dims[loop], default=None)
         return next((loop for loop in loops if _shares_evenly(dims[loop])), best)
+
+    def _loops_of_product(self) -> list[int]:
+        """The loops of a matrix product that are good to cut."""
+        dims, (_, b, c) = self.kernel.dims, self.kernel.views
+        summed = self.strides[c].index(1) + 1
+        if self.is_wide:
+            # A thread keeps to the rows of a weight that it also updates, whichever way round they are used.
+            is_by_rows = self.strides[b][summed] * dims[summed] == b.buffer.size
+            if is_by_rows and CORES * c.distinct <= b.distinct and _shares_evenly(dims[summed]):
+                return [summed]
+            columns = [loop for loop in range(summed) if self.strides[b][loop]]
+            if math.prod(dims[loop] for loop in columns) >= 48 * CORES:
+                return columns
+        if self._sums_in_parts(summed):
+            return [summed]
+        return list(range(summed > 1 and dims[0] < 8 * CORES and self._is_mostly_shared(0), summed))
 
     def _sums_in_parts(self, summed: int) -> bool:
         """Whether to cut a small product's sum, because it goes over the batch or is the only long loop."""
@@ -154,9 +164,11 @@ class Job:
         if self.units == 1 or self.cycles < WORTH_SHARING:
             return self.units
         cut = self.cuts[-1]
-        if cut.is_wide and cut.length == self.units and cut.step(cut.kernel.writes[0]) == 1:
-            chunks = CORES * max(1, self.units // (CORES * 384))  # whole vectors, and several panels
-            return math.ceil(self.units / chunks / 16) * 16
+        if cut.is_wide and cut.length == self.units and (step := cut.step(cut.kernel.writes[0])) <= 1:
+            # Several panels of whole vectors each or, of a sum, as few parts as there can be.
+            chunks = CORES * max(1, step * self.units // (CORES * 384))
+            size = math.ceil(self.units / chunks)
+            return size if size < 32 else math.ceil(size / 16) * 16
         wanted, repeated = 1, WORTH_SHARING // 50  # the cycles that each further chunk costs
         for cut in self.cuts:
             sizes = [

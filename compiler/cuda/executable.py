@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from gradmaker.autograd import Program
-from gradmaker.autograd.mode import using
+from gradmaker.autograd.mode import current_mode, using
 from gradmaker.autograd.program import Instruction
 from gradmaker.autograd.var import Var
 from gradmaker.compiler import placement
@@ -20,6 +20,7 @@ from gradmaker.compiler.cuda.driver import Graph, Turns, gpu_for
 from gradmaker.compiler.cuda.plan import Call, Launch, Plan
 from gradmaker.compiler.cuda.points import THREADS
 from gradmaker.compiler.cuda.products import Product
+from gradmaker.compiler.kernels import Explanation
 from gradmaker.compiler.passes.narrow import narrow
 from gradmaker.compiler.tasks import View
 from gradmaker.devices import CPU, Array, Device, failures, transfer
@@ -63,6 +64,12 @@ class Executable:
         self.layouts = [layouts.get(i, ()) for i in range(len(program.outputs))]
         self._words: dict[int, list[int]] = {}  # what each chunk of the header holds
 
+    def explained(self) -> Explanation:
+        """Its kernels and their CUDA C."""
+        places = {"library": "CuPy", "contract": "cuBLAS"}
+        remarks = {kernel: places.get(kernel.kind, "CUDA C") for kernel in self.plan.kernels}
+        return Explanation(self.plan.lowering, remarks, self.plan.source)
+
     def _launcher(self, call: Call) -> Callable[[], None]:
         what, plan, gpu = call.what, self.plan, self._gpu
         if isinstance(what, Product):
@@ -79,6 +86,8 @@ class Executable:
 
         If the boolean `elsewhere` is true, state is held back as it is by the flag.
         """
+        if (timer := current_mode().timer) is not None:
+            return bool(timer(self, lambda _: self(arrays, elsewhere), []))
         inputs, outputs = arrays[1 : 1 + self._inputs], arrays[1 + self._inputs :]
         if self._host.outputs or self._host.ops:
             with using(False, raw=True), np.errstate(all="ignore"):

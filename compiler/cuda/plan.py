@@ -46,6 +46,7 @@ class Plan:
     def __init__(self, program: Program, state: Mapping[int, int | None], any_layout: bool) -> None:
         lowering = GpuLowering(program)
         self.layouts, kernels = kernels_of(lowering, state, any_layout, POLICY)
+        self.lowering, self.kernels = lowering, kernels
         self.has_checks = any(task.op == "check_index" for task in lowering.tasks)
         self._state = {len(program.inputs) + i for i in state}
         self._names: dict[str, str] = {}

@@ -86,6 +86,35 @@ def test_large_products(target, dtype):
             assert_allclose(product, a.astype(float) @ b, rtol=0, atol=a.shape[1] * 4 * np.finfo(dtype).eps)
 
 
+@pytest.mark.parametrize("target", targets()[:2])
+@pytest.mark.parametrize(
+    ("batch", "inputs", "outputs", "dtype"),
+    [
+        (7, 257, 301, np.float32),
+        (45, 513, 830, np.float64),
+        (3, 9, 8000, np.float32),
+        (410, 1100, 900, np.float32),
+    ],
+)
+def test_wide_layers_pack_their_weights_as_they_go(target, batch, inputs, outputs, dtype):
+    def layer(x, w, grad):
+        return x @ w.T, grad @ w, grad.T @ x
+
+    arrays = [normal(*shape, dtype=dtype) for shape in ((batch, inputs), (outputs, inputs), (batch, outputs))]
+    with compiling_for(target):
+        compiled = gm.jit(layer)
+        for found, expected in zip(compiled(*arrays), layer(*[x.astype(np.float64) for x in arrays])):
+            assert_allclose(found, expected, atol=3000 * np.finfo(dtype).eps)
+    assert not any("transpose" in name for name in compiled.kernels()) or batch < 8
+
+
+@pytest.mark.parametrize("shape", [(300, 1000), (9, 70, 130), (3, 5, 33, 200), (140, 6, 150)])
+def test_large_transposes(shape):
+    x = normal(*shape)
+    for axes in itertools.islice(itertools.permutations(range(x.ndim)), 1, None, 5 if x.ndim > 3 else 1):
+        assert_array_equal(gm.jit(lambda x, axes=axes: x.transpose(axes))(x), x.transpose(axes))
+
+
 @pytest.mark.parametrize(("shape", "axis"), [((20_000_003,), 0), ((2, 9_000_001), 1), ((9_000_001, 2), 0)])
 def test_long_sums_keep_their_precision(shape, axis):
     total = gm.jit(lambda x: x.sum(axis=axis))(np.full(shape, 0.1, np.float32))

@@ -247,3 +247,11 @@ def test_a_mix_of_devices_runs_op_by_op(cuda, monkeypatch):
     monkeypatch.delattr(OnGpu, "__init__")
     out = gm.jit(lambda x: (x.to(cuda) * 2).to("cpu") + 1)(gm.ones(3))
     assert (out.tolist(), out.device) == ([3, 3, 3], "cpu")
+
+
+def test_a_step_shows_its_kernels_and_is_one_row_of_a_profile(cuda):
+    training = Training(cuda)
+    with gm.debug.profile() as found:
+        training.run(0, 1, 2)
+    assert [row.calls for row in found.rows if row.name == "compiled step"] == [3]
+    assert "(cuBLAS)" in str(training.step.kernels()) and "__global__" in training.step.kernels().code()
