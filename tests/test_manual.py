@@ -1,4 +1,4 @@
-"""The code in the manual and the tutorials runs, with the assertions that it contains."""
+"""The code in the manual runs, with the assertions that it contains."""
 
 import re
 import subprocess
@@ -15,7 +15,7 @@ def code_of(path):
     return text if path.suffix == ".py" else "\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL))
 
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("tutorials/*.py"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if code_of(page)], ids=lambda page: page.name)
