@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gradmaker.autograd import Tensor, composite, primitive
+from gradmaker.autograd import Tensor, primitive
 from gradmaker.autograd.composite import compiled_when_large
 from gradmaker.devices import Array, DType, device_of, dtypes
 from gradmaker.ops import batching
@@ -136,7 +136,7 @@ def logaddexp_grad(grad: Tensor, x: Tensor, y: Tensor) -> Any:
     return _shared_out(grad, x, y, 1.0)
 
 
-@composite(real_floating)
+@scripted(real_floating)
 def logaddexp2(x: Tensor, y: Tensor) -> Tensor:
     """`log2(2**x + 2**y)`, with no overflow.
 

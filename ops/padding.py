@@ -15,11 +15,12 @@ from gradmaker.ops import reduction
 from gradmaker.ops.arithmetic import floor
 from gradmaker.ops.casting import astype, clone
 from gradmaker.ops.creation import full, positions
-from gradmaker.ops.families import holds_tensors, operand, stacked
+from gradmaker.ops.families import holds_tensors, movement, operand, stacked
 from gradmaker.ops.movement import along, broadcast, concat_op, flip, get_slice
 from gradmaker.ops.porting import refuse_keywords
 from gradmaker.ops.quantiles import median
 from gradmaker.ops.rounding import round
+from gradmaker.ops.scripts import scripted
 from gradmaker.ops.sliding import Margins, with_margins
 
 __all__ = ["pad"]
@@ -167,6 +168,14 @@ def pad(array: Any, pad_width: Any, mode: str = "constant", **options: Any) -> T
     if margin_of is _constant and type(option) in dtypes.SCALAR_TYPES:
         dtypes.check_range(option, x.dtype)
         return with_margins(x, margins, option)
+    if option is None or type(option) is str:
+        return pad_op(x, margins=margins, mode=mode, option=option)
+    return _padded(x, margins=margins, mode=mode, option=option)
+
+
+def _padded(x: Tensor, *, margins: Margins, mode: str, option: Any) -> Tensor:
+    """`x` with margins that are made an axis at a time, in one of the modes of `pad`."""
+    margin_of, keyword, _ = _MODES[mode]
     # Corners are made of other margins, and gradients add up: 16-bit floats must be rounded only once.
     out = astype(x, dtypes.compute_dtype(x.dtype))
     for axis, (widths, values) in enumerate(zip(margins, _pairs(option, x, keyword))):
@@ -181,3 +190,6 @@ def pad(array: Any, pad_width: Any, mode: str = "constant", **options: Any) -> T
                 parts = [*parts, margin] if side == AFTER else [flip(margin, axis), *parts]
         out = concat_op(*parts, axis=axis)
     return astype(out, x.dtype)
+
+
+pad_op = scripted(movement, name="pad")(_padded)

@@ -254,6 +254,26 @@ def _adaptive_avg_pool(rank: int, x: Any, output_size: Sizes) -> Tensor:
     return adaptive_avg_pool(x, shape=_output_shape(x, rank, output_size))
 
 
+def _gathered_bins(x: Tensor, shape: Shape) -> tuple[Tensor, Tensor, dict[str, Any]]:
+    """A row of flat positions for each window, the elements there, and how to pool each such row whole."""
+    rank = len(shape)
+    places: Any = 0
+    for i, (length, count) in enumerate(zip(x.shape[-rank:], shape)):
+        bins, between = _bins(length, count, x)[0], (1,) * (rank - 1)
+        places = places * length + bins.reshape((count, *between, bins.shape[1], *between[i:]))
+    places = places.reshape((math.prod(shape), -1))
+    seen = take(x.reshape((*x.shape[:-rank], math.prod(x.shape[-rank:]))), places, -1)
+    size = places.shape[1:]
+    return places, seen, {"size": size, "stride": size, "padding": ((0, 0),), "dilation": (1,)}
+
+
+@scripted(_greatest, compile_from=1 << 12)
+def adaptive_max_pool(x: Tensor, *, shape: Shape) -> Tensor:
+    """The greatest elements of windows that share the last axes among the positions of `shape`."""
+    _, seen, attrs = _gathered_bins(x, shape)
+    return reshape_op(max_pool(seen, **attrs), shape=x.shape[: -len(shape)] + shape)
+
+
 def _adaptive_max_pool(rank: int, x: Any, output_size: Sizes, return_indices: bool = False) -> Any:
     """The greatest elements of `output_size` windows, which cover the positions as evenly as they can.
 
@@ -261,19 +281,13 @@ def _adaptive_max_pool(rank: int, x: Any, output_size: Sizes, return_indices: bo
     [[[2, 6]], [[1, 2]]]
     """
     x = images(x, rank, f"adaptive_max_pool{rank}d")
-    lead, lengths, shape = x.shape[:-rank], x.shape[-rank:], _output_shape(x, rank, output_size)
+    lengths, shape = x.shape[-rank:], _output_shape(x, rank, output_size)
     if not any(n % m for n, m in zip(lengths, shape)):
         return _max_pool(rank, x, [n // m for n, m in zip(lengths, shape)], return_indices=return_indices)
-    places: Any = 0
-    for i, (length, count) in enumerate(zip(lengths, shape)):
-        bins, between = _bins(length, count, x)[0], (1,) * (rank - 1)
-        places = places * length + bins.reshape((count, *between, bins.shape[1], *between[i:]))
-    places = places.reshape((math.prod(shape), -1))
-    seen = take(x.reshape((*lead, math.prod(lengths))), places, -1)
-    attrs = {"size": places.shape[1:], "stride": places.shape[1:], "padding": ((0, 0),), "dilation": (1,)}
-    out = reshape_op(max_pool(seen, **attrs), shape=lead + shape)
+    out = adaptive_max_pool(x, shape=shape)
     if not return_indices:
         return out
+    places, seen, attrs = _gathered_bins(x, shape)
     chosen = gather(places, positions(len(places), x, 1), max_pool_indices(seen, **attrs))
     return out, reshape_op(chosen, shape=out.shape)
 

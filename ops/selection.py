@@ -14,6 +14,7 @@ from gradmaker.ops.creation import full
 from gradmaker.ops.families import elementwise, operand, ordered, ordering
 from gradmaker.ops.logic import equal, isfinite, isnan, where
 from gradmaker.ops.reduction import all as all_of
+from gradmaker.ops.scripts import scripted
 
 __all__ = [
     "allclose",
@@ -35,7 +36,7 @@ def _unless_nan(x: Any, y: Any, extreme: Tensor) -> Tensor:
     return where(isnan(y), x, where(isnan(x), y, extreme))
 
 
-@composite(ordered)
+@scripted(ordered)
 def fmax(x: Tensor, y: Tensor) -> Tensor:
     """The greater of each pair. NaN loses, and a tie shares the gradient evenly.
 
@@ -45,7 +46,7 @@ def fmax(x: Tensor, y: Tensor) -> Tensor:
     return _unless_nan(x, y, maximum(x, y))
 
 
-@composite(ordered)
+@scripted(ordered)
 def fmin(x: Tensor, y: Tensor) -> Tensor:
     """The lesser of each pair. NaN loses, and a tie shares the gradient evenly.
 

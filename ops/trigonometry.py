@@ -313,7 +313,7 @@ def power_series(x: Tensor, coefficients: Sequence[float]) -> Tensor:
     return summed
 
 
-@composite(floating)
+@scripted(floating)
 def sinc(x: Tensor) -> Tensor:
     """`sin(pi*x) / (pi*x)`, and 1 at 0.
 

@@ -7,22 +7,27 @@ from typing import Any
 
 from gradmaker.autograd import Tensor, composite, primitive
 from gradmaker.devices import Array, backend_of
+from gradmaker.ops.activation import LARGE
 from gradmaker.ops.arithmetic import log, without_numbers
 from gradmaker.ops.elementary import log1p
 from gradmaker.ops.families import real_floating
 from gradmaker.ops.logarithms import logaddexp
 from gradmaker.ops.logic import where
+from gradmaker.ops.scripts import scripted
 from gradmaker.ops.special.gamma import in_double
 
 
-@primitive(real_floating)
-def logit(xp: Any, x: Array) -> Array:
+@composite(real_floating, LARGE)
+def logit(x: Tensor) -> Tensor:
     """`log(x / (1 - x))`, the inverse of `expit`.
 
     >>> print(f"{gm.special.logit(0.75):.4f}")
     1.0986
     """
-    return backend_of(x).special("logit")(x)
+    return where(x < 0.25, log(x / (1.0 - x)), log1p((2.0 * x - 1.0) / (1.0 - x)))
+
+
+logit.small_kernel(lambda xp, x: backend_of(x).special("logit")(x))  # which warns of nothing at the ends
 
 
 @logit.grad_maker
@@ -49,7 +54,7 @@ def log_expit(x: Tensor) -> Tensor:
     return -softplus(-x)
 
 
-@composite(real_floating)
+@scripted(real_floating)
 def xlogy(x: Tensor, y: Tensor) -> Tensor:
     """`x * log(y)`, and 0 where `x` is. Where that hides a logarithm that is not finite, the slopes are 0.
 
@@ -61,7 +66,7 @@ def xlogy(x: Tensor, y: Tensor) -> Tensor:
     return x * log(where((x == 0) & ((y <= 0) | (y == math.inf)), 1, y)) + 0.0
 
 
-@composite(real_floating)
+@scripted(real_floating)
 def xlog1py(x: Tensor, y: Tensor) -> Tensor:
     """`x * log1p(y)`, and 0 where `x` is, with slopes as for `xlogy`.
 
@@ -72,7 +77,7 @@ def xlog1py(x: Tensor, y: Tensor) -> Tensor:
     return x * log1p(where((x == 0) & ((y <= -1) | (y == math.inf)), 0, y)) + 0.0
 
 
-@composite(real_floating)
+@scripted(real_floating)
 def entr(x: Tensor) -> Tensor:
     """`-x * log(x)`: 0 at 0 and -inf below, where its slope is 0.
 

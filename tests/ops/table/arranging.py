@@ -78,11 +78,11 @@ RECORDS = [
     ),
     like_numpy(
         "pad",
+        *(Sample(Data(2, 3), ((1, 0), (2, 7)), mode) for mode in ("edge", "wrap", "reflect", "symmetric")),
         Sample(Data(2, 3), ((1, 0), (2, 3))),
         Sample(Data(2, 3), 1, constant_values=1),
         Sample(Data(3), 0),
         Sample(Data(0), (1, 2)),
-        *(Sample(Data(2, 3), ((1, 0), (2, 7)), mode) for mode in ("edge", "wrap", "reflect", "symmetric")),
     ),
     like_numpy(
         "pad",

@@ -51,10 +51,15 @@ RECORDS = [
         result=floating,
     ),
     Record(
-        "adaptive_max_pool2d",
+        "adaptive_max_pool",
         F.adaptive_max_pool2d,
         adaptive(np.max),
-        [Sample(Data(2, 4, 4), (2, 1)), Sample(Data(2, 2, 5, 4), (3, 2)), Sample(Data(0, 2, 3, 2), (2, 3))],
+        [
+            Sample(Data(2, 2, 5, 4), (3, 2)),
+            Sample(Data(2, 4, 4), (2, 1)),
+            Sample(Data(0, 2, 3, 2), (2, 3)),
+            Sample(Data(3, 5, 17, 18), (5, 1)),
+        ],
         REALS & NUMBERS,
     ),
     Record(

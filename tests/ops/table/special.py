@@ -14,10 +14,10 @@ def special(name, samples, dtypes=REALS):
     return Record(name, getattr(gm.special, name), getattr(scipy.special, name), samples, dtypes, floating)
 
 
-def of_probabilities(name):
+def of_probabilities(name, *more):
     """No integer lies between 0 and 1, so integers are tried at the ends."""
     samples = unary(partial(Data, low=0, high=1))
-    return special(name, [Sample(Data(9, low=0, high=1)), *samples[1:]])
+    return special(name, [Sample(Data(9, low=0, high=1)), *samples[1:], *more])
 
 
 def first_fraction(x):
@@ -28,7 +28,8 @@ PAIRS = [Sample(positive(3, 19), positive(19)), Sample(positive(0, 1), positive(
 WIDE = unary(partial(Data, low=-40, high=40))
 
 RECORDS = [
-    *map(of_probabilities, ("erfinv", "erfcinv", "ndtri", "logit")),
+    *map(of_probabilities, ("erfinv", "erfcinv", "ndtri")),
+    of_probabilities("logit", Sample(Data(LARGE, low=0.01, high=0.99))),
     *(special(name, unary()) for name in ("ndtr", "log_ndtr", "log_expit", "softplus", "i0", "i1")),
     *(special(name, unary(positive)) for name in ("gamma", "entr")),
     *(special(name, [*unary(positive), Sample(positive(LARGE))]) for name in ("gammaln", "digamma")),
