@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from gradmaker.autograd.maker import Patch
-from gradmaker.autograd.mode import current_mode, using
+from gradmaker.autograd.mode import current_mode, is_transformed, using
 from gradmaker.autograd.op import Attrs, Op, primitive, registry
 from gradmaker.autograd.tensor import GradientLost, Tensor, local, wrap
 from gradmaker.autograd.tracer import constant
@@ -39,7 +39,7 @@ def foreign_pullback(op: Op, grad: Any, saved: Sequence[Any], attrs: Attrs, want
         with using(mode.recording, mode.level):
             made = op.pullback(map_tree(own_tensor, grad), map_tree(own_tensor, saved), attrs, wanted)
     except (TraceError, GradientLost):
-        if mode.level is None and not mode.recording:
+        if not (mode.recording or is_transformed()):
             raise
     else:
         values = [one.values if type(one) is Patch else one for one in made]

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from gradmaker.autograd.mode import current_mode, using
@@ -11,9 +10,10 @@ from gradmaker.autograd.tensor import Tensor, wrap
 
 if TYPE_CHECKING:
     from gradmaker.autograd.composite import Composite
-    from gradmaker.autograd.node import HookHandle, Node
+    from gradmaker.autograd.node import HookHandle
     from gradmaker.autograd.op import Attrs, Op
     from gradmaker.autograd.program import Place
+    from gradmaker.autograd.watcher import Watcher
     from gradmaker.devices import Array
 
 
@@ -73,15 +73,6 @@ class Level:
         if self.outer is not None:
             self.outer.before_backward()
 
-    def in_maker(self, node: Node, grad: Any) -> AbstractContextManager[object]:
-        """A block in which the engine turns `grad`, the gradient at `node`, into those of its inputs."""
-        return nullcontext() if self.outer is None else self.outer.in_maker(node, grad)
-
-    def after_backward(self, seeds: Sequence[tuple[Node, Tensor]], found: Mapping[Node, Tensor]) -> None:
-        """Hear the gradients that a pass over a tape has found, before anyone gets them."""
-        if self.outer is not None:
-            self.outer.after_backward(seeds, found)
-
     def after_call(self, effect: Callable[[], object]) -> None:
         """Call `effect` once the work so far has really been done."""
         if self.outer is None:
@@ -92,3 +83,20 @@ class Level:
     def copies(self) -> tuple[int, Any]:
         """How many calls the running code stands for, and which of them this is."""
         return (1, 0) if self.outer is None else self.outer.copies()
+
+    def is_transformed(self) -> bool:
+        """Whether this level or one outside it does more than look on."""
+        return True
+
+    def watcher(self) -> Watcher | None:
+        """The level that wants to hear how gradients are made, if there is one."""
+        return None if self.outer is None else self.outer.watcher()
+
+
+def levels(innermost: Level | None = None) -> list[Level]:
+    """A level and those outside it; by default, all that are in progress."""
+    found, level = [], innermost or current_mode().level
+    while level is not None:
+        found.append(level)
+        level = level.outer
+    return found

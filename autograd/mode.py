@@ -47,6 +47,12 @@ current_mode = _mode.get
 _BARE = Mode(False, raw=True)
 
 
+def is_transformed() -> bool:
+    """Whether the running code is inside a trace or a transform, and not merely watched."""
+    level = current_mode().level
+    return level is not None and level.is_transformed()
+
+
 def on_bare_arrays(function: Callable[..., Any], takes_xp: bool = False) -> Callable[..., Any]:
     """A function of ops as a kernel `(xp, *arrays, **attributes)`. It is quicker than `using`."""
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from gradmaker.autograd.level import Level
 from gradmaker.autograd.mode import current_mode, using
+from gradmaker.autograd.notes import Notes, Origin, renamed, renamed_gradients
 from gradmaker.autograd.op import Attrs, Op, registry
-from gradmaker.autograd.origins import Notes, Origin, renamed, renamed_gradients
 from gradmaker.autograd.source import Source
 from gradmaker.autograd.tensor import Tensor, assign, local, wrap
 from gradmaker.autograd.tree import Structure, flatten, unflatten

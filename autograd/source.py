@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gradmaker.autograd.listing import Listing, Names
+from gradmaker.autograd.notes import Origin
 from gradmaker.autograd.op import Op, registry
-from gradmaker.autograd.origins import Origin
 from gradmaker.autograd.var import Var
 from gradmaker.devices import Device, backend_of
 from gradmaker.devices.dtypes import INEXACT, float32

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import nullcontext
 from functools import partial
 from heapq import heappop, heappush
 from operator import attrgetter
@@ -25,6 +26,7 @@ from gradmaker.devices.dtypes import COMPLEXES, HALVES, compute_dtype, float32, 
 from gradmaker.devices.finite import is_surely_finite
 
 _NUMBERS = (int, float)
+_UNWATCHED = nullcontext()
 
 
 def ancestors(roots: Iterable[Node], targets: Collection[Node]) -> list[Node]:
@@ -72,13 +74,18 @@ class Backward:
         self, seeds: Sequence[tuple[Node, Tensor]], targets: Collection[Node] | None
     ) -> dict[Node, Tensor]:
         """The gradients of `targets`, or of every node whose owner wants one."""
-        found, heap, sums, patches = {}, self.heap, self.sums, self.patches
-        writes, timer = {registry["set_slice"], registry["set_items"]}, current_mode().timer
-        with using(self.create_graph, self.level, self.raw), np.errstate(all="ignore"):
+        found: dict[Node, Tensor] = {}
+        heap, sums, patches = self.heap, self.sums, self.patches
+        writes, level = {registry["set_slice"], registry["set_items"]}, self.level
+        watcher, timer = (None, current_mode().timer) if level is None else (level.watcher(), None)
+        watched = _UNWATCHED if watcher is None else watcher.in_backward(seeds, found)
+        with using(self.create_graph, level, self.raw), np.errstate(all="ignore"), watched:
             for node, seed in seeds:
                 self._add(node, self.shown(seed._data if self.raw else seed))
             while heap:
                 node = heappop(heap)[1]
+                if watcher is not None:
+                    watcher.before_node(node)
                 if patches and node in patches:
                     self._assemble(node)
                 grad = sums.pop(node)
@@ -95,15 +102,13 @@ class Backward:
                 if node.op is None:
                     if node.inputs:  # one result of several
                         self._add_result(node, grad)
-                elif self.level is not None:
-                    with self.level.in_maker(node, grad):
+                elif watcher is not None:
+                    with watcher.in_maker(node, grad):
                         self._step(node, grad)
                 elif timer is not None:
                     timer(node, self._step, node, grad)
                 else:
                     self._step(node, grad)
-            if self.level is not None:
-                self.level.after_backward(seeds, found)
         return found
 
     def _step(self, node: Any, grad: Any) -> None:

@@ -6,11 +6,12 @@ import itertools
 import operator
 import weakref
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from gradmaker.autograd.mode import current_mode
+from gradmaker.autograd.mode import current_mode, is_transformed
 from gradmaker.autograd.node import HookHandle, Node, leaf_node, unrounded
 from gradmaker.autograd.printing import describe
 from gradmaker.autograd.var import Var, refuse_leaked
@@ -24,6 +25,9 @@ else:
 
 
 next_version = itertools.count(1).__next__
+
+taken_out: ContextVar[set[object] | None] = ContextVar("gradmaker.taken_out", default=None)
+"""While a function is being differentiated: the nodes and levels of what it has handed to Python or NumPy."""
 
 
 class GradientLost(TypeError):
@@ -155,7 +159,7 @@ class Tensor(Methods):
 
     @grad_dtype.setter
     def grad_dtype(self, dtype: DType) -> None:
-        if current_mode().level is not None or not self.is_leaf:
+        if is_transformed() or not self.is_leaf:
             raise RuntimeError("set grad_dtype on a leaf, outside gm.jit and the other transforms")
         if as_dtype(dtype) not in (self.dtype, compute_dtype(self.dtype)):
             raise ValueError(f"a {self.dtype} tensor cannot have a {as_dtype(dtype)} gradient")
@@ -241,13 +245,19 @@ class Tensor(Methods):
             )
         return values.item()
 
+    def _taken_out(self) -> Self:
+        if (marks := taken_out.get()) is not None and current_mode().recording:
+            tensor = local(self)
+            marks.update(filter(None, (tensor._node, getattr(tensor._data, "level", None))))
+        return self
+
     def item(self) -> Any:
         """The only element, as a Python number.
 
         >>> gm.tensor([2.5]).item()
         2.5
         """
-        return self._number(".item()")
+        return self._taken_out()._number(".item()")
 
     def tolist(self) -> Any:
         """The elements, as nested lists of Python numbers.
@@ -255,7 +265,7 @@ class Tensor(Methods):
         >>> gm.arange(3).tolist()
         [0, 1, 2]
         """
-        return self._values(".tolist()").tolist()
+        return self._taken_out()._values(".tolist()").tolist()
 
     def numpy(self) -> np.ndarray[Any, Any]:
         """A copy of the elements, as a NumPy array.
@@ -263,7 +273,7 @@ class Tensor(Methods):
         >>> gm.ones(2).numpy()
         array([1., 1.], dtype=float32)
         """
-        return np.array(self._values(".numpy()"), order="C")
+        return np.array(self._taken_out()._values(".numpy()"), order="C")
 
     def data_ptr(self) -> int:
         """The address of the first element. While tracing, a number that identifies the value.
@@ -319,7 +329,7 @@ class Tensor(Methods):
     def __reduce__(self) -> tuple[Any, ...]:
         if not self.is_leaf:
             self._refuse_if_recorded("Copying or pickling", "x.detach() first")
-        if type(self._data) is Var or current_mode().level is not None:
+        if type(self._data) is Var or is_transformed():
             values = self._values("copying or pickling")
             self._refuse_if_recorded("Copying or pickling inside a transform", "x.detach() first")
             return _restore, (type(self), transfer(values, self.device), False, None, self.device.runner)

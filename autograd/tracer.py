@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn, Protocol, runtime_checkable
 
@@ -12,7 +11,6 @@ from gradmaker.autograd.level import Level
 from gradmaker.autograd.mode import current_mode
 from gradmaker.autograd.node import Node, leaf_node
 from gradmaker.autograd.op import Attrs, Op, registry
-from gradmaker.autograd.origins import Origins
 from gradmaker.autograd.program import Instruction, Place
 from gradmaker.autograd.tensor import Tensor, wrap
 from gradmaker.autograd.tree import flatten, unflatten
@@ -55,7 +53,6 @@ class Tracer(Level):
         self.effects: list[Callable[[], object]] = []
         self.outsiders: dict[int, Outsider] = {}  # by the identity of the stand-in
         self._stand_ins: dict[int, Tensor] = {}
-        self.origins: Origins | None = None  # while it traces for a reader, and not for the compiler
 
     def apply(self, op: Op, operands: Sequence[Any], attrs: Attrs, recording: bool) -> Any:
         def write_down(arrays: Sequence[Any], attrs: Attrs) -> Any:
@@ -69,17 +66,7 @@ class Tracer(Level):
             self.instructions.append(Instruction(op, tuple(arrays), attrs, outputs, recording))
             return out
 
-        result = op.call(write_down, operands, attrs, recording)
-        if self.origins is not None:
-            self.origins.note(result)
-        return result
-
-    def in_maker(self, node: Node, grad: Any) -> AbstractContextManager[object]:
-        return super().in_maker(node, grad) if self.origins is None else self.origins.in_maker(node, grad)
-
-    def after_backward(self, seeds: Sequence[tuple[Node, Tensor]], found: Mapping[Node, Tensor]) -> None:
-        if self.origins is not None:
-            self.origins.after_backward(seeds, found)
+        return op.call(write_down, operands, attrs, recording)
 
     def keeps_whole(self, op: Op, operands: Sequence[Any]) -> bool:
         return self._keeps_composites

@@ -16,10 +16,9 @@ from typing import Any
 import numpy as np
 
 from gradmaker.autograd import Tensor
-from gradmaker.autograd.mode import Mode, current_mode
+from gradmaker.autograd.mode import Mode, current_mode, is_transformed
 from gradmaker.autograd.tree import Structure, flatten, map_tree
 from gradmaker.autograd.var import Var, refuse_leaked
-from gradmaker.autograd.watcher import is_transformed
 from gradmaker.compiler.carried import Carrier, Hosted, Slot, is_number
 from gradmaker.compiler.guards import Guards
 from gradmaker.compiler.listing import Kernels

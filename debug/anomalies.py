@@ -6,15 +6,14 @@ import functools
 import inspect
 import threading
 import weakref
-from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, NoReturn, cast
 
 import numpy as np
 
 from gradmaker.autograd import Composite, Op, Tensor, TraceError
-from gradmaker.autograd.level import Level
+from gradmaker.autograd.level import Level, levels
 from gradmaker.autograd.mode import F, Mode, current_mode, switching, using
 from gradmaker.autograd.node import Node
 from gradmaker.autograd.op import Attrs
@@ -23,28 +22,41 @@ from gradmaker.autograd.tensor import wrap
 from gradmaker.autograd.tracer import is_tracing
 from gradmaker.autograd.tree import flatten
 from gradmaker.autograd.var import user_line
-from gradmaker.autograd.watcher import Watcher, levels
+from gradmaker.autograd.watcher import Block, Watcher
 from gradmaker.debug import anomaly_sites as sites
 from gradmaker.debug.anomaly_report import Site, error_for
-from gradmaker.debug.anomaly_sites import Marked, array_of, current_site
+from gradmaker.debug.anomaly_sites import Marked, array_of, current_site, site_of
 from gradmaker.debug.anomaly_trails import Call, Derivative, Trail, first_of, not_finite, on_host
 from gradmaker.devices import Array, dtypes
 from gradmaker.ops.logic import isfinite
 from gradmaker.transforms.lifting import Lifting
+from gradmaker.transforms.recomputing import Recorder
 
 _SCALING = "GradScaler.scale"
 _KEEPS_STATE = ("gradmaker.nn.", "gradmaker.training.")
-_LIFTED_LINES = 4096
 
 
-class _Pass(threading.local):
-    """The backward pass in progress."""
+class _Work(threading.local):
+    """On whose behalf ops are being called. Of those that nest, the outermost counts."""
 
     def __init__(self) -> None:
-        self.maker: tuple[Node, Any] | None = None  # the outermost, with its gradient
+        self.node: Node | None = None  # whose gradient the backward pass has in hand
+        self.maker: tuple[Node, Any] | None = None  # with its gradient
         self.derivative: Derivative | None = None  # of that maker, once it is needed
+        self.tangent: tuple[Op, Sequence[Any], Any] | None = None  # a call's op, inputs and result
+        self.is_transposing = False
         self.visited: list[Node] = []
         self.is_scaled = False
+
+    @contextmanager
+    def changed(self, **values: Any) -> Iterator[None]:
+        """A block in which these attributes have other values."""
+        before = {name: getattr(self, name) for name in values}
+        vars(self).update(values)
+        try:
+            yield
+        finally:
+            vars(self).update(before)
 
 
 class _Step:
@@ -89,6 +101,14 @@ def _is_overflow(call: Call, out: Any) -> bool:
         return not (not_finite(on_host(op.run(wide, attrs))) & not_finite(out)).any()
 
 
+def _is_checkpointed() -> bool:
+    """Whether the call came through `checkpoint`, which is there to let its operands go."""
+    mode: Mode | None = current_mode()
+    while mode is not None and not isinstance(mode.level, Recorder):
+        mode = mode.outer
+    return mode is not None
+
+
 class _Detector(Watcher):
     """Lets every call through. It keeps a `Trail` for each result that is not finite, while that lives."""
 
@@ -97,9 +117,8 @@ class _Detector(Watcher):
         self._trails: dict[int, tuple[Trail, weakref.ref[Any]]] = {}  # by the identity of the array
         self._unused: dict[Trail, bool] = {}  # the faulty, each with whether it counts once it is thrown away
         self._thrown_away: Trail | None = None  # the first
-        self._lifted: deque[tuple[int, Site]] = deque(maxlen=_LIFTED_LINES)
         self._step = _Step(None)
-        self._pass = _Pass()
+        self._work = _Work()
 
     def _trail_of(self, x: Any) -> Trail | None:
         entry = self._trails.get(id(array_of(x)))
@@ -115,12 +134,11 @@ class _Detector(Watcher):
         self._trails[key] = trail, weakref.ref(array, forget)
 
     def _throw_away(self, trail: Trail) -> None:
-        is_first = self._unused.pop(trail, False) and self._thrown_away is None
-        if is_first and (trail.is_forward or not sites.is_in_jvp()):
+        if self._unused.pop(trail, False) and self._thrown_away is None:
             self._thrown_away = trail
 
     def keeps_whole(self, op: Composite, operands: Sequence[Any]) -> bool:
-        return (op.is_builtin and self._pass.maker is None) or super().keeps_whole(op, operands)
+        return (op.is_builtin and self._work.maker is None) or super().keeps_whole(op, operands)
 
     def apply(self, op: Op, operands: Sequence[Any], attrs: Attrs, recording: bool) -> Any:
         with np.errstate(all="ignore"):  # NumPy would warn of the harmless ones too
@@ -129,17 +147,19 @@ class _Detector(Watcher):
             arrays = [x._data if isinstance(x, Tensor) else x for x in operands]
             fresh = [y._data for y in results if not any(y._data is x for x in arrays)]
             if fresh and self._unused:
-                self._use(arrays, site)
+                self._use(arrays)
             for position, y in enumerate(results):
                 if any(y._data is x for x in fresh) and not _is_finite(y._data):
                     self._note(op, arrays, attrs, site, y._data, position if type(out) is tuple else None)
-        self._mark(results, arrays, site)
+        for call in {y._node.call for y in results if y._node}:
+            if call.op is not None:
+                self._mark(call, arrays, site).trails = list(map(self._trail_of, results))
         return out
 
-    def _use(self, arrays: Sequence[Any], site: Site) -> None:
+    def _use(self, arrays: Sequence[Any]) -> None:
         """Whether these matter now depends on what is made of them. A tangent is no use of its value."""
         for trail in map(self._trail_of, arrays):
-            if trail in self._unused and not (trail.is_forward and sites.of_tangent(site)):
+            if trail in self._unused and not (trail.is_forward and self._work.tangent):
                 self._unused.pop(trail, None)
 
     def _note(
@@ -147,90 +167,93 @@ class _Detector(Watcher):
     ) -> None:
         call = Call(op, list(map(on_host, arrays)), attrs, site, self._derivative(site))
         parents = list(map(self._trail_of, arrays))
-        is_scaled = self._pass.is_scaled or site.function == _SCALING
+        is_scaled = self._work.is_scaled or site.function == _SCALING
         is_scaled = is_scaled and not any(parent.faulty.any() for parent in parents if parent)
         # A scaler overflows on purpose, and what comes from another process is for that one to explain.
         is_excused = (is_scaled and _is_overflow(call, on_host(out))) or (op is not None and op.communicates)
         trail = Trail(call, parents, on_host(out), position, is_excused)
         self._keep(out, trail)
-        is_gradient = call.derivative is not None and call.derivative.phase == "backward"
-        if op is not None and trail.faulty.any() and not is_gradient:
+        if op is not None and trail.faulty.any() and trail.is_forward:  # derivatives count once delivered
             # One part of several, such as a slice, may be thrown away on purpose.
             self._unused[trail] = op.family.computes and position is None
 
-    def _mark(self, results: Sequence[Tensor], arrays: Sequence[Any], site: Site) -> None:
-        """Leave with the call's node what backward will want to know."""
-        caller: Mode | None = current_mode()
-        while caller is not None and caller.level is self:
-            caller = caller.outer
-        is_direct = caller is None or caller.level is self.outer  # with no transform in between
-        if (maker := self._pass.maker) is not None:  # for a higher order, the line is still that of the op
-            site = self._site_of(maker[0]) or site
-        if not is_direct and not (self._lifted and self._lifted[-1][1] == site):
-            self._lifted.append((Node(None, None, (), (), (), None).order, site))
-        node = next((y._node.call for y in results if y._node), None)
-        if node is not None and node.op is not None:
-            node.attrs = mark = Marked(node.attrs)
-            mark.site, mark.trails = site, list(map(self._trail_of, results))
-            mark.operands = arrays if is_direct else ()  # `checkpoint` is there to let them go
+    def _mark(self, call: Node, arrays: Sequence[Any], site: Site) -> Marked:
+        """Leave with a node what backward will want to know."""
+        call.attrs = mark = Marked(call.attrs)
+        mark.site, mark.operands = self._forward_site(site), () if _is_checkpointed() else arrays
+        return mark
 
-    def _site_of(self, node: Node) -> Site | None:
-        """`vmap` and `jvp` make nodes of their own, each just after the calls that it stands for."""
-        if type(attrs := node.call.attrs) is Marked:
-            return attrs.site
-        return next((site for order, site in reversed(self._lifted) if order > node.order), None)
+    def _forward_site(self, site: Site) -> Site:
+        """In a maker, and so at any order, the line is still that of the op."""
+        return (self._work.maker and site_of(self._work.maker[0])) or site
+
+    def after_record(self, call: Node, operands: Sequence[Any], results: Sequence[Tensor]) -> None:
+        work, site = self._work, current_site()
+        mark = self._mark(call, list(map(array_of, operands)), site)
+        if work.is_transposing and work.tangent is None:
+            mark.made_for = self._derivative(site)
 
     def _derivative(self, site: Site) -> Derivative | None:
         """The op whose derivative is being computed, if any is."""
-        now = self._pass
-        if tangent := sites.of_tangent((now.maker and self._site_of(now.maker[0])) or site):
-            return tangent
-        if now.maker is not None:
-            now.derivative = now.derivative or sites.of_node(*now.maker, self._site_of(now.maker[0]))
-            return now.derivative
-        if (node := sites.node_in_hand()) is None:
+        work = self._work
+        if work.tangent is not None:
+            return sites.of_tangent(*work.tangent, self._forward_site(site))
+        if work.maker is not None:
+            work.derivative = work.derivative or sites.of_node(*work.maker)
+            return work.derivative
+        if (node := work.node) is None:
             return None
-        return Derivative(node.name, "backward", self._site_of(node) if node.inputs else site, None, {})
+        return Derivative(node.name, "backward", site_of(node) if node.inputs else site, None, {})
 
     def read(self, place: Place, like: Array) -> Tensor:
-        if self._pass.maker is not None and not _is_finite(like):  # a user's maker has been through NumPy
+        if self._work.maker is not None and not _is_finite(like):  # a user's maker has been through NumPy
             held = [
-                x for x in map(array_of, sites.held_by(*self._pass.maker).values()) if hasattr(x, "dtype")
+                x for x in map(array_of, sites.held_by(*self._work.maker).values()) if hasattr(x, "dtype")
             ]
             self._note(None, held, {}, current_site(), like, None)
         return super().read(place, like)
 
     @contextmanager
-    def in_maker(self, node: Node, grad: Any) -> Iterator[None]:
-        now = self._pass
-        is_outermost = now.maker is None
-        if is_outermost:
-            now.maker = node, grad
-            now.visited.append(node)
-            now.is_scaled |= type(node.attrs) is Marked and node.attrs.site.function == _SCALING
-        try:
-            with super().in_maker(node, grad):
-                yield
-        except BaseException:
-            if is_outermost:
-                now.visited, now.is_scaled = [], False
-            raise
-        finally:
-            if is_outermost:
-                now.maker = now.derivative = None
-
-    def after_backward(self, seeds: Sequence[tuple[Node, Tensor]], found: Mapping[Node, Tensor]) -> None:
-        now = self._pass
-        if now.maker is None:
-            visited, now.visited, now.is_scaled = now.visited, [], False
+    def in_backward(
+        self, seeds: Sequence[tuple[Node, Tensor]], found: Mapping[Node, Tensor]
+    ) -> Iterator[None]:
+        work = self._work
+        if work.maker is not None or work.tangent is not None:
+            yield
+            return
+        with work.changed(node=None, visited=[], is_scaled=False):
             try:
-                if sites.of_tangent(current_site()) is None:
-                    self._check_pass(seeds, found)
+                yield
+                self._check_pass(seeds, found)
             finally:
-                for node in visited:
+                for node in work.visited:
                     if node.saved is None and type(node.attrs) is Marked:
                         node.attrs.operands = node.attrs.trails = ()
-        super().after_backward(seeds, found)
+
+    def before_node(self, node: Node) -> None:
+        if self._work.maker is None and self._work.tangent is None:
+            self._work.node = node
+
+    def in_maker(self, node: Node, grad: Any) -> Block:
+        work, site = self._work, site_of(node)
+        if work.maker is not None:
+            return nullcontext()
+        if work.tangent is None:
+            work.visited.append(node)
+            work.is_scaled |= site is not None and site.function == _SCALING
+        made_for = getattr(node.attrs, "made_for", None) if work.is_transposing else None
+        return work.changed(maker=(node, grad), derivative=made_for)
+
+    def in_tangent(self, op: Op, inputs: Sequence[Any], out: Any) -> Block:
+        return self._work.changed(tangent=self._work.tangent or (op, inputs, out))
+
+    def in_transpose(self) -> Block:
+        return self._work.changed(is_transposing=True)
+
+    def after_jvp(self, tangents: Sequence[Tensor]) -> None:
+        if self._work.node is None:  # in a backward pass, they count if they reach a gradient
+            trails = filter(None, map(self._trail_of, tangents))
+            self._unused |= {trail: True for trail in trails if trail.faulty.any()}
 
     def _check_pass(self, seeds: Sequence[tuple[Node, Tensor]], found: Mapping[Node, Tensor]) -> None:
         for node, seed in seeds:
@@ -246,7 +269,7 @@ class _Detector(Watcher):
                 self._check(trail, f"the gradient of a tensor of shape {node.shape}", not trail.is_excused)
 
     def values(self, tensor: Tensor, action: str) -> Array:
-        if self._pass.maker is None:
+        if self._work.maker is None:
             self._check(self._trail_of(tensor), action)
         return super().values(tensor, action)
 

@@ -5,16 +5,13 @@ from __future__ import annotations
 import re
 import sys
 from collections.abc import Sequence
-from types import FrameType
 from typing import Any
 
-from gradmaker.autograd import Tensor
+from gradmaker.autograd import Op, Tensor
 from gradmaker.autograd.node import Node
-from gradmaker.autograd.tape import Backward
 from gradmaker.autograd.var import Var
 from gradmaker.debug.anomaly_report import Site
 from gradmaker.debug.anomaly_trails import Derivative, Trail, is_elementwise, named, on_host
-from gradmaker.transforms.forward import _pushed, jvp
 
 _CALLED = ("gradmaker.ops.", "gradmaker.nn.", "gradmaker.training.")
 _PUBLIC = re.compile(r"[a-zA-Z]\w*(\.[a-zA-Z]\w*)?")
@@ -38,10 +35,15 @@ def current_site() -> Site:
 class Marked(dict[str, Any]):
     """A node's attributes, with more about its call. So what is known of a node lasts as long as the node."""
 
-    __slots__ = ("operands", "site", "trails")
     site: Site
-    operands: Sequence[Any]
-    trails: Sequence[Trail | None]  # of each result
+    operands: Sequence[Any] = ()
+    trails: Sequence[Trail | None] = ()  # of each result
+    made_for: Derivative | None = None  # on the private tape of a transpose: the maker that made the call
+
+
+def site_of(node: Node) -> Site | None:
+    """The line that made `node`, if that ran inside the block."""
+    return attrs.site if type(attrs := node.call.attrs) is Marked else None
 
 
 def array_of(x: Any) -> Any:
@@ -66,37 +68,14 @@ def held_by(node: Node, grad: Any) -> dict[str, Any]:
     return held | {"grad": grad}
 
 
-def of_node(node: Node, grad: Any, site: Site | None) -> Derivative:
+def of_node(node: Node, grad: Any) -> Derivative:
     """The work of the maker of `node`."""
     assert node.op is not None
     shape = node.shape if is_elementwise(node.op) else None
-    return Derivative(node.name, "backward", site, shape, _values(held_by(node, grad)))
+    return Derivative(node.name, "backward", site_of(node), shape, _values(held_by(node, grad)))
 
 
-def _running(function: Any) -> FrameType | None:
-    """The outermost call of `function` that is in progress."""
-    frame: FrameType | None = sys._getframe(1)
-    found = None
-    while frame is not None:
-        found, frame = frame if frame.f_code is function.__code__ else found, frame.f_back
-    return found
-
-
-def of_tangent(site: Site) -> Derivative | None:
-    """The work of forward mode, if that is what is running. It tells no level of the makers that it calls."""
-    if (frame := _running(_pushed)) is None:
-        return None
-    op, inputs, out = (frame.f_locals[name] for name in ("op", "inputs", "out"))
+def of_tangent(op: Op, inputs: Sequence[Any], out: Any, site: Site | None) -> Derivative:
+    """The work of forward mode for a call."""
     shape = out.shape if is_elementwise(op) else None
     return Derivative(op.name, "tangent", site, shape, _values(named(op, inputs)))
-
-
-def is_in_jvp() -> bool:
-    """Whether forward mode has yet to return its tangents."""
-    return _running(jvp) is not None
-
-
-def node_in_hand() -> Node | None:
-    """Between two makers: the node whose gradient the engine is gathering, rounding or showing to hooks."""
-    frame = _running(Backward.run)
-    return None if frame is None else frame.f_locals.get("node")

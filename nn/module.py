@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 from gradmaker.autograd import Tensor
-from gradmaker.autograd.watcher import is_transformed
+from gradmaker.autograd.mode import is_transformed
 from gradmaker.devices import DeviceLike, DTypeLike, dtypes
 from gradmaker.nn.hooks import Hook, RemovableHandle, call_with_hooks
 from gradmaker.nn.parameter import Parameter, snapshot

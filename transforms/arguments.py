@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar, cast
 
 from gradmaker.autograd import Tensor
 from gradmaker.autograd.level import Level
 from gradmaker.autograd.mode import current_mode, under, using
-from gradmaker.autograd.tensor import local
+from gradmaker.autograd.tensor import GradientLost, local, taken_out
 from gradmaker.autograd.tree import flatten, leaves_along, unflatten
 from gradmaker.devices import dtypes
 from gradmaker.ops.creation import asarray, tensor
@@ -104,6 +105,7 @@ class Arguments(Nest):
         picked = tuple(args[i] for i in self._positions)
         self._given = Nest(picked[0] if self._is_single else picked)
         self._parts = [trainable(x) if is_module(x) else x for x in self._given.leaves]
+        self.taken_out: set[Any] = set()  # by the call
         super().__init__(self._given.rebuild(self._parts))
 
     def tensors(self, convert: Callable[[Tensor], Tensor]) -> list[Tensor]:
@@ -120,8 +122,15 @@ class Arguments(Nest):
             passed.append(given if type(part) is dict else next(values))
         rebuilt = self._given.rebuild(passed)
         changed = dict(zip(self._positions, [rebuilt] if self._is_single else rebuilt))
-        with substituting(pairs):
-            return function(*[changed.get(i, arg) for i, arg in enumerate(self._args)], **kwargs)
+        outer = taken_out.get()
+        token = taken_out.set(self.taken_out)
+        try:
+            with substituting(pairs):
+                return function(*[changed.get(i, arg) for i, arg in enumerate(self._args)], **kwargs)
+        finally:
+            taken_out.reset(token)
+            if outer is not None:
+                outer |= self.taken_out
 
 
 def _differentiable(x: Any) -> Tensor:
@@ -147,6 +156,19 @@ def as_result(value: Any) -> Tensor:
     if not (isinstance(value, int | float | complex) or hasattr(value, "dtype")):
         raise TypeError(f"the function gave a {type(value).__name__}, which has no derivative; see has_aux")
     return local(asarray(value))
+
+
+def refuse_numbers(function: Callable[..., Any], results: Sequence[Any]) -> None:
+    """Given that a tensor being differentiated was taken out: any float but a literal may have come of it."""
+    literals = getattr(getattr(inspect.unwrap(function), "__code__", None), "co_consts", ())
+    for y in results:
+        is_float = isinstance(y, float | complex) or getattr(y, "dtype", None) in dtypes.INEXACT
+        if is_float and not isinstance(y, Tensor) and not any(y is literal for literal in literals):
+            raise GradientLost(
+                f"the function gave a {type(y).__name__} after .item(), .numpy() or .tolist() of a tensor "
+                "that is being differentiated, so its derivative would be lost. Return the tensor itself, "
+                "and take the number out afterwards; if a constant is meant, return gm.tensor(value)"
+            )
 
 
 def split_aux(result: Any, has_aux: bool) -> tuple[Any, Any]:

@@ -9,7 +9,8 @@ from typing import Any
 from gradmaker.autograd import Tensor, enable_grad
 from gradmaker.autograd.gradients import gradients, watch
 from gradmaker.autograd.mode import current_mode
-from gradmaker.autograd.tape import ancestors
+from gradmaker.autograd.node import Node
+from gradmaker.autograd.tape import ancestors, between
 from gradmaker.autograd.tensor import local, wrap
 from gradmaker.autograd.tree import flatten, unflatten
 from gradmaker.devices import dtypes
@@ -21,6 +22,7 @@ from gradmaker.transforms.arguments import (
     Nest,
     as_result,
     keeps_compiled,
+    refuse_numbers,
     shaped_like,
     split_aux,
 )
@@ -39,6 +41,10 @@ class Taped:
             result = arguments.call(function, list(map(watch, self.inputs)), kwargs)
         value, self.aux = split_aux(result, has_aux)
         self.results = Nest(value)
+        if arguments.taken_out and not all(isinstance(y, Tensor) for y in self.results.leaves):
+            nodes = [mark for mark in arguments.taken_out if type(mark) is Node]
+            if not between(nodes, self.targets)[0].isdisjoint(nodes):
+                refuse_numbers(function, self.results.leaves)
         # Tensors of our own, which a later write to a result leaves alone.
         self.outputs = [wrap(y._data, y._node) for y in map(as_result, self.results.leaves)]
 

@@ -22,7 +22,7 @@ from gradmaker.devices import Array, dtypes
 from gradmaker.ops.casting import detach, identity
 from gradmaker.ops.creation import zeros_like
 from gradmaker.ops.movement import broadcast
-from gradmaker.transforms.arguments import Arguments, Nest, as_result, shaped_like, split_aux
+from gradmaker.transforms.arguments import Arguments, Nest, as_result, refuse_numbers, shaped_like, split_aux
 from gradmaker.transforms.lifting import Lifting
 from gradmaker.transforms.linear import added_operands, transposed
 
@@ -125,7 +125,12 @@ class _Forward(Lifting):
         out = op.apply(inputs, attrs, current_mode())
         if type(out) is not tuple and out.dtype not in dtypes.INEXACT:
             return out._data
-        tangents = _pushed(op, inputs, out, attrs, list(map(self.tangent_of, operands)))
+        given = list(map(self.tangent_of, operands))
+        if self.outer is None or (watcher := self.outer.watcher()) is None:
+            tangents = _pushed(op, inputs, out, attrs, given)
+        else:
+            with watcher.in_tangent(op, inputs, out):
+                tangents = _pushed(op, inputs, out, attrs, given)
         return tuple(map(self.dual, out, tangents)) if type(out) is tuple else self.dual(out, tangents[0])
 
     def values(self, tensor: Tensor, action: str) -> Array:
@@ -169,9 +174,13 @@ def jvp(
     with level.entered(recording=True):
         value, aux = split_aux(arguments.call(function, duals, {}), has_aux)
         results = Nest(value)
+        if level.token in arguments.taken_out:
+            refuse_numbers(function, results.leaves)
         outputs = list(map(as_result, results.leaves))
         aux = map_tree(lambda x: level.value_of(local(x)) if isinstance(x, Tensor) else x, aux)
     slopes = [level.tangent_of(y) if level.owns(y) else zeros_like(y) for y in outputs]
+    if (watcher := level.watcher()) is not None:
+        watcher.after_jvp(slopes)
     made = results.rebuild(map(level.value_of, outputs)), results.rebuild(slopes), aux
     for tensor, data, node in level.overwritten():  # a write to an outside tensor keeps its value
         kept = level.value_of(tensor)

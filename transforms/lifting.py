@@ -39,8 +39,13 @@ class Lifting(Level):
         if not any(owned):
             return super().apply(op, operands, attrs, recording)
         with using(recording and self.recording, self.outer):
-            out = self.lifted(op, owned, operands, attrs)
-        return op.call(lambda *_: out, operands, attrs, recording)
+            data = self.lifted(op, owned, operands, attrs)
+        out = op.call(lambda *_: data, operands, attrs, recording)
+        if self.outer is not None and (watcher := self.outer.watcher()) is not None:
+            results = out if type(out) is tuple else (out,)
+            for call in {y._node.call for y in results if y._node}:
+                watcher.after_record(call, operands, results)
+        return out
 
     def keeps_whole(self, op: Composite, operands: Sequence[Any]) -> bool:
         return not any(self.owns(self.stand_in(x)) for x in operands if isinstance(x, Tensor)) and (

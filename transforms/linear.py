@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from gradmaker.autograd.program import Instruction
 from gradmaker.autograd.tensor import local, wrap
 from gradmaker.autograd.tree import flatten, map_tree
 from gradmaker.autograd.var import Var
+from gradmaker.autograd.watcher import Block
 from gradmaker.devices import Array, dtypes, is_array
 from gradmaker.ops.creation import zeros_like
 from gradmaker.ops.families import elementwise
@@ -167,13 +169,20 @@ class _Symbolic(Level):
         recorded = op.record(kept, attrs, nodes, out)
         for var, tensor in zip(results, recorded if type(out) is tuple else (recorded,)):
             var.value = tensor._node
+        call = results[0].value.call
+        if (watcher := self.watcher()) is not None:
+            watcher.after_record(call, (), ())
         if not op.is_builtin:  # its maker may ask for everything, but a linear op has the same slopes at zero
-            call = results[0].value.call
             with using(False, self.outer):
                 call.saved = map_tree(
                     lambda x: zeros_like(x) if type(x) is Var or self.owns(x) else x, call.saved
                 )
         return out
+
+
+def _announced() -> Block:
+    level = current_mode().level
+    return watcher.in_transpose() if level and (watcher := level.watcher()) else nullcontext()
 
 
 def transposed(
@@ -186,13 +195,16 @@ def transposed(
     level = _Symbolic()
     symbols = [level.symbol(y) if y.dtype in dtypes.INEXACT else None for y in outputs]
     ends = [None if symbol is None else symbol._data.value for symbol in symbols]
-    with using(current_mode().recording, level):
+    with using(current_mode().recording, level), _announced():
         made = [None if g is None else local(g) for g in pull(symbols)]
     if not all(g is None or level.owns(g) or level.is_zero(g) for g in made):
         raise OpaqueMaker("what it gives does not depend on the gradient")
     starts = [g._data.value if g is not None and level.owns(g) else None for g in made]
 
     def push(tangents: Sequence[Any]) -> list[Tensor | None]:
-        return from_tensors([(node, t) for node, t in zip(starts, tangents) if node and t is not None], ends)
+        with _announced():
+            return from_tensors(
+                [(node, t) for node, t in zip(starts, tangents) if node and t is not None], ends
+            )
 
     return push

@@ -9,11 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from gradmaker.autograd import Program, Tensor
-
-
-def is_module(value: Any) -> bool:
-    """Whether `value` has parameters with names."""
-    return hasattr(type(value), "named_parameters")
+from gradmaker.transforms.arguments import is_module
 
 
 def tensors_in(name: str, value: Any) -> Iterator[tuple[str, Tensor]]:

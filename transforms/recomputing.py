@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import functools
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from itertools import takewhile
 from typing import Any
 
 from gradmaker.autograd import Composite, Op, Program, Tensor, primitive
-from gradmaker.autograd.level import Level
+from gradmaker.autograd.level import Level, levels
 from gradmaker.autograd.mode import current_mode, under
 from gradmaker.autograd.node import Node
 from gradmaker.autograd.op import Attrs
@@ -105,12 +105,6 @@ class _Segment:
         return recomputed[self].pop(position)
 
 
-def _outwards(level: Level | None) -> Iterator[Level]:
-    while level is not None:
-        yield level
-        level = level.outer
-
-
 def checkpoint(function: Callable[..., Any]) -> Callable[..., Any]:
     """`function`, but what it computes on the way is not kept for backward, which computes it again.
 
@@ -127,7 +121,7 @@ def checkpoint(function: Callable[..., Any]) -> Callable[..., Any]:
             return function(*args, **kwargs)
         inner = Recorder(current_mode().level)
         # `vmap` and `jvp` keep a second tape, of the calls that they make, so those are recorded too.
-        recorders = {x: Recorder(x.outer) for x in _outwards(inner) if isinstance(x, Lifting)}
+        recorders = {x: Recorder(x.outer) for x in levels(inner) if isinstance(x, Lifting)}
         try:
             for lifting, recorder in recorders.items():
                 lifting.outer = recorder
@@ -139,7 +133,7 @@ def checkpoint(function: Callable[..., Any]) -> Callable[..., Any]:
         # Outermost first: a node that is on both tapes must not depend on what ends with the inner one.
         for recorder in reversed([inner, *recorders.values()]):
             segment = _Segment(recorder)
-            for level in takewhile(lambda x: not isinstance(x, Lifting), _outwards(recorder.outer)):
+            for level in takewhile(lambda x: not isinstance(x, Lifting), levels(recorder)[1:]):
                 if isinstance(level, Recorder):
                     level.savers.append(segment)
         return result

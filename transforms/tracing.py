@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from operator import is_
 from typing import Any, NamedTuple, overload
@@ -11,11 +10,12 @@ from typing import Any, NamedTuple, overload
 import numpy as np
 
 from gradmaker.autograd import Program, Tensor, TraceError
-from gradmaker.autograd.mode import under, using
-from gradmaker.autograd.origins import Notes, Origins
+from gradmaker.autograd.mode import current_mode, under, using
+from gradmaker.autograd.notes import Notes
+from gradmaker.autograd.origins import Origins
 from gradmaker.autograd.program import TRACED, Boundary, Instruction, Place
 from gradmaker.autograd.tensor import wrap
-from gradmaker.autograd.tracer import UNREAD, Tracer, outermost_level
+from gradmaker.autograd.tracer import UNREAD, Tracer
 from gradmaker.autograd.tree import Structure, flatten, unflatten
 from gradmaker.autograd.var import Var, user_line
 from gradmaker.devices import as_device, device_of, dtypes, is_array, to_array
@@ -45,7 +45,8 @@ def capture(
     If it `explains`, or the trace round it does, the lines of backward passes get their origins.
     """
     arguments, structure = flatten((args, kwargs))
-    explains = explains or getattr(outermost_level(), "origins", None) is not None
+    outer = current_mode().level
+    origins = Origins(tracer) if explains or (outer and isinstance(outer.watcher(), Origins)) else None
     stand_ins: dict[int, Tensor] = {}
     fixed, traced = [], list(arguments)
     for i, argument in enumerate(arguments):
@@ -55,7 +56,7 @@ def capture(
             if id(argument) not in stand_ins:
                 stand_ins[id(argument)] = tracer.admit(argument, i)
             traced[i] = stand_ins[id(argument)]
-    with under(tracer), _following(tracer, explains) as origins:
+    with under(origins or tracer):
         args, kwargs = unflatten(structure, traced)
         result = function(*args, **kwargs)
         _refuse_changed_containers((args, kwargs), structure, traced)
@@ -85,15 +86,6 @@ def capture(
     if origins is not None:
         program = replace(program, notes=Notes(program.ops, tuple(origins.gradients)))
     return Capture(program, tracer, outputs)
-
-
-@contextmanager
-def _following(tracer: Tracer, explains: bool) -> Iterator[Origins | None]:
-    tracer.origins = Origins(tracer.instructions, tracer.token) if explains else None
-    try:
-        yield tracer.origins
-    finally:
-        tracer.origins = None  # it keeps modes, which point back at the tracer
 
 
 def _refuse_changed_containers(arguments: Any, structure: Structure, leaves: list[Any]) -> None:

@@ -11,7 +11,8 @@ from gradmaker.autograd.mode import using
 from gradmaker.autograd.tracer import is_tracing
 from gradmaker.autograd.tree import flatten
 from gradmaker.autograd.var import Var, user_line
-from gradmaker.transforms.naming import is_module, tensors_in
+from gradmaker.transforms.arguments import is_module
+from gradmaker.transforms.naming import tensors_in
 
 if TYPE_CHECKING:
     from gradmaker.debug.drawing.boxes import Scene

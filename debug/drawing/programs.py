@@ -12,9 +12,9 @@ from gradmaker.autograd import Program, Tensor, enable_grad, registry
 from gradmaker.autograd.gradients import grad, watch
 from gradmaker.autograd.listing import Listing, Names
 from gradmaker.autograd.mode import current_mode, using
+from gradmaker.autograd.origins import Origins
 from gradmaker.autograd.program import Instruction
 from gradmaker.autograd.source import Speller, mark
-from gradmaker.autograd.tracer import Tracer
 from gradmaker.autograd.tree import map_tree
 from gradmaker.autograd.var import Var
 from gradmaker.debug.drawing import boxes
@@ -31,8 +31,8 @@ def traced_with_gradients(function: Callable[..., Any], args: Sequence[Any]) -> 
 
     @functools.wraps(function, updated=())
     def both(*args: Any) -> Any:
-        tracer, watched = current_mode().level, []
-        assert isinstance(tracer, Tracer) and tracer.origins is not None
+        origins, watched = current_mode().level, []
+        assert isinstance(origins, Origins)
 
         def argument(x: Any) -> Any:
             if not isinstance(x, Tensor) or x.dtype not in INEXACT or x.requires_grad:
@@ -42,9 +42,9 @@ def traced_with_gradients(function: Callable[..., Any], args: Sequence[Any]) -> 
 
         result = function(*map_tree(argument, args))
         is_number = isinstance(result, Tensor) and result.size == 1 and result.dtype in FLOATS
-        if tracer.origins.gradients or not (is_number and result.requires_grad):
+        if origins.gradients or not (is_number and result.requires_grad):
             return result
-        for outsider in tracer.outsiders.values():
+        for outsider in origins.tracer.outsiders.values():
             if outsider.node is not None and outsider.stand_in.requires_grad:
                 outsider.node.hooks = ()  # on the trace's own tape
                 watched.append(outsider.stand_in)

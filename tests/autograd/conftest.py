@@ -11,7 +11,8 @@ def ops_forgotten():
     before = set(registry)
     yield
     for name in set(registry) - before:
-        del registry[name]
+        if not registry[name].__module__.startswith("gradmaker."):  # ours load on first use, and only once
+            del registry[name]
 
 
 @pytest.fixture

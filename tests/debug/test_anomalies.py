@@ -1,6 +1,7 @@
 """`detect_anomaly` blames the right op, line and element, and lets harmless values pass."""
 
 import asyncio
+import copy
 import gc
 import inspect
 import math
@@ -55,8 +56,8 @@ def test_the_error_has_the_facts_and_says_them():
         "    y = gm.log(gm.tensor([[1.0, 2.0], [-3.0, 4.0]]))\n"
         "It reached .item()."
     )
-    copy = pickle.loads(pickle.dumps(error))
-    assert (str(copy), facts(copy)) == (str(error), facts(error))
+    again = pickle.loads(pickle.dumps(error))
+    assert (str(again), facts(again)) == (str(error), facts(error))
 
 
 def test_a_result_that_nothing_uses_raises_at_the_end():
@@ -280,6 +281,26 @@ def test_under_transforms(name):
     assert (*facts(error), error.text) == ("sqrt", phase, index, "return gm.sqrt(x)")
     error = caught(function, gm.tensor([[1.0, 4.0], [-1.0, 9.0]]))
     assert (*facts(error), error.text) == ("sqrt", "forward", index, "return gm.sqrt(x)")
+
+
+@pytest.mark.parametrize("name", ["vmap of grad", "grad of vmap"])
+def test_the_input_is_shown_under_vmap(name):
+    assert caught(TRANSFORMED[name][0], gm.tensor([[1.0, 4.0], [0.0, 9.0]])).inputs == {"x": 0, "grad": 1}
+
+
+def test_a_jacobian_by_columns_blames_the_users_op():
+    error = caught(gm.jacobian(lambda x: gm.concat([root(x), x])), gm.tensor([4.0, 0.0]))
+    assert (error.op, error.text, error.inputs["x"]) == ("sqrt", "return gm.sqrt(x)", 0)
+
+
+def test_models_can_be_made_and_copied_inside():
+    with detect_anomaly():
+        model = gm.nn.Linear(2, 1).to(gm.bfloat16)
+        model.weight.grad_dtype = gm.float32
+        twin = copy.deepcopy(model)
+        twin(gm.ones(2, gm.bfloat16)).backward()
+    assert (twin.weight.grad.tolist(), twin.weight.grad.dtype) == ([[1, 1]], gm.float32)
+    assert model.weight.grad is None
 
 
 def test_a_block_inside_a_transform():

@@ -121,3 +121,33 @@ def test_arguments_are_not_changed():
 def test_mistakes(call, message):
     with pytest.raises(TypeError, match=message):
         call()
+
+
+LEAVING = {
+    "item": lambda x: (x * x).item(),
+    "arithmetic": lambda x: x.item() ** 2,
+    "numpy": lambda x: np.sin(x.numpy()),
+    "tolist": lambda x: sum(x.reshape(1).tolist()),
+    "inside another": lambda x: gm.grad(lambda y: y * x.item())(1.0).item(),
+}
+
+
+@pytest.mark.parametrize("name", LEAVING)
+@pytest.mark.parametrize("transform", [gm.grad, gm.jacobian, lambda f: lambda x: gm.jvp(f, (x,), (1.0,))])
+def test_a_number_taken_out_of_the_argument_is_refused(name, transform):
+    with pytest.raises(TypeError, match="Return the tensor itself"):
+        transform(LEAVING[name])(2.0)
+
+
+def test_a_number_that_is_a_constant_has_no_slope():
+    w, seen = gm.tensor(3.0, requires_grad=True), []
+    for function in (
+        lambda x: len(seen) + 0.5,
+        lambda x: x if x.item() > 5 else 0.0,
+        lambda x: (w * w).item(),
+        lambda x: x.detach().item(),
+        lambda x: gm.tensor(x.item()),
+    ):
+        assert gm.grad(function)(2.0).item() == gm.jvp(function, (2.0,), (1.0,))[1].item() == 0
+    slope, aux = gm.grad(lambda x: (x * x, x.item()), has_aux=True)(2.0)
+    assert (slope.item(), aux) == (4, 2)

@@ -18,8 +18,6 @@ from gradmaker.compiler.passes.simplify import simplify
 from gradmaker.ops.families import floating
 from gradmaker.transforms.tracing import capture
 
-dir(gm.ops)  # loads them now: those that a test is the first to load are forgotten after it
-
 X = gm.tensor([0.5, -1.25, 2.0])
 MATRIX = gm.tensor([[2.0, 0.5, 0], [0.5, 3, 1], [0, 1, 5]])
 LARGE = gm.linspace(0, 1, 300).reshape(100, 3)
@@ -156,6 +154,31 @@ def test_calls_of_one_op_are_told_apart(transform):
 def test_forward_mode_is_not_called_a_backward_pass():
     program = gm.trace(lambda x: gm.jvp(gm.sin, (x,), (x,)), X)
     assert set(marks(program).values()) == {"tangent of v0 (sin)"} and "Backward" not in str(program)
+
+
+def test_every_line_of_forward_mode_names_its_call():
+    def tall(x):
+        return gm.concat([gm.sin(x), gm.exp(x)])
+
+    program = gm.trace(lambda x: (gm.jacobian(tall)(x), gm.grad(lambda x: gm.tanh(x).sum())(x)), X)
+    roles = {(step.origin.role, step.origin.op) for step in program.ops if step.origin}
+    assert {op for role, op in roles if role == "tangent"} == {"sin", "exp", "concat"}
+    assert {op for role, op in roles if role == "maker"} - {"identity"} == {"tanh", "sum"}
+    linear = gm.trace(lambda x: gm.jvp(lambda x: x[1:], (x,), (x,)), X)
+    assert marks(linear) == {
+        "v1 = gm.ops.get_slice(x, key=(slice(1, None, None),))": "tangent of v0 (get_slice)"
+    }
+
+
+def test_a_pass_that_fails_leaves_later_lines_unmarked():
+    def f(x):
+        y = gm.sin(x.detach().requires_grad_())
+        y.register_hook(lambda grad: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            y.sum().backward()
+        return gm.exp(x)
+
+    assert [(step.name, step.origin) for step in gm.trace(f, X).ops] == [("exp", None)]
 
 
 def test_slices_are_named_where_their_gradients_are_put_together():

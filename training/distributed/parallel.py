@@ -8,8 +8,8 @@ from operator import is_
 from typing import Any, Never
 
 from gradmaker.autograd import no_grad
+from gradmaker.autograd.mode import is_transformed
 from gradmaker.autograd.tensor import assign
-from gradmaker.autograd.watcher import is_transformed
 from gradmaker.nn.module import Module
 from gradmaker.ops import random
 from gradmaker.training.distributed.averaging import Attachment, Averager, copy_from_first_rank
