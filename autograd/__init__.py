@@ -1,6 +1,7 @@
 """The engine: ops and their grad makers, tensors, the tape, and programs.
 
-To read it, start at `op.py`, then `tensor.py`, `node.py` and `tape.py`.
+To read it, start at `op.py`, then `tensor.py`, `node.py` and `tape.py`. Transforms build on `level.py`
+and `tracer.py`. `explaining/` only prints programs, and can be skipped.
 """
 
 from gradmaker.autograd.composite import Composite, composite

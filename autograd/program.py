@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from gradmaker.autograd.explaining.notes import Notes, Origin, with_notes_of
+from gradmaker.autograd.explaining.source import Source
 from gradmaker.autograd.level import Level
 from gradmaker.autograd.mode import current_mode, using
-from gradmaker.autograd.notes import Notes, Origin, renamed, renamed_gradients
 from gradmaker.autograd.op import Attrs, Op, registry
-from gradmaker.autograd.source import Source
 from gradmaker.autograd.tensor import Tensor, assign, local, wrap
 from gradmaker.autograd.tree import Structure, flatten, unflatten
 from gradmaker.autograd.var import Var
@@ -239,7 +239,7 @@ class Program:
                 assert boundary is not None and constant is not None, "make a composite's constants with ops"
                 inputs, boundary = (*inputs, constant), boundary._replace(reads=(*boundary.reads, place))
             made = Program(inputs, tuple(tracer.instructions), outputs, boundary)
-            program = _explained(made, program, parts) if has_notes else made
+            program = with_notes_of(made, program, parts) if has_notes else made
         return program
 
     @property
@@ -259,20 +259,3 @@ class Program:
 
     def __repr__(self) -> str:
         return f"<Program of {len(self.ops)} ops>"
-
-
-def _explained(new: Program, old: Program, parts: Mapping[tuple[Var, ...], Any]) -> Program:
-    """`new` with the origins and notes of `old`, given the lines and the result that each line became."""
-    variables = dict(zip(old.inputs, new.inputs))
-    became = {}
-    for step in old.ops:
-        lines, out = parts[step.outputs]
-        origin = renamed(step, variables).origin
-        became[step.outputs] = [line._replace(origin=origin) for line in lines]
-        variables.update(zip(step.outputs, (y._data for y in flatten(out)[0])))
-    written = [
-        line for step in old.notes.written for line in became.get(step.outputs, [renamed(step, variables)])
-    ]
-    names = {variables[var]: name for var, name in old.notes.names.items() if var in variables}
-    notes = Notes(tuple(written), renamed_gradients(old.notes.gradients, variables), names)
-    return replace(new, ops=tuple(line for lines in became.values() for line in lines), notes=notes)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn, Protocol, runtime_checkable
 
-from gradmaker.autograd.level import Level
+from gradmaker.autograd.level import Level, levels
 from gradmaker.autograd.mode import current_mode
 from gradmaker.autograd.node import Node, leaf_node
 from gradmaker.autograd.op import Attrs, Op, registry
@@ -126,10 +126,7 @@ class Tracer(Level):
 
 def outermost_level() -> Level | None:
     """The level at which op calls end."""
-    level = current_mode().level
-    while level is not None and level.outer is not None:
-        level = level.outer
-    return level
+    return levels()[-1] if current_mode().level else None
 
 
 def is_tracing() -> bool:

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from gradmaker.autograd import Program
+from gradmaker.autograd.explaining.source import Source
 from gradmaker.autograd.program import Instruction
-from gradmaker.autograd.source import Source
 from gradmaker.autograd.var import Var
 from gradmaker.compiler.kernels import Explanation
 

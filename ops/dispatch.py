@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradmaker.autograd import Op, Tensor
-from gradmaker.autograd.mode import current_mode
+from gradmaker.autograd.mode import current_mode, is_transformed
 from gradmaker.autograd.tree import flatten, map_tree
 from gradmaker.ops import core, creation
 from gradmaker.ops.families import holds_tensors
@@ -196,7 +196,7 @@ class Methods:
             return _made_like(self, function, args, kwargs)
         if (
             function in (np.atleast_1d, np.atleast_2d)
-            and current_mode().plain
+            and not is_transformed()
             and all(map(_is_constant, args))
         ):
             return function(*map(np.asarray, args))  # SciPy converts with these, and needs real arrays

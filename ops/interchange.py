@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gradmaker.autograd import Tensor
-from gradmaker.autograd.mode import current_mode
+from gradmaker.autograd.mode import is_transformed
 from gradmaker.autograd.tracer import constant
 from gradmaker.autograd.var import Var
 from gradmaker.devices import (
@@ -141,7 +141,7 @@ class Methods:
         PyTorch ignores it. So a tensor that shares its memory with others, or with the tape, first
         moves to memory of its own, unless `copy=False` forbids that.
         """
-        in_transform = type(self._data) is Var or not current_mode().plain
+        in_transform = type(self._data) is Var or is_transformed()
         values = self._values("exporting by DLPack") if in_transform else None
         self._refuse_if_recorded("Exporting by DLPack", "x.detach()")
         can_mark = max_version is not None and max_version >= (1, 0)

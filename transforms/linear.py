@@ -127,14 +127,12 @@ class _Symbolic(Level):
         for body in programs_in(step):
             trial = []
             for i, var in enumerate(body.inputs, len(operands) - len(body.inputs)):
-                is_row = var.shape != operands[i].shape
-                trial.append(
-                    self.symbol(var)
-                    if owned[i] or i < carries
-                    else operands[i].sum(0, var.dtype)
-                    if is_row
-                    else operands[i]
-                )
+                if owned[i] or i < carries:
+                    trial.append(self.symbol(var))
+                else:  # a scanned operand stands for one of its rows
+                    trial.append(
+                        operands[i] if var.shape == operands[i].shape else operands[i].sum(0, var.dtype)
+                    )
             if not all(self.owns(y) or self.is_zero(y) for y in body.evaluate(trial)):
                 return False
         return True

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 from operator import is_
 from typing import Any, NamedTuple, overload
 
 import numpy as np
 
-from gradmaker.autograd import Program, Tensor, TraceError
+from gradmaker.autograd import Op, Program, Tensor, TraceError
+from gradmaker.autograd.explaining.notes import Notes
+from gradmaker.autograd.explaining.origins import Origins
 from gradmaker.autograd.mode import current_mode, under, using
-from gradmaker.autograd.notes import Notes
-from gradmaker.autograd.origins import Origins
 from gradmaker.autograd.program import TRACED, Boundary, Instruction, Place
 from gradmaker.autograd.tensor import wrap
 from gradmaker.autograd.tracer import UNREAD, Tracer
@@ -147,15 +147,19 @@ def programs_in(step: Instruction) -> list[Program]:
     return [x for x in step.attrs["of"] if type(x) is Program] if step.op.forward else []
 
 
-def _may_raise(step: Instruction) -> bool:
-    return step.op.checks or any(_may_raise(inner) for body in programs_in(step) for inner in body.ops)
+def ops_in(step: Instruction) -> Iterator[Op]:
+    """The op of a line, and those of its bodies."""
+    yield step.op
+    for body in programs_in(step):
+        for inner in body.ops:
+            yield from ops_in(inner)
 
 
 def without_dead_ops(program: Program) -> Program:
     """`program` without the ops on which no output depends. Checks stay, because they may raise."""
     needed, kept = set(program.outputs), []
     for step in reversed(program.ops):
-        if not needed.isdisjoint(step.outputs) or _may_raise(step):
+        if not needed.isdisjoint(step.outputs) or any(op.checks for op in ops_in(step)):
             kept.append(step)
             needed.update(x for x in step.inputs if type(x) is Var)
     return replace(program, ops=tuple(reversed(kept)))

@@ -9,19 +9,19 @@ from typing import Any
 import numpy as np
 
 from gradmaker.autograd import Program, Tensor, enable_grad, registry
+from gradmaker.autograd.explaining.listing import Listing, Names
+from gradmaker.autograd.explaining.origins import Origins
+from gradmaker.autograd.explaining.source import Speller, mark
 from gradmaker.autograd.gradients import grad, watch
-from gradmaker.autograd.listing import Listing, Names
 from gradmaker.autograd.mode import current_mode, using
-from gradmaker.autograd.origins import Origins
 from gradmaker.autograd.program import Instruction
-from gradmaker.autograd.source import Speller, mark
 from gradmaker.autograd.tree import map_tree
 from gradmaker.autograd.var import Var
 from gradmaker.debug.drawing import boxes
 from gradmaker.debug.drawing.boxes import Box, Item, Scene, shortened, taken, written
 from gradmaker.devices.dtypes import FLOATS, INEXACT
 from gradmaker.transforms.naming import with_names
-from gradmaker.transforms.tracing import programs_in, trace
+from gradmaker.transforms.tracing import ops_in, trace
 
 _MOST_LINES = 6  # in the box of one maker
 
@@ -65,14 +65,10 @@ class _Brief(Speller):
     prefix = ops_prefix = ""
 
 
-def _communicates(step: Instruction) -> bool:
-    return step.op.communicates or any(_communicates(x) for body in programs_in(step) for x in body.ops)
-
-
 def _values(program: Program, lines: Sequence[Instruction], args: Sequence[Any]) -> dict[Var, Any]:
     """The small values of a call. It writes to nothing, and is not made if it needs other processes."""
     boundary = program.boundary
-    if boundary is None or any(map(_communicates, lines)):
+    if boundary is None or any(op.communicates for step in lines for op in ops_in(step)):
         return {}
     if not args and any(type(place.holder) is int for place in boundary.reads):
         return {}
@@ -198,9 +194,7 @@ def scene_of_program(program: Program, args: Sequence[Any], names: Mapping[str, 
         reader.add(step)
     numbers = sorted(reader.listing.passes[number] for number in reader.passes)
     heading = "backward" + (f", pass {numbers[0]}" if len(numbers) == 1 and numbers[0] > 1 else "")
-    captions = (
-        []
-        if numbers
-        else ["There is no backward pass here. To see one, draw one real number, such as a sum."]
+    hint = "There is no backward pass here. To see one, draw one real number, such as a sum."
+    return Scene(
+        boxes.in_order(list(dict.fromkeys(reader.items.values()))), heading, [] if numbers else [hint]
     )
-    return Scene(boxes.in_order(list(dict.fromkeys(reader.items.values()))), heading, captions)

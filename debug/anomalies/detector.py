@@ -23,24 +23,25 @@ from gradmaker.autograd.tracer import is_tracing
 from gradmaker.autograd.tree import flatten
 from gradmaker.autograd.var import user_line
 from gradmaker.autograd.watcher import Block, Watcher
-from gradmaker.debug import anomaly_sites as sites
-from gradmaker.debug.anomaly_report import Site, error_for
-from gradmaker.debug.anomaly_sites import Marked, array_of, current_site, site_of
-from gradmaker.debug.anomaly_trails import Call, Derivative, Trail, first_of, not_finite, on_host
+from gradmaker.debug.anomalies import sites
+from gradmaker.debug.anomalies.report import Site, error_for
+from gradmaker.debug.anomalies.sites import Marked, array_of, current_site, site_of
+from gradmaker.debug.anomalies.trails import Call, Derivative, Trail, first_of, not_finite, on_host
 from gradmaker.devices import Array, dtypes
 from gradmaker.ops.logic import isfinite
 from gradmaker.transforms.lifting import Lifting
 from gradmaker.transforms.recomputing import Recorder
 
 _SCALING = "GradScaler.scale"
-_KEEPS_STATE = ("gradmaker.nn.", "gradmaker.training.")
+_KEEPS_STATE = ("gradmaker.nn.", "gradmaker.training.", "gradmaker.ops.normalization")
 
 
 class _Work(threading.local):
     """On whose behalf ops are being called. Of those that nest, the outermost counts."""
 
     def __init__(self) -> None:
-        self.node: Node | None = None  # whose gradient the backward pass has in hand
+        self.start: Site | None = None  # the line that started the backward pass
+        self.node: Node | None = None  # whose gradient that has in hand
         self.maker: tuple[Node, Any] | None = None  # with its gradient
         self.derivative: Derivative | None = None  # of that maker, once it is needed
         self.tangent: tuple[Op, Sequence[Any], Any] | None = None  # a call's op, inputs and result
@@ -201,7 +202,7 @@ class _Detector(Watcher):
         if work.maker is not None:
             work.derivative = work.derivative or sites.of_node(*work.maker)
             return work.derivative
-        if (node := work.node) is None:
+        if (node := work.node) is None or (node.hooks and site != work.start):  # a hook's ops are the user's
             return None
         return Derivative(node.name, "backward", site_of(node) if node.inputs else site, None, {})
 
@@ -221,7 +222,7 @@ class _Detector(Watcher):
         if work.maker is not None or work.tangent is not None:
             yield
             return
-        with work.changed(node=None, visited=[], is_scaled=False):
+        with work.changed(start=current_site(), node=None, visited=[], is_scaled=False):
             try:
                 yield
                 self._check_pass(seeds, found)

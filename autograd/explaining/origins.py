@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Literal
 
+from gradmaker.autograd.explaining.notes import Gradient, Origin
 from gradmaker.autograd.node import Node
-from gradmaker.autograd.notes import Gradient, Origin
 from gradmaker.autograd.op import Attrs, Op
 from gradmaker.autograd.program import Instruction
 from gradmaker.autograd.tensor import Tensor

@@ -8,7 +8,7 @@ import unicodedata
 from collections import Counter
 from typing import TYPE_CHECKING
 
-from gradmaker.autograd.notes import renamed, renamed_gradients
+from gradmaker.autograd.explaining.notes import renamed, renamed_gradients
 from gradmaker.autograd.var import Var
 
 if TYPE_CHECKING:

@@ -15,7 +15,7 @@ import numpy as np
 from gradmaker.autograd import Op
 from gradmaker.autograd.mode import using
 from gradmaker.autograd.op import Attrs
-from gradmaker.debug.anomaly_report import Event, Finding, Phase, Site, Source, call_text
+from gradmaker.debug.anomalies.report import Event, Finding, Phase, Site, Source, call_text
 from gradmaker.devices import backend_of, dtypes
 
 Index = tuple[int, ...]
@@ -28,9 +28,8 @@ _ORDINARY = 0.5  # inside the domain of nearly every function
 
 def on_host(x: Any) -> Any:
     """An array as NumPy's. A number or None stays as it is."""
-    return (
-        x if isinstance(x, np.ndarray | np.generic) or not hasattr(x, "dtype") else backend_of(x).to_host(x)
-    )
+    is_there = isinstance(x, np.ndarray | np.generic) or not hasattr(x, "dtype")
+    return x if is_there else backend_of(x).to_host(x)
 
 
 def not_finite(x: Any) -> Any:
@@ -51,6 +50,10 @@ def _under(index: Index, x: Any) -> Index:
 
 def _fits(x: Any, shape: Index) -> bool:
     return np.ndim(x) <= len(shape) and all(n in (1, m) for n, m in zip(np.shape(x)[::-1], shape[::-1]))
+
+
+def _ordinary(x: Any, mask: Any) -> Any:
+    return np.where(mask, x.dtype.type(_ORDINARY), x) if hasattr(x, "dtype") else _ORDINARY
 
 
 def _plain(x: Any) -> Any:
@@ -125,14 +128,7 @@ class Trail:
             return self.out
         if op is None or op.communicates:
             return None
-        changed = [
-            x
-            if not mask.any()
-            else np.where(mask, x.dtype.type(_ORDINARY), x)
-            if hasattr(x, "dtype")
-            else _ORDINARY
-            for x, mask in zip(operands, masks)
-        ]
+        changed = [_ordinary(x, mask) if mask.any() else x for x, mask in zip(operands, masks)]
         try:
             with using(False), np.errstate(all="ignore"):
                 out = op.run(changed, attrs)

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
+from gradmaker.autograd.tree import flatten
 from gradmaker.autograd.var import Var
 
 if TYPE_CHECKING:
-    from gradmaker.autograd.program import Instruction
+    from gradmaker.autograd.program import Instruction, Program
 
 
 class Origin(NamedTuple):
@@ -53,3 +55,20 @@ def renamed(step: Instruction, new: Mapping[Var, Var]) -> Instruction:
 def renamed_gradients(gradients: Sequence[Gradient], new: Mapping[Var, Var]) -> tuple[Gradient, ...]:
     """`gradients` with other variables in place of some."""
     return tuple(Gradient(new.get(of, of), var and new.get(var, var), n) for of, var, n in gradients)
+
+
+def with_notes_of(new: Program, old: Program, parts: Mapping[tuple[Var, ...], Any]) -> Program:
+    """`new` with the origins and notes of `old`, given the lines and the result that each line became."""
+    variables = dict(zip(old.inputs, new.inputs))
+    became = {}
+    for step in old.ops:
+        lines, out = parts[step.outputs]
+        origin = renamed(step, variables).origin
+        became[step.outputs] = [line._replace(origin=origin) for line in lines]
+        variables.update(zip(step.outputs, (y._data for y in flatten(out)[0])))
+    written = [
+        line for step in old.notes.written for line in became.get(step.outputs, [renamed(step, variables)])
+    ]
+    names = {variables[var]: name for var, name in old.notes.names.items() if var in variables}
+    notes = Notes(tuple(written), renamed_gradients(old.notes.gradients, variables), names)
+    return replace(new, ops=tuple(line for lines in became.values() for line in lines), notes=notes)

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gradmaker.autograd.listing import Listing, Names
-from gradmaker.autograd.notes import Origin
+from gradmaker.autograd.explaining.listing import Listing, Names
+from gradmaker.autograd.explaining.notes import Origin
 from gradmaker.autograd.op import Op, registry
 from gradmaker.autograd.var import Var
 from gradmaker.devices import Device, backend_of
@@ -58,9 +58,8 @@ _WIDEST = 72  # a longer line does not push the comments of the others to the ri
 
 
 def _number(value: float | complex) -> str:
-    if cmath.isfinite(value) and repr(ast.literal_eval(repr(value))) == repr(
-        value
-    ):  # -1j has a real part of -0
+    is_literal = cmath.isfinite(value) and repr(ast.literal_eval(repr(value))) == repr(value)
+    if is_literal:  # -1j is not: it has a real part of -0
         return repr(value)
     return f"{type(value).__name__}({repr(value)!r})"
 
@@ -80,9 +79,8 @@ def mark(origin: Origin, names: Mapping[Var, str]) -> str:
     if origin.op == "identity" and origin.role == "maker":  # which passes its gradient on, and writes nothing
         return f"adds up the gradient of {results or 'a tensor'}"
     op = origin.op if origin.op is None or origin.op.isidentifier() else repr(origin.op)
-    return f"{_ROLES[origin.role]} " + (
-        f"{results} ({op})" if results and op else results or op or "a tensor"
-    )
+    subject = f"{results} ({op})" if results and op else results or op or "a tensor"
+    return f"{_ROLES[origin.role]} {subject}"
 
 
 def _heading(listing: Listing, number: int) -> str:
@@ -123,11 +121,8 @@ class Speller:
         if registry.get(op.name) is not op:
             return self._object(op)
         if op.is_builtin:
-            return (
-                self.prefix + op.name
-                if getattr(sys.modules["gradmaker"], op.name, None) is op
-                else self.ops_prefix + op.name
-            )
+            is_public = getattr(sys.modules["gradmaker"], op.name, None) is op
+            return (self.prefix if is_public else self.ops_prefix) + op.name
         if op.__module__.startswith("gradmaker."):
             self.imports.add(f"import {op.__module__}")
             return self.ops_prefix + op.name
@@ -160,11 +155,8 @@ class Speller:
             self.imports.add("import numpy as np")
             return f"np.array({self.spell(value.tolist(), names)}, {value.dtype.name!r})"
         if isinstance(value, dict):
-            return (
-                "{"
-                + ", ".join(f"{self.spell(k, names)}: {self.spell(v, names)}" for k, v in value.items())
-                + "}"
-            )
+            pairs = (f"{self.spell(k, names)}: {self.spell(v, names)}" for k, v in value.items())
+            return f"{{{', '.join(pairs)}}}"
         if kind in (list, tuple):
             items = ", ".join(self.spell(item, names) for item in value)
             return f"[{items}]" if kind is list else f"({items}{',' * (len(value) == 1)})"
@@ -276,14 +268,14 @@ class Source(Speller):
                 is_recording = step.recorded
             # A comment needs no imports or parameters, and a result must not write through to an argument.
             call = (self if is_used else Speller()).call(step, names, step.outputs[0] not in returned)
-            code = f"{'    ' * (not is_recording)}{'# ' * (not is_used)}{targets(step, names)} = {call}"
+            code = f"{'    ' * (not is_recording)}{'# ' * (not is_used)}{_targets(step, names)} = {call}"
             remarks = [mark(step.origin, names)] if step.origin else []
             remarks += [] if is_used else ["not needed"]
             lines.append((code, ", ".join(map(repr, step.outputs)), ", ".join(remarks)))
         return [*_aligned(lines), f"return {self.spell(result, names)}"]
 
 
-def targets(step: Instruction, names: Mapping[Var, str]) -> str:
+def _targets(step: Instruction, names: Mapping[Var, str]) -> str:
     """The left side of a line. An op may give a tuple of one."""
     text = ", ".join(names[var] for var in step.outputs)
     is_tuple = len(step.outputs) == 1 and type(step.op.infer(step.inputs, step.attrs)) is list

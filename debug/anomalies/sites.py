@@ -2,32 +2,43 @@
 
 from __future__ import annotations
 
+import functools
 import re
 import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 from gradmaker.autograd import Op, Tensor
 from gradmaker.autograd.node import Node
 from gradmaker.autograd.var import Var
-from gradmaker.debug.anomaly_report import Site
-from gradmaker.debug.anomaly_trails import Derivative, Trail, is_elementwise, named, on_host
+from gradmaker.debug.anomalies.report import Site
+from gradmaker.debug.anomalies.trails import Derivative, Trail, is_elementwise, named, on_host
 
 _CALLED = ("gradmaker.ops.", "gradmaker.nn.", "gradmaker.training.")
 _PUBLIC = re.compile(r"[a-zA-Z]\w*(\.[a-zA-Z]\w*)?")
+
+
+@functools.lru_cache(4096)
+def _role(module: str, function: str) -> Literal["user", "transform", "public", "private"]:
+    if module.partition(".")[0] not in ("gradmaker", "numpy"):
+        return "user"
+    if module.startswith("gradmaker.transforms."):
+        return "transform"
+    return "public" if module.startswith(_CALLED) and _PUBLIC.fullmatch(function) else "private"
 
 
 def current_site() -> Site:
     """The innermost line outside gradmaker and NumPy, and the outermost public function of ours below it."""
     frame, function, home = sys._getframe(), None, ""
     while frame.f_back:
-        module, code = frame.f_globals.get("__name__", ""), frame.f_code
-        if module.partition(".")[0] not in ("gradmaker", "numpy"):
+        module, name = frame.f_globals.get("__name__", ""), frame.f_code.co_qualname
+        role = _role(module, name)
+        if role == "user":
             break
-        if module.startswith("gradmaker.transforms."):  # what a transform calls is its own business
+        if role == "transform":  # what a transform calls is its own business
             function, home = None, ""
-        elif module.startswith(_CALLED) and _PUBLIC.fullmatch(code.co_qualname):
-            function, home = code.co_qualname.removeprefix("Methods."), module
+        elif role == "public":
+            function, home = name.removeprefix("Methods."), module
         frame = frame.f_back
     return Site(frame.f_code.co_filename, frame.f_lineno, function, home)
 
