@@ -4,7 +4,7 @@ BIN := .venv/bin
 PACKAGES := api autograd compiler debug devices nn ops training transforms
 OFFLINE = PYTHONPATH="$(CURDIR)/build/linked$${PYTHONPATH:+:$$PYTHONPATH}" $(PYTHON)
 
-.PHONY: demo distilgpt2 resnet18 test test-gpu test-pretrained lint bench bench-gpu bench-pretrained check-install FORCE
+.PHONY: demo distilgpt2 resnet18 test test-gpu test-pretrained lint docs bench bench-gpu bench-pretrained check-install FORCE
 # Two runs of pip must not share one environment.
 .NOTPARALLEL:
 
@@ -31,6 +31,10 @@ lint: .venv/with-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict -p gradmaker
 	$(BIN)/lint-imports
+
+# Into out/manual. Its search box needs a server: python3 -m http.server --bind localhost -d out/manual
+docs: .venv/with-docs
+	$(BIN)/python -m mkdocs build
 
 # make bench ARGS="cnn gpt --sizes odd"
 bench: .venv/with-bench
