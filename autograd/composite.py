@@ -13,12 +13,12 @@ from gradmaker.autograd.foreign import own_tensor
 from gradmaker.autograd.gradients import pull_back
 from gradmaker.autograd.mode import Mode, current_mode, on_bare_arrays, using
 from gradmaker.autograd.node import Node
-from gradmaker.autograd.op import Attrs, F, Family, Op, family_or_plain, registry
-from gradmaker.autograd.tape import ancestors, between
+from gradmaker.autograd.op import Attrs, F, Family, Op, family_or_plain, recast
+from gradmaker.autograd.tape import ancestors, between, widen
 from gradmaker.autograd.tensor import Tensor, wrap
 from gradmaker.autograd.tracer import Tracer
 from gradmaker.autograd.var import TraceError, Var
-from gradmaker.devices import PINNED, DType, device_of
+from gradmaker.devices import PINNED, device_of
 from gradmaker.devices.dtypes import COMPLEXES, HALVES, float32
 
 
@@ -72,13 +72,12 @@ class Composite(Op):
                 half = dtype if half is None else half
         if half is None:
             return self.function(*operands, **attrs)
-        out = self.function(*[_recast(x, half, float32) for x in operands], **attrs)
+        out = self.function(*[recast(x, half, float32) for x in operands], **attrs)
         if type(out) is tuple:
-            return tuple(_recast(x, float32, half) for x in out)
-        return _recast(out, float32, half)
+            return tuple(recast(x, float32, half) for x in out)
+        return recast(out, float32, half)
 
     def is_large(self, operands: Sequence[Any]) -> bool:
-        """Whether an eager call on these operands runs as machine code."""
         if (least := self.compile_from) == sys.maxsize:
             return False
         for x in operands:
@@ -137,10 +136,12 @@ class Composite(Op):
     def pullback(self, grad: Any, saved: Sequence[Any], attrs: Attrs, wanted: Sequence[Any]) -> list[Any]:
         flags = tuple(map(bool, wanted))
         if self.is_large((grad, *saved)) and current_mode().raw and type(grad) is not tuple:
-            made = Op.compiled(
-                (self, repr(attrs), flags), lambda g, *xs: self.pullback(g, xs, attrs, flags), [grad, *saved]
-            )
-            return list(made)
+
+            def widened(*values: Any) -> list[Any]:
+                grad, *saved = widen(values) if self.family.computes else values
+                return self.pullback(grad, saved, attrs, flags)
+
+            return list(Op.compiled((self, repr(attrs), flags), widened, [grad, *saved]))
         if self.has_own_maker:
             return Op.pullback(self, grad, saved, attrs, flags)
         return pull_back(lambda *xs: self.expand(xs, attrs), saved, flags, grad)
@@ -150,10 +151,6 @@ def compiled_when_large(op: Op) -> Op:
     """For an elementwise primitive whose NumPy kernel takes one element at a time, and ours many."""
     op.compile_from = 1 << 15
     return op
-
-
-def _recast(x: Any, old: DType, new: DType) -> Any:
-    return registry["cast"](x, in_dtype=old, out_dtype=new) if hasattr(x, "dtype") and x.dtype == old else x
 
 
 def composite(

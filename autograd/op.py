@@ -248,12 +248,13 @@ class Op:
                 if array.dtype in HALVES and self.family.computes:
                     half = array.dtype
         if on_host and self.compile_from <= LARGE and type(self) is Op:
-            if (out := self.in_machine_code(self, self, arrays)) is not NotImplemented:
+            function = self if half is None else lambda *xs: recast(self(*xs), float32, half)
+            if (out := self.in_machine_code(self, function, arrays)) is not NotImplemented:
                 return out
         elif not on_host:
             arrays = [self._bare(array) for array in arrays]
             device = self.device(arrays, attrs)
-        kernel = self.kernel if half is None else partial(_in_float32, self.kernel, half)
+        kernel = self.kernel if half is None else partial(in_float32, self.kernel, half)
         try:
             if on_host:
                 out = kernel(np, *arrays, **attrs)
@@ -263,13 +264,17 @@ class Op:
             raise self._explained(error, arrays, attrs) from None
         return out if type(out) is ndarray else _as_arrays(out)
 
+    def is_large(self, operands: Sequence[Any]) -> bool:
+        """Whether an eager call on these operands runs as code that is compiled for their shapes."""
+        return False
+
     def in_machine_code(self, name: Hashable, function: Callable[..., Any], arrays: Sequence[Any]) -> Any:
         """This elementwise op or its maker on large host arrays of floats, or else NotImplemented."""
         for x in arrays:
             # NumPy has to convert 16-bit floats first, which is slow.
             if type(x) is ndarray and x.size << 4 * (x.dtype in HALVES) >= self.compile_from:
-                may_copy = self.compile_from < LARGE or x.dtype in HALVES
-                return Op.compiled(name, function, arrays, elementwise=True, may_copy=may_copy)
+                is_slow = self.compile_from < LARGE or x.dtype in HALVES
+                return Op.compiled(name, function, arrays, elementwise=True, may_spread=is_slow)
         return NotImplemented
 
     def _bare(self, operand: Any) -> Any:
@@ -356,16 +361,26 @@ def made_up(operands: Sequence[Any], seed: int = 0) -> list[Any]:
     return [np.asarray(draw(0.5, 1, x.shape), x.dtype) if hasattr(x, "dtype") else x for x in operands]
 
 
-def _in_float32(kernel: Callable[..., Any], half: DType, xp: Any, /, *arrays: Any, **attrs: Any) -> Any:
+def in_float32(kernel: Callable[..., Any], half: DType, xp: Any, /, *arrays: Any, **attrs: Any) -> Any:
     """Call a kernel with 16-bit floats widened, and round its result once."""
-    out = kernel(xp, *[_converted(array, half, float32) for array in arrays], **attrs)
+    out = kernel(xp, *[recast(array, half, float32) for array in arrays], **attrs)
     if type(out) is tuple:
-        return tuple(_converted(array, float32, half) for array in out)
-    return _converted(out, float32, half)
+        return tuple(recast(array, float32, half) for array in out)
+    return recast(out, float32, half)
 
 
-def _converted(array: Any, old: DType, new: DType) -> Any:
-    return array.astype(new) if hasattr(array, "dtype") and array.dtype == old else array
+def recast(x: Any, old: DType, new: DType) -> Any:
+    """A tensor or an array in the dtype `new`, if it is in `old`. One is float32, and the other has 16 bits."""
+    if not (hasattr(x, "dtype") and x.dtype == old):
+        return x
+    if type(x) is not ndarray or x.size << 4 < LARGE:
+        return x.astype(new)
+    if 0 in x.strides:
+        return np.broadcast_to(
+            recast(x[tuple(slice(None if n else 1) for n in x.strides)].copy(), old, new), x.shape
+        )
+    out = Op.compiled(new, lambda x: x.astype(new), [x], elementwise=True)
+    return x.astype(new) if out is NotImplemented else out
 
 
 def _as_arrays(result: Any) -> Array:

@@ -172,7 +172,9 @@ class Backward:
             if dtype is None:  # several results
                 grad, guarded = tuple(grad), False
             if (dtype is None or dtype in HALVES) and op.family.computes:
-                grad, saved = _widen(grad), _widen(saved)
+                is_exact = op.is_builtin and op.family.pointwise and not saved  # as for a sum
+                if not (is_exact or (self.raw and dtype and op.is_builtin and op.is_large((grad, *saved)))):
+                    grad, saved = widen(grad), widen(saved)
         if op.maker.takes_arrays:
             return grad, op.pullback(grad, saved, node.attrs, wanted), guarded
         return grad, foreign_pullback(op, grad, saved, node.attrs, wanted), guarded
@@ -229,7 +231,7 @@ class Backward:
             if grad.ndim:
                 self.private.add(node)
         elif earlier is not None:
-            grad = _widen(earlier) + _widen(grad) if node.dtype in HALVES else earlier + grad
+            grad = widen(earlier) + widen(grad) if node.dtype in HALVES else earlier + grad
         self.sums[node] = grad
 
     def _add_result(self, node: Node, grad: Any) -> None:
@@ -264,7 +266,7 @@ class Backward:
             self.sums[node] = total
             self.private.add(node)
             return
-        whole = registry["assemble"](*_widen(pieces), shape=node.shape, keys=keys)
+        whole = registry["assemble"](*widen(pieces), shape=node.shape, keys=keys)
         self._add(node, _for_summing(whole, node.dtype))
 
     def _as_tensors(self, node: Node, saved: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -336,10 +338,10 @@ def _for_summing(grad: Any, dtype: DType | None) -> Any:
     return _cast(grad, float32 if dtype in HALVES and grad.dtype != dtype else dtype)
 
 
-def _widen(value: Any) -> Any:
+def widen(value: Any) -> Any:
     """`value`, or each value in a tuple, with 16-bit floats as float32."""
     if type(value) is tuple:
-        return tuple(map(_widen, value))
+        return tuple(map(widen, value))
     return _cast(value, float32) if hasattr(value, "dtype") and value.dtype in HALVES else value
 
 
@@ -349,5 +351,5 @@ def _unbroadcast(grad: Any, shape: tuple[int, ...], op_name: str) -> Any:
     if extra < 0 or any(n not in (1, m) for n, m in zip(shape, grad.shape[extra:])):
         raise ValueError(f"the grad maker of {op_name} gave shape {grad.shape} for an input of shape {shape}")
     stretched = [extra + axis for axis, n in enumerate(shape) if n != grad.shape[extra + axis]]
-    total = registry["sum"](_widen(grad), axis=(*range(extra), *stretched), keepdims=not extra)
+    total = registry["sum"](widen(grad), axis=(*range(extra), *stretched), keepdims=not extra)
     return total if total.shape == shape else registry["reshape"](total, shape=shape)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gradmaker.autograd import Program
+from gradmaker.autograd import Op, Program
 from gradmaker.compiler.arrays import aligned_empty
 from gradmaker.compiler.cpu import scalar
 from gradmaker.compiler.functions import Function, traced
@@ -21,6 +21,9 @@ from gradmaker.ops.movement import broadcast, inverse_order, permute
 _SHORTEST = 4096
 _WRITTEN = frozenset({-1, 0.5, 1, 2, 3, 4})
 """The numbers that go into the code, since a power of one is cheaper. All others are inputs."""
+
+_CHEAP = frozenset({"add", "subtract", "multiply", "divide", "negative", "abs", "maximum", "minimum"})
+"""NumPy does these on a strided array in about the time that it takes to copy one."""
 
 _kernels: Recent[Function] = Recent(256)
 _loops: Recent[tuple[Function | None]] = Recent(1024)
@@ -50,11 +53,11 @@ def run_as_kernel(
     function: Callable[..., Any],
     operands: Sequence[Any],
     elementwise: bool = False,
-    may_copy: bool = False,
+    may_spread: bool = False,
 ) -> Any:
     """`function` on bare arrays. Layouts pass through, so that a chain of convolutions never transposes."""
     if elementwise:
-        return _run_as_loop(name, function, operands, may_copy)
+        return _run_as_loop(name, function, operands, may_spread)
     key, orders, stored = [name], [], []
     for x in operands:
         order = _memory_order(x) if (is_array := hasattr(x, "dtype")) else None
@@ -82,11 +85,12 @@ def _spans(size: int) -> list[slice]:
 
 
 def _run_as_loop(
-    name: Hashable, function: Callable[..., Any], operands: Sequence[Any], may_copy: bool
+    name: Hashable, function: Callable[..., Any], operands: Sequence[Any], may_spread: bool
 ) -> Any:
     """An elementwise function, or NotImplemented where NumPy is better.
 
-    It sees the arrays as flat runs of a few lengths, so that ever new shapes compile nothing new.
+    It sees the arrays as flat runs of a few lengths, so that ever new shapes compile nothing new, and 16-bit
+    floats as float32. Operands that broadcast are copied out in full if they `may_spread`.
     """
     arrays = [x for x in operands if hasattr(x, "dtype")]
     floats = {x.dtype for x in arrays} - {bool_}
@@ -95,10 +99,11 @@ def _run_as_loop(
     (dtype,), shape = floats, max(arrays, key=lambda x: (x.size, x.ndim)).shape
     moving = [x for x in arrays if x.size > 1 and any(x.strides)]
     if not moving or any(x.shape != shape and (x.size > 1 or x.ndim > len(shape)) for x in arrays):
-        if not (moving and may_copy and _is_broadcastable(arrays)):
+        if not (moving and may_spread and _is_broadcastable(arrays)):
             return NotImplemented
         shape = np.broadcast_shapes(*[x.shape for x in arrays])
     order = _memory_order(moving[0]) if moving[0].shape == shape else None
+    is_cheap = isinstance(name, np.dtype) or (isinstance(name, Op) and name.name in _CHEAP)
     flat = []
     for x in operands:
         if type(x) in (int, float) and x not in _WRITTEN:
@@ -108,7 +113,7 @@ def _run_as_loop(
             x = np.array(x.flat[0])
         elif hasattr(x, "dtype"):
             x = (x if x.shape == shape else np.broadcast_to(x, shape)).transpose(order or range(len(shape)))
-            if not (x.flags.c_contiguous or may_copy):
+            if is_cheap and not (x.flags.c_contiguous or may_spread):
                 return NotImplemented
             stored, x = x.shape, np.ascontiguousarray(x).reshape(-1)
             size = x.size
@@ -142,14 +147,7 @@ def _loop(function: Callable[..., Any], operands: Sequence[Any], dtype: Any) -> 
             return x
         return broadcast(x if x.dtype == bool_ else in_dtype(x, wide), shape=shape)
 
-    def rounded(y: Any) -> Any:
-        return in_dtype(y, dtype) if y is not None and y.dtype == wide else y
-
-    def on_runs(*xs: Any) -> Any:
-        out = function(*map(prepared, xs))
-        return out if type(out) is list else rounded(out)  # gradients are rounded once they are summed
-
-    program = traced(on_runs, operands, recording=False)
+    program = traced(lambda *xs: function(*map(prepared, xs)), operands, recording=False)
     primitives = program.decompose()
     lowering = Lowering(primitives, scalar.is_generated, 0)
     fits = all(map(lowering.is_generated, primitives.ops)) and all(y.shape == shape for y in program.outputs)

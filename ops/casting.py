@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from gradmaker.autograd import Tensor, primitive, zero_maker
+from gradmaker.autograd.op import recast
 from gradmaker.devices import (
     Array,
     Device,
@@ -16,7 +19,7 @@ from gradmaker.devices import (
     device_of,
     transfer,
 )
-from gradmaker.devices.dtypes import COMPLEXES, bool_
+from gradmaker.devices.dtypes import COMPLEXES, HALVES, bool_, float32
 from gradmaker.ops import batching
 from gradmaker.ops.families import Shape, in_dtype, movement, operand, same
 
@@ -35,6 +38,13 @@ def cast(xp: Any, x: Array, *, in_dtype: DType, out_dtype: DType) -> Array:
     [1]
     """
     _, out_dtype = _cast_rule(x, in_dtype=in_dtype, out_dtype=out_dtype)
+    if (
+        type(x) is np.ndarray
+        and x.size > 1000
+        and len(both := {x.dtype, out_dtype}) == 2
+        and both - HALVES == {float32}
+    ):
+        return recast(x, x.dtype, out_dtype)
     drops_imaginary = x.dtype in COMPLEXES and out_dtype not in COMPLEXES and out_dtype != bool_
     return (x.real if drops_imaginary else x).astype(out_dtype)
 

@@ -74,3 +74,12 @@ def test_shapes_that_do_not_fit_are_explained():
         == gm.hypot(gm.ones(LARGE), gm.ones((1, 1))).shape
         == (1, LARGE)
     )
+
+
+@pytest.mark.parametrize("half", ["float16", "bfloat16"])
+def test_large_casts_give_numpys_bits(half):
+    x = gm.tensor(np.random.default_rng(0).integers(2**32, size=(300, 71), dtype=np.uint32).view(np.float32))
+    with np.errstate(all="ignore"):
+        for view in (x, x.T, x[:, ::-1], gm.broadcast_to(x[0], (500, 71))):
+            rounded, expected = view.astype(half), view.numpy().astype(getattr(gm, half))
+            np.testing.assert_array_equal(rounded.astype(gm.float32).numpy(), expected.astype(np.float32))
