@@ -370,7 +370,7 @@ def in_float32(kernel: Callable[..., Any], half: DType, xp: Any, /, *arrays: Any
 
 
 def recast(x: Any, old: DType, new: DType) -> Any:
-    """A tensor or an array in the dtype `new`, if it is in `old`. One is float32, and the other has 16 bits."""
+    """A tensor or an array in the dtype `new`, if it is in `old`. One is float32, and the other a half."""
     if not (hasattr(x, "dtype") and x.dtype == old):
         return x
     if type(x) is not ndarray or x.size << 4 < LARGE:

@@ -103,7 +103,7 @@ def _run_as_loop(
             return NotImplemented
         shape = np.broadcast_shapes(*[x.shape for x in arrays])
     order = _memory_order(moving[0]) if moving[0].shape == shape else None
-    is_cheap = isinstance(name, np.dtype) or (isinstance(name, Op) and name.name in _CHEAP)
+    is_cheap = isinstance(name, Op) and name.name in _CHEAP
     flat = []
     for x in operands:
         if type(x) in (int, float) and x not in _WRITTEN:

@@ -22,7 +22,7 @@ from gradmaker.autograd.var import Var, refuse_leaked
 from gradmaker.compiler.carried import Carrier, Hosted, Slot, is_number
 from gradmaker.compiler.guards import Guards
 from gradmaker.compiler.listing import Kernels
-from gradmaker.compiler.pipeline import Recent, compilations
+from gradmaker.compiler.pipeline import Recent, Request, compilations
 from gradmaker.compiler.replay import MISS, borrow
 from gradmaker.compiler.traces import BY_TEXT, BY_VALUE, GeneralTrace, Shortcut, Trace
 from gradmaker.devices import device_of, is_array
@@ -95,7 +95,7 @@ class _Log:
     reasons: Counter[str] = field(default_factory=Counter)
     single_use: str | None = None  # why the last trace could not be kept
     is_too_deep: bool = False
-    executable: Any = None  # of the last trace
+    request: Request | None = None  # of the last trace
 
     def count(self, reason: str) -> None:
         self.reason = reason
@@ -174,11 +174,11 @@ class Jitted:
         >>> list(f.kernels())
         ['exp, sum [100]']
         """
-        if args or kwargs or self._log.executable is None:
+        if args or kwargs or self._log.request is None:
             raise TypeError(
                 "kernels() shows what a call has compiled, and takes nothing; call the function first"
             )
-        return Kernels(self._log.executable.explained())
+        return Kernels(self._log.request)
 
     def _transformed(self, transform: Callable[..., Any], args: Any, kwargs: Any) -> Jitted:
         """The transform of the plain function, compiled; see `keeps_compiled`."""
@@ -241,7 +241,7 @@ class Jitted:
                     family.note_numbers(arguments, known)
                     compilations.last = None
                     result = self._first_run(trace, key, family, structure, arguments, hosted)
-                    self._log.executable, compilations.last = compilations.last, None
+                    self._log.request, compilations.last = compilations.last, None
                     on_failure.pop_all()
                     return result
             finally:

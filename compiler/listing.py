@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import chain, pairwise, repeat
 
 from gradmaker.autograd import Program
+from gradmaker.autograd.explaining.listing import Names
+from gradmaker.autograd.explaining.notes import Notes
 from gradmaker.autograd.explaining.source import Source
 from gradmaker.autograd.program import Instruction
 from gradmaker.autograd.var import Var
 from gradmaker.compiler.kernels import Explanation
+from gradmaker.compiler.pipeline import Request
 
 
 def _places(explanation: Explanation) -> list[int]:
@@ -35,7 +39,8 @@ class Kernels(Source):
     Its text is a function of the arrays that the step reads. Only what crosses a heading is stored in memory.
     """
 
-    def __init__(self, explanation: Explanation) -> None:
+    def __init__(self, request: Request) -> None:
+        explanation = request.executable.explained()
         program, places = explanation.lowering.program, _places(explanation)
         self._titles, self._code = [kernel.title for kernel in explanation.remarks], explanation.code
         lines = sorted(zip(places, program.ops), key=lambda line: line[0])
@@ -48,9 +53,16 @@ class Kernels(Source):
         for place, step in lines:  # a kernel that only copies or combines has a heading and no line
             if place >= shown:
                 self._headings[step.outputs[0]], shown = ["", *waiting[shown : place + 1]], place + 1
-        super().__init__(
-            Program(program.inputs, tuple(x._replace(recorded=True) for _, x in lines), program.outputs)
-        )
+        free, roles = Names(), chain(request.roles, repeat("number"))
+        names = {var: free.numbered(role) for var, role in zip(program.inputs, roles)}
+        ops = tuple(step._replace(recorded=True) for _, step in lines)
+        super().__init__(Program(program.inputs, ops, program.outputs, notes=Notes(names=names)))
+        if request.state:
+            updated = [names[program.inputs[i]] for i in request.state.values() if i is not None]
+            parts = [f"{len(request.state) - len(updated)} gradients", f"new {', '.join(updated) or 'state'}"]
+            waiting += textwrap.wrap(
+                f"# Those are {', '.join(parts)}, and then the results", 100, subsequent_indent="# "
+            )
         self.text += "".join(f"    {heading}\n" for heading in waiting[shown:])
 
     def headings(self, step: Instruction) -> list[str]:

@@ -62,6 +62,14 @@ class Code(NamedTuple):
     constants: list[Tensor]
 
 
+class Request(NamedTuple):
+    """What `compile_program` gave, with the role of each input and the outputs that are state."""
+
+    executable: Executable
+    roles: list[str]
+    state: Mapping[int, int | None]
+
+
 class _Compiled(NamedTuple):
     executable: Executable
     written: list[str | None]  # the numbers that are in the code; None for those that are inputs
@@ -70,7 +78,7 @@ class _Compiled(NamedTuple):
 
 class _Compilations(threading.local):
     count = 0
-    last: Executable | None = None  # that it asked for, until `jit` takes it
+    last: Request | None = None  # for `jit` to take
 
 
 compilations = _Compilations()
@@ -85,6 +93,12 @@ def _executable(program: Program, state: Mapping[int, int | None], any_layout: b
     from gradmaker.compiler.cuda import executable
 
     return executable.Executable(program, state, any_layout, device)
+
+
+def _roles(program: Program) -> list[str]:
+    names = {"data": "captured", "grad": "grad", "live": "numbers"}
+    reads = program.boundary.reads if program.boundary else ()
+    return ["x" if type(x.holder) is int and x.field == "data" else names[x.field] for x in reads]
 
 
 def compile_program(program: Program, state: Mapping[int, int | None], any_layout: bool = False) -> Code:
@@ -107,10 +121,11 @@ def compile_program(program: Program, state: Mapping[int, int | None], any_layou
 
             ready = with_compiled_bodies(ready)
         compilations.count += 1
-        executable = _executable(ready, state, any_layout)
+        # Without its boundary, or the cache would keep the tensors there alive.
+        executable = _executable(Program(ready.inputs, ready.ops, ready.outputs), state, any_layout)
         users = [step for step in primitives.ops if not step.op.is_builtin]
         known = _compiled.put(key, _Compiled(executable, written, users))
-    compilations.last = known.executable
+    compilations.last = Request(known.executable, _roles(primitives), state)
     reads = primitives.boundary.reads[len(program.inputs) :] if primitives.boundary else ()
     with np.errstate(over="ignore"):
         values = [wrap(np.array(value, dtype)) for value, dtype in varying.values()]

@@ -1,5 +1,8 @@
 """A compiled function shows its kernels as Python that runs."""
 
+import gc
+import weakref
+
 import numpy as np
 import pytest
 
@@ -45,3 +48,17 @@ def test_it_follows_the_last_trace_and_needs_one():
     for size in (3, 5):
         f(gm.ones(size))
         assert list(f.kernels()) == [f"negative [{size}]"]
+
+
+def test_a_step_says_what_it_gives_and_keeps_no_parameter_alive():
+    def listed():
+        w = gm.ones(77, requires_grad=True)
+        opt = gm.optim.SGD([w], lr=0.5)
+        step = gm.jit(lambda x: ((w * x).sum().backward(), opt.step()))
+        step(gm.ones(77))
+        return str(step.kernels()), weakref.ref(w)
+
+    text, parameter = listed()
+    assert "def program(x0, captured0, numbers0)" in text and "1 gradients, new captured0," in text
+    gc.collect()
+    assert parameter() is None
