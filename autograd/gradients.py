@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -18,6 +18,13 @@ from gradmaker.devices.dtypes import COMPLEXES
 
 def _seed(output: Tensor, grad: Any) -> Tensor:
     """The gradient that `output` starts with."""
+    data, mode = output._data, current_mode()
+    if type(data) is np.ndarray and mode.direct:  # the usual cases, which need no op
+        if grad is None and data.size == 1 and data.dtype.kind == "f":
+            return wrap(np.array(1, data.dtype, ndmin=data.ndim))
+        given = getattr(grad, "_data", None)
+        if type(given) is np.ndarray and given.dtype is data.dtype and given.shape == data.shape:
+            return cast(Tensor, grad)
     if grad is None:
         if output.size != 1 or output.dtype in COMPLEXES:
             raise RuntimeError(

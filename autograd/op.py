@@ -18,7 +18,7 @@ from gradmaker.autograd.node import Node
 from gradmaker.autograd.tensor import Tensor, wrap
 from gradmaker.autograd.var import Var, refuse_leaked
 from gradmaker.devices import CPU, Array, Device, DType, backend, device_of
-from gradmaker.devices.dtypes import HALVES, INEXACT, float32
+from gradmaker.devices.dtypes import HALVES, INEXACT, bool_, float32
 
 F = TypeVar("F", bound=Callable[..., Any])
 Attrs = dict[str, Any]
@@ -95,6 +95,7 @@ class Op:
         self._usual: Collection[DType] = family.usual if type(self).apply is Op.apply else frozenset()
         # From how many elements an eager call runs as machine code.
         self.compile_from = LARGE if self.is_builtin and family.pointwise and not self.attrs else sys.maxsize
+        self._conditions: int = getattr(family, "conditions", 0)  # how many leading operands are booleans
         self._as_they_are = {float, int} if family.pointwise else {type(None)}
         self.batch = family.batch
         self.forward: Callable[..., Any] | None = None
@@ -169,8 +170,12 @@ class Op:
             else:
                 break
             if type(x) is ndarray:
-                if x.dtype is not dtype and (dtype is not None or (dtype := x.dtype) not in self._usual):
-                    break
+                if x.dtype is not dtype:
+                    if len(arrays) < self._conditions:
+                        if x.dtype is not bool_:
+                            break
+                    elif dtype is not None or (dtype := x.dtype) not in self._usual:
+                        break
                 if x.size >= self.compile_from:
                     break
             elif type(x) not in self._as_they_are:

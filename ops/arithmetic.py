@@ -17,7 +17,7 @@ from gradmaker.ops.families import (
     operand,
     ordered,
 )
-from gradmaker.ops.logic import isnan, where
+from gradmaker.ops.logic import greater, greater_equal, isnan, less, less_equal, where
 
 _to_real = Elementwise(result=dtypes.real_dtype)
 real_numeric = Elementwise(dtypes.REAL_NUMBERS)
@@ -349,8 +349,9 @@ def clip(x: Any, min: Any = None, max: Any = None) -> Tensor:
         lowest, highest = dtypes.limits(clipped.dtype)
         min = None if type(min) is int and min < lowest else min
         max = None if type(max) is int and max > highest else max
-    if min is not None:
-        clipped = where((clipped >= min) | isnan(clipped), clipped, min)
-    if max is not None:
-        clipped = where((clipped <= max) | isnan(clipped), clipped, max)
+    for bound, beyond, within in ((min, less, greater_equal), (max, greater, less_equal)):
+        if type(bound) in (int, float) and bound == bound:
+            clipped = where(beyond(clipped, bound), bound, clipped)
+        elif bound is not None:  # a NaN in either wins
+            clipped = where(within(clipped, bound) | isnan(clipped), clipped, bound)
     return positive(clipped) if clipped is x else clipped

@@ -180,7 +180,7 @@ class Elementwise:
 
     @property
     def usual(self) -> Collection[DType]:
-        return () if self.conditions else _USUAL & self.accepts
+        return _USUAL & self.accepts
 
     def rule(self, *operands: Any, **_: Any) -> tuple[Shape, DType]:
         dtype = next(x.dtype for x in operands[self.conditions :] if hasattr(x, "dtype"))
