@@ -161,7 +161,8 @@ class Op:
             if mode.autocast is not None:
                 return mode.autocast(self, args, attrs)
             return self.apply(self.family.prepare(self, args), attrs, mode)
-        arrays, nodes, dtype, wanted = [], [], None, 1  # a bit for each operand, after the first 1
+        arrays: list[Any] = []
+        nodes, dtype, wanted = [], None, 1  # a bit for each operand, after the first 1
         for x in args:
             if isinstance(x, Tensor):
                 node, x = x._node, x._data

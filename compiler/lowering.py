@@ -17,6 +17,7 @@ from gradmaker.compiler.tasks import Buffer, Task, View
 from gradmaker.devices import DType
 from gradmaker.devices.dtypes import COMPLEXES, bool_, float32, float64, int32, int64
 from gradmaker.ops.contraction import labels_of
+from gradmaker.ops.cumulative import MANY_ROWS
 from gradmaker.ops.movement import Key, end_to_end
 from gradmaker.ops.sliding import window_keys
 
@@ -24,7 +25,7 @@ Rule = Callable[["Lowering", Instruction], View]
 _RULES: dict[str, Rule] = {}
 
 SHORT_CUMSUM = 4096
-"""A running sum of more elements than this repays a library call."""
+"""A running sum of more elements than this repays a library call, unless its rows can fill vectors."""
 
 
 def _rule(*names: str) -> Callable[[Rule], Rule]:
@@ -90,7 +91,8 @@ class Lowering(Graph):
         if any(x.dtype in COMPLEXES or 0 in x.shape for x in variables):
             return False
         if step.name == "cumsum":
-            return step.outputs[0].size <= SHORT_CUMSUM
+            out = step.outputs[0]
+            return out.size <= SHORT_CUMSUM or out.size >= MANY_ROWS * out.shape[-1]
         dtype = next((x.dtype for x in reversed(step.inputs) if type(x) is Var), bool_)
         return step.name in _RULES or (step.op.family.pointwise and self.pointwise(step.name, dtype))
 
@@ -420,8 +422,14 @@ def _cumsum(low: Lowering, step: Instruction) -> View:
     if length == 1:
         return view
     is_long = x.dtype == float32 and length > 256  # as in the op's own kernel
-    sums = low.copy(low.map("cast", [view], float64) if is_long else view)
-    earlier = sums.along([(length - 1, 1), (x.size // length, length)])
-    inputs = [earlier, constant(0, int64, x.size - x.size // length)]
-    low.add("scatter", "add", inputs, [earlier._replace(offset=1)], after=[*sums.buffer.writers])
+    rows, values = x.size // length, low.map("cast", [view], float64) if is_long else view
+    # With the rows side by side and a distance in memory, a step adds a vector. With a constant, one element.
+    strides, distance = (length, 1), constant(0, int64, 1)
+    if rows >= MANY_ROWS:
+        strides, distance = (1, rows), low.copy(distance)
+    sums = Buffer(values.buffer.dtype, x.size).whole.over((rows, length), strides)
+    copied = low.store(values, sums)
+    earlier = sums.over((length - 1, rows), strides[::-1])
+    inputs = [earlier, distance.along([(x.size - rows, 0)])]
+    low.add("scatter", "add", inputs, [earlier._replace(offset=strides[1])], after=[copied])
     return low.map("cast", [sums], float32) if is_long else sums

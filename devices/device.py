@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 from typing import Any, TypeAlias
 
 from gradmaker.devices.dtypes import settings
@@ -27,12 +27,12 @@ class Device:
     def __repr__(self) -> str:
         return f"device({str(self)!r})"
 
-    def __hash__(self) -> int:
-        return self._hash
+    def __post_init__(self) -> None:
+        vars(self)["_hash"] = hash(str(self))  # now, or a trace would take its first use for a side effect
 
-    @cached_property
-    def _hash(self) -> int:
-        return hash(str(self))
+    def __hash__(self) -> int:
+        known: int = vars(self)["_hash"]
+        return known
 
     def __eq__(self, other: object) -> bool:
         if other is self:

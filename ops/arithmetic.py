@@ -115,7 +115,7 @@ def pow(xp: Any, x: Array, y: Array) -> Array:
     >>> gm.pow(gm.tensor([2.0, 3.0]), 2).tolist()
     [4.0, 9.0]
     """
-    if type(y) in (int, float) and y != 2 and y % 1 == 0 and abs(y) < 1 << 24 and _is_large_and_real(x):
+    if type(y) in (int, float) and y != 2 and _is_large_and_real(x) and y % 1 == 0 and -1e7 < y < 1e7:
         size = xp.power(xp.abs(x), y)  # NumPy's vector code leaves negative bases to a far slower loop
         return xp.copysign(size, x) if y % 2 else size
     return xp.power(x, y)

@@ -9,6 +9,7 @@ from typing import Any, Never
 import numpy as np
 
 from gradmaker.autograd import Op, Tensor, primitive
+from gradmaker.autograd.op import LARGE
 from gradmaker.devices import Array, DType, DTypeLike, dtypes
 from gradmaker.devices.finite import is_surely_finite
 from gradmaker.ops.axes import accumulating, as_rows, dropped, mask_for, on_last_axis, refuse_extras
@@ -30,6 +31,9 @@ from gradmaker.ops.recurrences import (
 from gradmaker.ops.reducers import by_columns, has_short_rows, is_extreme, masked
 
 __all__ = ["cumprod", "cumsum", "cumulative_prod", "cumulative_sum", "prod"]
+
+MANY_ROWS = 16
+"""From this many rows, generated code takes a running sum of a vector of them at a time."""
 
 
 def _has_many_rows(x: Array) -> bool:
@@ -54,6 +58,8 @@ def _running_by_columns(combine: Any, x: Array, dtype: DType) -> Array:
 @primitive(rowwise, same, name="cumsum")
 def cumsum_op(xp: Any, x: Array) -> Array:
     """The running sum along the last axis, in the dtype of `x`."""
+    if type(x) is np.ndarray and x.size >= max(LARGE, MANY_ROWS * x.shape[-1]) and x.dtype.kind == "f":
+        return Op.compiled(cumsum_op, cumsum_op, [x])
     # Each term is rounded into the total so far, so a long sum in single precision would drift and stall.
     dtype = doubled(x.dtype) if x.shape[-1] > 256 else x.dtype
     if _has_many_rows(x):

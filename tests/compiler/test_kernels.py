@@ -137,3 +137,12 @@ def test_an_unused_gather_costs_only_the_check_of_its_indices(monkeypatch):
     kernels = [cut.kernel for stage in plan.stages for one in stage for cut in one.job.cuts]
     assert {"exp", "gather"}.isdisjoint(task.op for kernel in kernels for task in kernel.tasks)
     assert "contract" not in {kernel.kind for kernel in kernels}
+
+
+@pytest.mark.parametrize("shape", [(16, 300), (17, 5), (3, 7, 400), (15, 400), (531, 500), (40_000, 2)])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int64])
+def test_running_sums_add_in_numpys_order(shape, dtype):
+    x = (100 * normal(*shape)).astype(dtype)
+    wide = np.float64 if dtype is np.float32 and shape[-1] > 256 else dtype
+    for function in (gm.jit(lambda x: gm.cumsum(x[..., ::-1], -1)), lambda x: gm.cumsum(x[..., ::-1], -1)):
+        assert_array_equal(function(gm.tensor(x)), np.cumsum(x[..., ::-1], -1, wide).astype(dtype))
