@@ -16,9 +16,9 @@ from gradmaker.nn.layers import Linear
 from gradmaker.nn.module import Module, Parameter
 from gradmaker.ops.creation import asarray, positions, zeros
 from gradmaker.ops.families import Shape, filled
+from gradmaker.ops.layers.softmaxes import attention_weights
 from gradmaker.ops.logic import where
 from gradmaker.ops.movement import broadcast_to, concat, split, swapaxes
-from gradmaker.ops.softmaxes import attention_weights
 
 
 def _checked_mask(name: str, given: Any, like: Tensor, *shapes: Shape) -> Tensor:

@@ -13,9 +13,9 @@ from gradmaker.nn import functional as F
 from gradmaker.nn import init
 from gradmaker.nn.module import Module, Parameter
 from gradmaker.nn.stateless import Stateless
-from gradmaker.ops.convolution import margins_of, transposed_shape
 from gradmaker.ops.creation import zeros
 from gradmaker.ops.families import Shape
+from gradmaker.ops.layers.convolution import margins_of, transposed_shape
 from gradmaker.ops.movement import Axes
 from gradmaker.ops.sliding import even_margins, images, per_axis
 

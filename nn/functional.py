@@ -3,8 +3,9 @@
 from typing import Any
 
 from gradmaker.autograd import Tensor
-from gradmaker.ops import random as _random
-from gradmaker.ops.activation import (
+from gradmaker.ops.elementary import tanh
+from gradmaker.ops.layers import dropout as _dropout
+from gradmaker.ops.layers.activation import (
     celu,
     elu,
     hardsigmoid,
@@ -16,7 +17,7 @@ from gradmaker.ops.activation import (
     relu6,
     selu,
 )
-from gradmaker.ops.classification import (
+from gradmaker.ops.layers.classification import (
     binary_cross_entropy,
     binary_cross_entropy_with_logits,
     cross_entropy,
@@ -24,8 +25,8 @@ from gradmaker.ops.classification import (
     log_loss,
     nll_loss,
 )
-from gradmaker.ops.contraction import linear
-from gradmaker.ops.convolution import (
+from gradmaker.ops.layers.common import written_to
+from gradmaker.ops.layers.convolution import (
     conv1d,
     conv2d,
     conv3d,
@@ -33,8 +34,9 @@ from gradmaker.ops.convolution import (
     conv_transpose2d,
     conv_transpose3d,
 )
-from gradmaker.ops.elementary import tanh
-from gradmaker.ops.gates import (
+from gradmaker.ops.layers.dropout import dropout1d, dropout2d, dropout3d
+from gradmaker.ops.layers.embedding import embedding, one_hot
+from gradmaker.ops.layers.gates import (
     gelu,
     glu,
     logsigmoid,
@@ -46,10 +48,9 @@ from gradmaker.ops.gates import (
     swiglu,
     tanhshrink,
 )
-from gradmaker.ops.indexing import embedding, one_hot
-from gradmaker.ops.layering import written_to
-from gradmaker.ops.loss import huber_loss, l1_loss, mse_loss, smooth_l1_loss
-from gradmaker.ops.normalization import (
+from gradmaker.ops.layers.linear import linear
+from gradmaker.ops.layers.loss import huber_loss, l1_loss, mse_loss, smooth_l1_loss
+from gradmaker.ops.layers.normalization import (
     batch_norm,
     cosine_similarity,
     group_norm,
@@ -58,17 +59,14 @@ from gradmaker.ops.normalization import (
     normalize,
     rms_norm,
 )
-from gradmaker.ops.patches import (
-    dropout1d,
-    dropout2d,
-    dropout3d,
+from gradmaker.ops.layers.patches import (
     fold,
     pad,
     pixel_shuffle,
     pixel_unshuffle,
     unfold,
 )
-from gradmaker.ops.pooling import (
+from gradmaker.ops.layers.pooling import (
     adaptive_avg_pool1d,
     adaptive_avg_pool2d,
     adaptive_avg_pool3d,
@@ -82,8 +80,8 @@ from gradmaker.ops.pooling import (
     max_pool2d,
     max_pool3d,
 )
-from gradmaker.ops.resampling import interpolate
-from gradmaker.ops.scoring import (
+from gradmaker.ops.layers.resampling import interpolate
+from gradmaker.ops.layers.scoring import (
     cosine_embedding_loss,
     gaussian_nll_loss,
     hinge_embedding_loss,
@@ -91,7 +89,7 @@ from gradmaker.ops.scoring import (
     poisson_nll_loss,
     triplet_margin_loss,
 )
-from gradmaker.ops.softmaxes import log_softmax, scaled_dot_product_attention, softmax, softmin
+from gradmaker.ops.layers.softmaxes import log_softmax, scaled_dot_product_attention, softmax, softmin
 
 __all__ = [
     "adaptive_avg_pool1d",
@@ -186,4 +184,4 @@ def dropout(
     >>> F.dropout(gm.ones(2), 0.25, training=False, mode="downscale_in_infer").tolist()
     [0.75, 0.75]
     """
-    return written_to(x, _random.dropout(x, p, training, mode), inplace)
+    return written_to(x, _dropout.dropout(x, p, training, mode), inplace)

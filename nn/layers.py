@@ -12,7 +12,7 @@ from gradmaker.nn import init
 from gradmaker.nn.module import Module, Parameter
 from gradmaker.ops.creation import as_shape, asarray, zeros
 from gradmaker.ops.families import operand
-from gradmaker.ops.indexing import padding_row
+from gradmaker.ops.layers.embedding import padding_row
 
 __all__ = ["Bilinear", "Embedding", "Linear", "PReLU"]
 

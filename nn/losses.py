@@ -8,7 +8,7 @@ from gradmaker.nn import functional as F
 from gradmaker.nn.parameter import Parameter
 from gradmaker.nn.stateless import Stateless
 from gradmaker.ops.creation import asarray
-from gradmaker.ops.loss import checked
+from gradmaker.ops.layers.loss import checked
 
 __all__ = [
     "BCELoss",

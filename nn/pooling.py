@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from gradmaker.nn import functional as F
 from gradmaker.nn.stateless import Stateless
+from gradmaker.ops.layers.pooling import Sizes
 from gradmaker.ops.movement import Axes
-from gradmaker.ops.pooling import Sizes
 from gradmaker.ops.sliding import per_axis
 
 __all__ = [

@@ -7,11 +7,12 @@ from typing import Any
 
 from gradmaker.autograd import Tensor
 from gradmaker.autograd.gradients import pull_back
-from gradmaker.ops.activation import relu
-from gradmaker.ops.contraction import contract, linear
+from gradmaker.ops.contraction import contract
 from gradmaker.ops.creation import zeros_like
 from gradmaker.ops.elementary import expit, tanh
-from gradmaker.ops.layering import keeping
+from gradmaker.ops.layers.activation import relu
+from gradmaker.ops.layers.common import keeping
+from gradmaker.ops.layers.linear import linear
 from gradmaker.ops.logic import where
 from gradmaker.ops.movement import split
 from gradmaker.ops.scripts import scripted

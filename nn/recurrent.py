@@ -10,13 +10,13 @@ from gradmaker.devices import DeviceLike, DTypeLike
 from gradmaker.nn.module import Module, Parameter
 from gradmaker.nn.packing import PackedSequence
 from gradmaker.nn.recurrence import GATES, advance, rnn
-from gradmaker.ops.contraction import linear
 from gradmaker.ops.creation import asarray
 from gradmaker.ops.distributions.continuous import uniform
 from gradmaker.ops.families import Shape, filled
+from gradmaker.ops.layers.dropout import dropout
+from gradmaker.ops.layers.linear import linear
 from gradmaker.ops.logic import where
 from gradmaker.ops.movement import concat, stack, swapaxes
-from gradmaker.ops.random import dropout
 
 __all__ = ["GRU", "LSTM", "RNN", "GRUCell", "LSTMCell", "RNNCell"]
 

@@ -6,14 +6,15 @@ from gradmaker.autograd import Op, Tensor, registry
 from gradmaker.ops import methods
 
 _ON_FIRST_USE = (
-    "classification",
-    "convolution",
-    "gates",
+    "layers.classification",
+    "layers.convolution",
+    "layers.embedding",
+    "layers.gates",
+    "layers.linear",
+    "layers.normalization",
+    "layers.resampling",
+    "layers.scoring",
     "namespace",
-    "normalization",
-    "random",
-    "resampling",
-    "scoring",
 )
 """Modules that register ops, and that `import gradmaker` need not wait for."""
 

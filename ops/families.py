@@ -19,6 +19,9 @@ from gradmaker.ops import batching
 from gradmaker.ops.mistakes import refuse_none
 
 Shape = tuple[int, ...]
+COMPILE_FROM = 1 << 14
+"""From this many elements, a light composite repays its compile time within a short training run."""
+
 _USUAL = frozenset({dtypes.float32, dtypes.float64})
 
 

@@ -16,8 +16,8 @@ from gradmaker.autograd.gradients import pull_back
 from gradmaker.autograd.mode import current_mode
 from gradmaker.autograd.tensor import assign, wrap
 from gradmaker.autograd.tracer import Varying
-from gradmaker.devices import Array, DTypeLike, device_of, dtypes
-from gradmaker.ops.casting import astype, detach
+from gradmaker.devices import Array, device_of, dtypes
+from gradmaker.ops.casting import astype
 from gradmaker.ops.creation import arange, asarray, full, positions
 from gradmaker.ops.families import (
     Shape,
@@ -361,48 +361,3 @@ def take_along_axis(x: Any, indices: Any, axis: int = -1, **unknown: Never) -> T
         raise ValueError(f"take_along_axis needs as many axes in the indices {indices.shape} as in {x.shape}")
     key = [indices if i == axis else positions(n, x, x.ndim - 1 - i) for i, n in enumerate(x.shape)]
     return gather(x, *key)
-
-
-def one_hot(x: Any, num_classes: int = -1, dtype: DTypeLike = dtypes.int64) -> Tensor:
-    """A new last axis with 1 at each element's value, and 0 elsewhere. A value out of range is an error.
-
-    `num_classes` must be given: it is never guessed from the data.
-
-    >>> F.one_hot(gm.tensor([2, 0]), 3).tolist()
-    [[0, 0, 1], [1, 0, 0]]
-    """
-    if num_classes < 0:
-        raise TypeError(
-            "one_hot needs num_classes, so that every batch gets the same width: write F.one_hot(labels, 10)"
-        )
-    labels = check_index(x, length=num_classes, what="class")
-    return astype(labels[..., None] == positions(num_classes, labels), dtype)
-
-
-@composite(movement, name="embedding")
-def embedding_op(ids: Tensor, weight: Tensor, *, padding_idx: int | None) -> Tensor:
-    """`weight[ids]`, where a negative id is an error, and the padding row gets no gradient."""
-    if ids.dtype not in dtypes.INTEGERS:
-        raise TypeError(f"embedding needs integer ids, not {ids.dtype}; use astype(gm.int64)")
-    ids = check_index(ids, length=weight.shape[0], what="embedding id")
-    rows = gather(weight, ids)
-    return rows if padding_idx is None else where(ids[..., None] == padding_idx, detach(rows), rows)
-
-
-def embedding(ids: Any, weight: Any, padding_idx: int | None = None) -> Tensor:
-    """The rows of `weight` at `ids`. The row at `padding_idx` is read as stored, and gets no gradient.
-
-    >>> F.embedding(gm.tensor([1, 1, 0]), gm.tensor([[0.5], [2.0]])).tolist()
-    [[2.0], [2.0], [0.5]]
-    """
-    weight = operand(weight)
-    if weight.ndim != 2:
-        raise ValueError(f"embedding needs a weight with two axes, got shape {weight.shape}")
-    return embedding_op(ids, weight, padding_idx=padding_row(padding_idx, weight.shape[0]))
-
-
-def padding_row(padding_idx: int | None, rows: int) -> int | None:
-    """`padding_idx`, counted from the start."""
-    if padding_idx is not None and not -rows <= padding_idx < rows:
-        raise ValueError(f"padding_idx {padding_idx} is not one of the {rows} rows")
-    return None if padding_idx is None else padding_idx % rows

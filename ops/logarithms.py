@@ -11,11 +11,11 @@ from gradmaker.autograd import Tensor, primitive
 from gradmaker.autograd.composite import compiled_when_large
 from gradmaker.devices import Array, DType, device_of, dtypes
 from gradmaker.ops import batching
-from gradmaker.ops.activation import LARGE
 from gradmaker.ops.arithmetic import maximum, pow, without_numbers
 from gradmaker.ops.creation import full
 from gradmaker.ops.elementary import expit, log1p
 from gradmaker.ops.families import (
+    COMPILE_FROM,
     Plain,
     Shape,
     broadcast_shape,
@@ -102,7 +102,7 @@ def _lead(x: Any, y: Any) -> Tensor:
     return where(tied & (x > 0), 0, x) - where(tied, 0, y)
 
 
-@scripted(real_floating, LARGE)
+@scripted(real_floating, COMPILE_FROM)
 def share(x: Tensor, y: Tensor, *, rate: float) -> Tensor:
     """The part of `exp(rate*x) + exp(rate*y)` that the first term makes up."""
     return expit(rate * _lead(x, y))

@@ -28,16 +28,17 @@ from gradmaker.ops.porting import Size, Unassignable, advice, explain_missing
 from gradmaker.ops.views import read_only
 
 if TYPE_CHECKING:
-    from gradmaker.ops import dispatch, interchange, more_methods, ufuncs
+    from gradmaker.ops import more_methods
+    from gradmaker.ops.interop import dispatch, interchange, ufuncs
 
     class _Later(dispatch.Methods, interchange.Methods, more_methods.Methods, ufuncs.Methods): ...
 else:
     _Later = object
 
 LATER = {
-    "dispatch": "__array_function__",
-    "interchange": "__dlpack__ __dlpack_device__",
-    "ufuncs": "__array_ufunc__",
+    "interop.dispatch": "__array_function__",
+    "interop.interchange": "__dlpack__ __dlpack_device__",
+    "interop.ufuncs": "__array_ufunc__",
     "more_methods": """
         __divmod__ __rdivmod__ acos acosh argpartition argsort asin asinh atan atanh ceil compress conjugate
         cosh count_nonzero cumprod cumsum diag diagonal dot expm1 fill flat flip floor isfinite isinf isnan

@@ -5,13 +5,13 @@ import typing
 
 from gradmaker.ops import distributions, fft, linalg, special
 from gradmaker.ops.arranging import *
-from gradmaker.ops.bessel import *
 from gradmaker.ops.cumulative import *
 from gradmaker.ops.curves import *
 from gradmaker.ops.editing import *
 from gradmaker.ops.grids import *
 from gradmaker.ops.inspection import *
-from gradmaker.ops.interchange import *
+from gradmaker.ops.interop.interchange import *
+from gradmaker.ops.interop.spellings import *
 from gradmaker.ops.joining import *
 from gradmaker.ops.logarithms import *
 from gradmaker.ops.matrices import *
@@ -24,7 +24,7 @@ from gradmaker.ops.searching import *
 from gradmaker.ops.selection import *
 from gradmaker.ops.signals import *
 from gradmaker.ops.sorting import *
-from gradmaker.ops.spellings import *
+from gradmaker.ops.special.bessel import *
 from gradmaker.ops.statistics import *
 from gradmaker.ops.trigonometry import *
 

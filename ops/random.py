@@ -21,9 +21,7 @@ from gradmaker.devices import Device, DeviceLike, DTypeLike, as_device, as_dtype
 from gradmaker.devices.locks import new_lock
 from gradmaker.ops.casting import astype, clone, detach, to
 from gradmaker.ops.creation import ShapeLike, as_shape, asarray, iota
-from gradmaker.ops.families import Promoting, Shape, movement, operand
-from gradmaker.ops.logic import where
-from gradmaker.ops.scripts import scripted
+from gradmaker.ops.families import Shape, movement
 
 STEP = 0x9E3779B97F4A7C15
 counter = wrap(np.array(int.from_bytes(os.urandom(8)), np.uint64))
@@ -134,30 +132,3 @@ def random(
     """
     dtype = float_dtype(dtype)
     return fractions(draw_bits(as_size(size), device), dtype)
-
-
-@scripted(Promoting(computes=True, floating=True, keeps=(1,)), 1 << 14, name="dropout")
-def dropout_op(x: Tensor, start: Tensor, *, p: float, scale: float) -> Tensor:
-    """`x * scale`, with each element set to 0 with probability `p`."""
-    return where(fractions(random_bits(start, shape=x.shape), dtypes.float32) >= p, x * scale, 0)
-
-
-def dropout(x: Any, p: float = 0.5, training: bool = True, mode: str = "upscale_in_train") -> Tensor:
-    """In training, set each element to 0 with probability `p`.
-
-    `"upscale_in_train"` divides the others by `1 - p`; `"downscale_in_infer"` multiplies in evaluation.
-
-    >>> sorted(set(F.dropout(gm.ones(100), 0.75).tolist()))
-    [0.0, 4.0]
-    """
-    x = operand(x)
-    if not 0 <= p <= 1:
-        raise ValueError(f"dropout needs p from 0 to 1, got {p}")
-    if mode not in ("upscale_in_train", "downscale_in_infer"):
-        raise ValueError(f"dropout takes mode='upscale_in_train' or 'downscale_in_infer', got {mode!r}")
-    upscale = mode == "upscale_in_train"
-    if not training or p == 0:
-        unchanged: Tensor = x if upscale or p == 0 else x * (1.0 - p)
-        return unchanged
-    scale = 1 / (1 - p) if upscale and p < 1 else 1.0
-    return dropout_op(x, reserve(x.shape, x.device), p=float(p), scale=float(scale))

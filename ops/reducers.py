@@ -17,7 +17,16 @@ from gradmaker.ops.arithmetic import abs, conj, divide, log, maximum, sign
 from gradmaker.ops.casting import astype, detach
 from gradmaker.ops.creation import positions
 from gradmaker.ops.elementary import exp, sqrt
-from gradmaker.ops.families import Shape, filled, layer, ordered_reduction, real_layer, reduced, reduction
+from gradmaker.ops.families import (
+    COMPILE_FROM,
+    Shape,
+    filled,
+    layer,
+    ordered_reduction,
+    real_layer,
+    reduced,
+    reduction,
+)
 from gradmaker.ops.logic import isinf, keep_zeros, where
 from gradmaker.ops.movement import broadcast
 from gradmaker.ops.scripts import scripted
@@ -193,7 +202,7 @@ def _divisor(count: Any, ddof: float) -> Any:
     return max(count - ddof, 0.0) if type(count) is float else maximum(count - ddof, 0)
 
 
-@composite(_masked_layer, compile_from=1 << 14)
+@composite(_masked_layer, COMPILE_FROM)
 def spread(x: Tensor, mask: Tensor | None, *, axis: Shape, ddof: float, root: bool) -> Tensor:
     """The variance, or its root, of the selected elements over some axes, which are kept with length 1."""
     count, sizes = count_of(x, mask, axis), abs(deviations(x, mask, axis))
@@ -241,7 +250,7 @@ def shared(x: Tensor, infinity: float, axis: Shape) -> Tensor:
     return sum_op(masked(x, hits), axis=axis, keepdims=True) / maximum(count_of(x, hits, axis), 1)
 
 
-@scripted(real_layer, compile_from=1 << 14, name="logsumexp")
+@scripted(real_layer, COMPILE_FROM, name="logsumexp")
 def logsumexp_op(x: Tensor, *, axis: Shape) -> Tensor:
     """`log(sum(exp(x)))` over some axes, which are kept with length 1."""
     shift = peak(x, axis)

@@ -31,14 +31,10 @@ from gradmaker.ops.reducers import (
     max_op,
     mean_op,
     min_op,
-    peak,
     spread,
     sum_op,
     weighted_logsumexp,
 )
-
-__all__ = ["all", "any", "argmax", "argmin", "logsumexp", "max", "mean", "min", "std", "sum", "var"]
-__all__ += ["axes_of", "max_op", "peak", "sum_op"]
 
 
 def sum(

@@ -12,10 +12,9 @@ from gradmaker.autograd import Tensor, composite, primitive
 from gradmaker.autograd.composite import compiled_when_large
 from gradmaker.devices import Array
 from gradmaker.devices.dtypes import COMPLEXES
-from gradmaker.ops.activation import LARGE
 from gradmaker.ops.arithmetic import imag, maximum, minimum, real, without_numbers
 from gradmaker.ops.elementary import cos, sin, sqrt
-from gradmaker.ops.families import floating, operand, real_floating
+from gradmaker.ops.families import COMPILE_FROM, floating, operand, real_floating
 from gradmaker.ops.logic import where
 from gradmaker.ops.rounding import signbit
 from gradmaker.ops.scripts import scripted
@@ -208,7 +207,7 @@ def _rescaled(x: Any, y: Any) -> tuple[Tensor, Tensor, Tensor]:
     return u, maximum(u * u + v * v, tiny), scale
 
 
-@scripted(real_floating, LARGE)
+@scripted(real_floating, COMPILE_FROM)
 def over_radius(x: Tensor, y: Tensor) -> Tensor:
     """`x / sqrt(x*x + y*y)`, with no overflow or underflow on the way. At the origin it is 0."""
     u, squares, _ = _rescaled(x, y)
@@ -224,7 +223,7 @@ def over_radius_grad(grad: Tensor, x: Tensor, y: Tensor) -> Any:
     )
 
 
-@scripted(real_floating, LARGE)
+@scripted(real_floating, COMPILE_FROM)
 def over_squared_radius(x: Tensor, y: Tensor) -> Tensor:
     """`x / (x*x + y*y)`, with no overflow or underflow on the way. At the origin it is 0."""
     u, squares, scale = _rescaled(x, y)

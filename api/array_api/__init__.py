@@ -5,9 +5,9 @@ from gradmaker.array_api import fft as fft
 from gradmaker.array_api import linalg as linalg
 from gradmaker.array_api import special as special
 from gradmaker.ops.core import *
+from gradmaker.ops.interop.standard import Info as _Info
+from gradmaker.ops.interop.standard import astype as astype  # type: ignore[assignment]
 from gradmaker.ops.namespace import *
-from gradmaker.ops.standard import Info as _Info
-from gradmaker.ops.standard import astype as astype  # type: ignore[assignment]
 
 __array_api_version__ = "2025.12"
 __array_namespace_info__ = _Info

@@ -33,7 +33,7 @@ from gradmaker.transforms.lifting import Lifting
 from gradmaker.transforms.recomputing import Recorder
 
 _SCALING = "GradScaler.scale"
-_KEEPS_STATE = ("gradmaker.nn.", "gradmaker.training.", "gradmaker.ops.normalization")
+_KEEPS_STATE = ("gradmaker.nn.", "gradmaker.training.", "gradmaker.ops.layers.normalization")
 
 
 class _Work(threading.local):

@@ -17,13 +17,13 @@ from gradmaker.ops.creation import full
 from gradmaker.ops.distributions.choosing import categorical
 from gradmaker.ops.distributions.request import FINITE, NOT_NEGATIVE, POSITIVE, REAL, Domain, between
 from gradmaker.ops.elementary import exp, log1p
-from gradmaker.ops.gates import logsigmoid, sigmoid
 from gradmaker.ops.gathering import check_index
 from gradmaker.ops.indexing import take_along_axis
+from gradmaker.ops.layers.gates import logsigmoid, sigmoid
+from gradmaker.ops.layers.softmaxes import log_softmax
 from gradmaker.ops.logic import where
 from gradmaker.ops.movement import broadcast_to
 from gradmaker.ops.random import random
-from gradmaker.ops.softmaxes import log_softmax
 
 
 def _either(distribution: Distribution, probs: Any, logits: Any) -> Tensor:

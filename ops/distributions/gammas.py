@@ -16,7 +16,7 @@ from gradmaker.ops.distributions.continuous import unit_normal
 from gradmaker.ops.distributions.rejection import log_gamma_draw
 from gradmaker.ops.distributions.request import NOT_NEGATIVE, POSITIVE, WideRequest
 from gradmaker.ops.elementary import exp, expit
-from gradmaker.ops.softmaxes import softmax
+from gradmaker.ops.layers.softmaxes import softmax
 
 
 def gamma(

@@ -7,17 +7,16 @@ from typing import Any
 
 from gradmaker.autograd import Tensor, composite, primitive
 from gradmaker.devices import Array, backend_of
-from gradmaker.ops.activation import LARGE
 from gradmaker.ops.arithmetic import log, without_numbers
 from gradmaker.ops.elementary import log1p
-from gradmaker.ops.families import real_floating
+from gradmaker.ops.families import COMPILE_FROM, real_floating
 from gradmaker.ops.logarithms import logaddexp
 from gradmaker.ops.logic import where
 from gradmaker.ops.scripts import scripted
 from gradmaker.ops.special.gamma import in_double
 
 
-@composite(real_floating, LARGE)
+@composite(real_floating, COMPILE_FROM)
 def logit(x: Tensor) -> Tensor:
     """`log(x / (1 - x))`, the inverse of `expit`.
 

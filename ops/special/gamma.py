@@ -7,11 +7,10 @@ from typing import Any
 
 from gradmaker.autograd import Tensor, composite, primitive
 from gradmaker.devices import Array, backend_of, dtypes
-from gradmaker.ops.activation import LARGE
 from gradmaker.ops.arithmetic import abs, log, minimum, square, without_numbers
 from gradmaker.ops.casting import astype
 from gradmaker.ops.elementary import log1p, sin
-from gradmaker.ops.families import operand, plain_number, real_floating
+from gradmaker.ops.families import COMPILE_FROM, operand, plain_number, real_floating
 from gradmaker.ops.logic import isinf, where
 from gradmaker.ops.rounding import rint
 from gradmaker.ops.scripts import scripted
@@ -41,7 +40,7 @@ def library_gamma_grad(grad: Tensor, x: Tensor, *, name: str) -> Tensor:
 
 def _suits_series(x: Tensor) -> bool:
     """Whether `x` is compiled, and float64 has digits to spare for the terms that cancel near a root."""
-    return x.dtype == dtypes.float32 and x.size >= LARGE
+    return x.dtype == dtypes.float32 and x.size >= COMPILE_FROM
 
 
 def _moved_up(x: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
@@ -57,7 +56,7 @@ def _moved_up(x: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     return y + 10.0, product, slope, math.pi * (x - rint(x))
 
 
-@composite(real_floating, LARGE)
+@composite(real_floating, COMPILE_FROM)
 def gammaln(x: Tensor) -> Tensor:
     """`log(abs(gamma(x)))`.
 
@@ -94,7 +93,7 @@ def gamma_grad(grad: Tensor, x: Tensor, out: Tensor) -> Tensor:
     return grad * (out * digamma(x))
 
 
-@composite(real_floating, LARGE)
+@composite(real_floating, COMPILE_FROM)
 def digamma(x: Tensor) -> Tensor:
     """The derivative of `gammaln`.
 
@@ -115,7 +114,7 @@ def digamma_grad(grad: Tensor, x: Tensor) -> Tensor:
     return grad * trigamma(x)
 
 
-@scripted(real_floating, LARGE)
+@scripted(real_floating, COMPILE_FROM)
 def trigamma(x: Tensor) -> Tensor:
     """`polygamma(1, x)`, many times faster than SciPy's: ten terms of its sum, and a series for the rest."""
     reflects = x < 0

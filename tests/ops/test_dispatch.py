@@ -9,7 +9,7 @@ import pytest
 import scipy.special
 
 import gradmaker as gm
-from gradmaker.ops import dispatch, ufuncs
+from gradmaker.ops.interop import dispatch, ufuncs
 
 ARRAY = np.array([[0.5, 2.0, 1.5], [3.0, 0.25, 1.0]])
 CALLS = {

@@ -14,7 +14,7 @@ PRELUDE = "import sys, gradmaker as gm\n"
     "code",
     [
         "for name in 'activation', 'loss', 'normalization', 'softmaxes':\n"
-        "    assert f'gradmaker.ops.{name}' not in sys.modules, name",
+        "    assert f'gradmaker.ops.layers.{name}' not in sys.modules, name",
         "assert gm.ops.relu(gm.tensor(-1.0)).item() == 0",
         "assert {'attention', 'cross_entropy', 'layer_norm', 'softmax'} <= set(dir(gm.ops))",
         "import importlib, pkgutil\n"

@@ -7,7 +7,7 @@ import scipy.special
 
 import gradmaker as gm
 from gradmaker.devices.dtypes import real_dtype
-from gradmaker.ops.activation import LARGE
+from gradmaker.ops.families import COMPILE_FROM
 from tests.ops.record import (
     ALL,
     BOOLEANS,
@@ -127,7 +127,7 @@ def floating_real(dtype):
 
 
 EXPONENTS = np.array([-3, 0, 2])
-POINTS = [Sample(Data(3, 19), positive(19)), Sample(Data(LARGE), True)]
+POINTS = [Sample(Data(3, 19), positive(19)), Sample(Data(COMPILE_FROM), True)]
 
 RECORDS += [
     inexact("tan", unary(inside)),

@@ -6,7 +6,7 @@ import numpy as np
 import scipy.special
 
 import gradmaker as gm
-from gradmaker.ops.activation import LARGE
+from gradmaker.ops.families import COMPILE_FROM
 from tests.ops.record import REALS, Data, Record, Sample, floating, positive, unary
 
 
@@ -29,10 +29,10 @@ WIDE = unary(partial(Data, low=-40, high=40))
 
 RECORDS = [
     *map(of_probabilities, ("erfinv", "erfcinv", "ndtri")),
-    of_probabilities("logit", Sample(Data(LARGE, low=0.01, high=0.99))),
+    of_probabilities("logit", Sample(Data(COMPILE_FROM, low=0.01, high=0.99))),
     *(special(name, unary()) for name in ("ndtr", "log_ndtr", "log_expit", "softplus", "i0", "i1")),
     *(special(name, unary(positive)) for name in ("gamma", "entr")),
-    *(special(name, [*unary(positive), Sample(positive(LARGE))]) for name in ("gammaln", "digamma")),
+    *(special(name, [*unary(positive), Sample(positive(COMPILE_FROM))]) for name in ("gammaln", "digamma")),
     Record(
         "library_gamma",
         partial(gm.ops.library_gamma, name="gammaln"),
@@ -56,7 +56,7 @@ RECORDS = [
         "trigamma",
         gm.ops.trigamma,
         partial(scipy.special.polygamma, 1),
-        [Sample(positive(3, 19)), Sample(positive(LARGE))],
+        [Sample(positive(3, 19)), Sample(positive(COMPILE_FROM))],
         REALS,
         floating,
     ),

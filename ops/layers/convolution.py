@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 from gradmaker.autograd import Op, Tensor
 from gradmaker.ops.batching import all_mapped, batch_size
 from gradmaker.ops.contraction import contract
-from gradmaker.ops.families import Shape, layer, operand
-from gradmaker.ops.layering import per_channel
+from gradmaker.ops.families import COMPILE_FROM, Shape, layer, operand
+from gradmaker.ops.layers.common import per_channel
 from gradmaker.ops.movement import Axes, assemble, flip, get_slice, moveaxis, reshape_op
 from gradmaker.ops.reducers import sum_op
 from gradmaker.ops.scripts import scripted
@@ -77,7 +77,7 @@ def _bias_grad(grad: Tensor) -> Tensor:
     return sum_op(grad, axis=(0, *range(2, grad.ndim)), keepdims=False)
 
 
-@scripted(layer, compile_from=1 << 12)
+@scripted(layer, COMPILE_FROM // 4)
 def convolve(
     x: Tensor,
     weight: Tensor,
@@ -140,7 +140,7 @@ def _phases(size: int, stride: int, before: int, dilation: int) -> Iterator[_Pha
         yield _Phase(slice(first, last + 1), slice(taps[first][0], taps[last][-1] + 1), count, start)
 
 
-@scripted(layer, compile_from=1 << 12)
+@scripted(layer, COMPILE_FROM // 4)
 def convolve_transposed(
     x: Tensor,
     weight: Tensor,
@@ -201,7 +201,7 @@ def convolve_transposed_grad(grad: Tensor, x: Tensor, weight: Tensor, **attrs: A
     )
 
 
-@scripted(layer, compile_from=1 << 12)
+@scripted(layer, COMPILE_FROM // 4)
 def correlate_channels(
     x: Tensor, y: Tensor, *, stride: Shape, padding: Margins, dilation: Shape, groups: int
 ) -> Tensor:

@@ -1,4 +1,4 @@
-"""Padding, rearranging and dropping parts of images, in PyTorch's conventions."""
+"""Padding and rearranging images, in PyTorch's conventions."""
 
 from __future__ import annotations
 
@@ -10,18 +10,12 @@ from typing import Any
 import numpy as np
 
 from gradmaker.autograd import Tensor
-from gradmaker.devices import dtypes
 from gradmaker.ops import padding as numpy_style
-from gradmaker.ops.creation import ones
 from gradmaker.ops.families import Shape, operand
-from gradmaker.ops.layering import written_to
-from gradmaker.ops.logic import where
 from gradmaker.ops.movement import Axes, moveaxis, permute, reshape_op
-from gradmaker.ops.random import dropout
 from gradmaker.ops.sliding import (
     Margins,
     even_margins,
-    for_each_rank,
     images,
     overlap_add,
     padded_shape,
@@ -152,23 +146,3 @@ def fold(
     lead = (*x.shape[:-2], x.shape[-2] // math.prod(size))
     seen = moveaxis(x.reshape(lead + size + counts), (-2, -1), (-4, -3))
     return without_margins(overlap_add(seen, shape=lead + padded, stride=stride, dilation=dilation), margins)
-
-
-def _dropout(rank: int, x: Any, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
-    """In training, set each whole channel to 0 with probability `p`, and divide the others by `1 - p`.
-
-    As in PyTorch, `dropout2d` takes three axes for `(batch, channels, length)`.
-
-    >>> sorted(set(F.dropout2d(gm.ones((8, 8, 2, 2)), 0.5).sum((2, 3)).ravel().tolist()))
-    [0.0, 8.0]
-    """
-    batch = images(x, rank, f"dropout{rank}d")
-    if not training or p == 0:
-        return written_to(x, dropout(batch, p, training), inplace)
-    lead = 2 if rank == 2 else batch.ndim - rank
-    channels = ones(batch.shape[:lead] + (1,) * (batch.ndim - lead), dtypes.float32, batch.device.runner)
-    out = where(dropout(channels, p) > 0, batch * (1 / (1 - p) if p < 1 else 1.0), 0)
-    return written_to(x, out, inplace)
-
-
-dropout1d, dropout2d, dropout3d = for_each_rank(_dropout)

@@ -9,11 +9,11 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from gradmaker.autograd import Tensor
 from gradmaker.devices import dtypes
-from gradmaker.ops.activation import LARGE, hardtanh_op
 from gradmaker.ops.arithmetic import abs, maximum, square
 from gradmaker.ops.elementary import erf, exp, expit, tanh
-from gradmaker.ops.families import operand, real_floating, real_layer
-from gradmaker.ops.layering import written_to
+from gradmaker.ops.families import COMPILE_FROM, operand, real_floating, real_layer
+from gradmaker.ops.layers.activation import hardtanh_op
+from gradmaker.ops.layers.common import written_to
 from gradmaker.ops.logarithms import logaddexp
 from gradmaker.ops.logic import where
 from gradmaker.ops.movement import split
@@ -30,7 +30,7 @@ def _near(x: Tensor) -> Tensor:
     return hardtanh_op(x, low=-_FAR, high=_FAR)
 
 
-@scripted(real_floating, LARGE)
+@scripted(real_floating, COMPILE_FROM)
 def sigmoid(x: Tensor) -> Tensor:
     """`1 / (1 + exp(-x))`.
 
@@ -40,7 +40,7 @@ def sigmoid(x: Tensor) -> Tensor:
     return expit(x)
 
 
-@scripted(real_floating, LARGE // 4, name="softplus")
+@scripted(real_floating, COMPILE_FROM // 4, name="softplus")
 def softplus_op(x: Tensor, *, beta: float, threshold: float) -> Tensor:
     """`log(1 + exp(beta * x)) / beta`, or `x` where `beta * x` is above the threshold."""
     scaled = beta * x
@@ -58,7 +58,7 @@ def softplus(x: Any, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     return softplus_op(x, beta=float(beta), threshold=float(threshold))
 
 
-@scripted(real_floating, LARGE // 4)
+@scripted(real_floating, COMPILE_FROM // 4)
 def logsigmoid(x: Tensor) -> Tensor:
     """The logarithm of `sigmoid`, accurate where that would be 0 or 1.
 
@@ -68,7 +68,7 @@ def logsigmoid(x: Tensor) -> Tensor:
     return -logaddexp(-x, 0)
 
 
-@scripted(real_floating, LARGE)
+@scripted(real_floating, COMPILE_FROM)
 def softsign(x: Tensor) -> Tensor:
     """`x / (1 + abs(x))`.
 
@@ -85,7 +85,7 @@ def softsign_grad(grad: Tensor, x: Tensor) -> Tensor:
     return grad * square(1 / (1 + abs(x)))
 
 
-@scripted(real_floating, LARGE)
+@scripted(real_floating, COMPILE_FROM)
 def tanhshrink(x: Tensor) -> Tensor:
     """`x - tanh(x)`.
 
@@ -105,7 +105,7 @@ def _gelu_gate(x: Tensor, approximate: str) -> Tensor:
     return tanh(_SLOPE * (x + _CUBIC * (x * x * x))) if approximate == "tanh" else erf(x * math.sqrt(0.5))
 
 
-@scripted(real_floating, LARGE // 4, name="gelu")
+@scripted(real_floating, COMPILE_FROM // 4, name="gelu")
 def gelu_op(x: Tensor, *, approximate: str) -> Tensor:
     """`x` times the standard normal distribution function of `x`, or that approximated with tanh."""
     return maximum(x, -_FAR) * (0.5 + 0.5 * _gelu_gate(_near(x), approximate))
@@ -134,7 +134,7 @@ def gelu(x: Any, approximate: str = "none") -> Tensor:
     return gelu_op(x, approximate=approximate)
 
 
-@scripted(real_floating, LARGE // 4, name="silu")
+@scripted(real_floating, COMPILE_FROM // 4, name="silu")
 def silu_op(x: Tensor) -> Tensor:
     """`x * sigmoid(x)`."""
     return maximum(x, -_FAR) * expit(x)
@@ -155,7 +155,7 @@ def silu(x: Any, inplace: bool = False) -> Tensor:
     return written_to(x, silu_op(x), inplace)
 
 
-@scripted(real_floating, LARGE // 4, name="mish")
+@scripted(real_floating, COMPILE_FROM // 4, name="mish")
 def mish_op(x: Tensor) -> Tensor:
     """`x * tanh(softplus(x))`."""
     return maximum(x, -_FAR) * tanh(logaddexp(x, 0))
@@ -184,7 +184,7 @@ def _halved_axis(function: str, x: Tensor, axis: int) -> int:
     return axis % x.ndim
 
 
-@scripted(real_layer, LARGE // 4, name="glu")
+@scripted(real_layer, COMPILE_FROM // 4, name="glu")
 def glu_op(x: Tensor, *, axis: int) -> Tensor:
     """The first half along an axis, times the sigmoid of the second."""
     values, gates = split(x, 2, axis)
@@ -202,7 +202,7 @@ def glu(x: Any, axis: int = -1, **unknown: Never) -> Tensor:
     return glu_op(x, axis=_halved_axis("glu", x, axis))
 
 
-@scripted(real_layer, LARGE // 4, name="swiglu")
+@scripted(real_layer, COMPILE_FROM // 4, name="swiglu")
 def swiglu_op(x: Tensor, y: Tensor | None) -> Tensor:
     """`silu(x) * y`, or that of the halves of the last axis of `x`."""
     if y is None:

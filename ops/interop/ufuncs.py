@@ -12,9 +12,16 @@ from gradmaker.autograd import Tensor
 from gradmaker.devices.dtypes import SCALAR_TYPES
 from gradmaker.ops import core
 from gradmaker.ops.creation import positions
-from gradmaker.ops.dispatch import Function, in_numpy, parameters_of, public_in, refuse_array_as_target, store
 from gradmaker.ops.families import operand
 from gradmaker.ops.gathering import scatter_add
+from gradmaker.ops.interop.dispatch import (
+    Function,
+    in_numpy,
+    parameters_of,
+    public_in,
+    refuse_array_as_target,
+    store,
+)
 from gradmaker.ops.reduction import logsumexp
 
 _REDUCTIONS = {

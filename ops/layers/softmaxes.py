@@ -8,19 +8,19 @@ from typing import Any, Never
 from gradmaker.autograd import Tensor
 from gradmaker.devices import dtypes
 from gradmaker.ops import batching
-from gradmaker.ops.activation import LARGE
 from gradmaker.ops.arithmetic import log
+from gradmaker.ops.axes import axes_of
 from gradmaker.ops.casting import detach
 from gradmaker.ops.contraction import matmul
 from gradmaker.ops.creation import positions
 from gradmaker.ops.elementary import exp
-from gradmaker.ops.families import Shape, operand, real_layer
-from gradmaker.ops.layering import keeping, times
+from gradmaker.ops.families import COMPILE_FROM, Shape, operand, real_layer
+from gradmaker.ops.layers.common import keeping, times
+from gradmaker.ops.layers.dropout import dropout
 from gradmaker.ops.logic import where
 from gradmaker.ops.movement import Axes, broadcast_to
 from gradmaker.ops.porting import refuse_keywords
-from gradmaker.ops.random import dropout
-from gradmaker.ops.reduction import axes_of, max_op, peak, sum_op
+from gradmaker.ops.reducers import max_op, peak, sum_op
 from gradmaker.ops.scripts import scripted
 
 
@@ -32,7 +32,7 @@ def _below_peak(x: Tensor, axis: Shape) -> Tensor:
     return x - max_op(detach(x), axis=axis, keepdims=True) if x.size else x
 
 
-@scripted(real_layer, LARGE // 4, name="softmax")
+@scripted(real_layer, COMPILE_FROM // 4, name="softmax")
 def softmax_op(x: Tensor, *, axis: Shape, masked: bool) -> Tensor:
     """`exp(x)` scaled to sum to 1. If `masked`, a row that is all `-inf` gives zeros, not NaN."""
     weights = exp(x - peak(x, axis) if masked else _below_peak(x, axis))
@@ -45,7 +45,7 @@ def softmax_grad(grad: Tensor, out: Tensor, *, axis: Shape) -> Tensor:
     return times(grad - _total(times(grad, out), axis), out)
 
 
-@scripted(real_layer, LARGE // 4, name="log_softmax")
+@scripted(real_layer, COMPILE_FROM // 4, name="log_softmax")
 def log_softmax_op(x: Tensor, *, axis: Shape) -> Tensor:
     """The logarithm of softmax."""
     shifted = _below_peak(x, axis)
@@ -82,7 +82,7 @@ def log_softmax(x: Any, axis: Axes = -1, **unknown: Never) -> Tensor:
     return log_softmax_op(x, axis=axes_of(x, axis))
 
 
-@scripted(real_layer, LARGE // 4, name="softmin")
+@scripted(real_layer, COMPILE_FROM // 4, name="softmin")
 def softmin_op(x: Tensor, *, axis: Shape) -> Tensor:
     """The softmax of `-x`."""
     return softmax_op(-x, axis=axis, masked=False)
@@ -112,7 +112,7 @@ def attention_weights(query: Tensor, key: Tensor, mask: Tensor | None, causal: b
     return softmax_op(scores, axis=(scores.ndim - 1,), masked=True)
 
 
-@scripted(keeping(3), LARGE // 4)
+@scripted(keeping(3), COMPILE_FROM // 4)
 def attention(
     query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, *, causal: bool, scale: float
 ) -> Tensor:

@@ -12,14 +12,13 @@ from gradmaker.autograd import Op, Tensor, no_grad, zero_maker
 from gradmaker.autograd.tensor import assign
 from gradmaker.devices import dtypes
 from gradmaker.ops import batching
-from gradmaker.ops.activation import LARGE
 from gradmaker.ops.arithmetic import maximum
 from gradmaker.ops.axes import axes_of
 from gradmaker.ops.casting import astype, detach
 from gradmaker.ops.creation import as_shape
 from gradmaker.ops.elementary import sqrt
-from gradmaker.ops.families import Shape, broadcast_shape, operand, real_layer
-from gradmaker.ops.layering import keeping, per_channel, times
+from gradmaker.ops.families import COMPILE_FROM, Shape, broadcast_shape, operand, real_layer
+from gradmaker.ops.layers.common import keeping, per_channel, times
 from gradmaker.ops.linalg.norms import vector_norm_op
 from gradmaker.ops.movement import Axes, broadcast_to
 from gradmaker.ops.porting import refuse_keywords
@@ -66,7 +65,7 @@ def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
     return x if bias is None else x + bias
 
 
-@scripted(real_layer, LARGE // 4, name="layer_norm")
+@scripted(real_layer, COMPILE_FROM // 4, name="layer_norm")
 def layer_norm_op(
     x: Tensor, weight: Tensor | None, bias: Tensor | None, *, axis: Shape, eps: float
 ) -> Tensor:
@@ -97,7 +96,7 @@ def layer_norm(
     return layer_norm_op(x, weight, bias, axis=axis, eps=float(eps))
 
 
-@scripted(real_layer, LARGE // 4, name="rms_norm")
+@scripted(real_layer, COMPILE_FROM // 4, name="rms_norm")
 def rms_norm_op(x: Tensor, weight: Tensor | None, *, axis: Shape, eps: float) -> Tensor:
     """`x / sqrt(mean(x * x) + eps) * weight`."""
     return _affine(standardize(x, axis=axis, eps=eps, centre=False), weight, None)
@@ -133,7 +132,7 @@ def _check_channels(op: Op, x: Tensor, **vectors: Any) -> None:
             )
 
 
-@scripted(real_layer, LARGE // 4, name="group_norm")
+@scripted(real_layer, COMPILE_FROM // 4, name="group_norm")
 def group_norm_op(
     x: Tensor, weight: Tensor | None, bias: Tensor | None, *, groups: int, eps: float
 ) -> Tensor:
@@ -175,11 +174,11 @@ def _by_channel(
     return _channel_affine(out, weight, bias)
 
 
-batch_norm_op = scripted(keeping(1, 2), LARGE // 4, name="batch_norm")(_by_channel)
-instance_norm_op = scripted(keeping(1, 2), LARGE // 4, name="instance_norm")(_by_channel)
+batch_norm_op = scripted(keeping(1, 2), COMPILE_FROM // 4, name="batch_norm")(_by_channel)
+instance_norm_op = scripted(keeping(1, 2), COMPILE_FROM // 4, name="instance_norm")(_by_channel)
 
 
-@scripted(real_layer, LARGE // 4)
+@scripted(real_layer, COMPILE_FROM // 4)
 def channel_moments(x: Tensor, *, axis: Shape) -> tuple[Tensor, Tensor]:
     """Each channel's mean, and its unbiased variance over `axis`, averaged over the other axes."""
     centred, count = _centred(x, axis), _count(x, axis)
@@ -273,7 +272,7 @@ def instance_norm(
     return _with_running_statistics(instance_norm_op, operands, axis, use_input_stats, momentum, eps)
 
 
-@scripted(real_layer, LARGE // 4, name="normalize")
+@scripted(real_layer, COMPILE_FROM // 4, name="normalize")
 def normalize_op(x: Tensor, *, p: float, axis: Shape, eps: float) -> Tensor:
     """`x` over its norm, or over `eps` if that is greater."""
     return x / maximum(vector_norm_op(x, axis=axis, keepdims=True, ord=p), eps) if x.size else x + 0.0
@@ -290,7 +289,7 @@ def normalize(x: Any, p: float = 2.0, axis: Axes = 1, eps: float = 1e-12, **unkn
     return normalize_op(x, p=float(p), axis=axes_of(x, axis), eps=float(eps))
 
 
-@scripted(real_layer, LARGE // 4, name="cosine_similarity")
+@scripted(real_layer, COMPILE_FROM // 4, name="cosine_similarity")
 def cosine_similarity_op(x1: Tensor, x2: Tensor, *, axis: Shape, eps: float) -> Tensor:
     """The dot product of the normalised vectors, so that nothing overflows."""
     shape = broadcast_shape(x1, x2)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from gradmaker.autograd import Op, Tensor
-from gradmaker.ops.activation import LARGE, hardtanh_op
 from gradmaker.ops.arithmetic import abs, square
-from gradmaker.ops.families import operand, real_layer
+from gradmaker.ops.families import COMPILE_FROM, operand, real_layer
+from gradmaker.ops.layers.activation import hardtanh_op
 from gradmaker.ops.logic import where
 from gradmaker.ops.movement import broadcast_to
 from gradmaker.ops.reduction import mean, sum
@@ -52,7 +52,7 @@ def weighted(losses: Tensor, weight: Tensor | None) -> Tensor:
     return losses if weight is None else losses * weight
 
 
-@scripted(real_layer, LARGE, name="mse_loss")
+@scripted(real_layer, COMPILE_FROM, name="mse_loss")
 def mse_loss_op(x: Tensor, target: Tensor, weight: Tensor | None, *, reduction: str) -> Tensor:
     """The squared error."""
     return reduce(weighted(square(x - target), weight), reduction, weight)
@@ -67,7 +67,7 @@ def mse_loss(x: Any, target: Any, reduction: str = "mean", *, weight: Any = None
     return mse_loss_op(*matched(mse_loss_op, x, target, weight=weight), reduction=checked(reduction))
 
 
-@scripted(real_layer, LARGE, name="l1_loss")
+@scripted(real_layer, COMPILE_FROM, name="l1_loss")
 def l1_loss_op(x: Tensor, target: Tensor, weight: Tensor | None, *, reduction: str) -> Tensor:
     """The absolute error."""
     return reduce(weighted(abs(x - target), weight), reduction, weight)
@@ -88,7 +88,7 @@ def _parabola_then_line(error: Tensor, corner: float, curvature: float) -> Tenso
     return (curvature * within) * (error - 0.5 * within)
 
 
-@scripted(real_layer, LARGE, name="huber_loss")
+@scripted(real_layer, COMPILE_FROM, name="huber_loss")
 def huber_loss_op(
     x: Tensor, target: Tensor, weight: Tensor | None, *, reduction: str, delta: float
 ) -> Tensor:
@@ -112,7 +112,7 @@ def huber_loss(
     return huber_loss_op(*operands, reduction=checked(reduction), delta=float(delta))
 
 
-@scripted(real_layer, LARGE, name="smooth_l1_loss")
+@scripted(real_layer, COMPILE_FROM, name="smooth_l1_loss")
 def smooth_l1_loss_op(x: Tensor, target: Tensor, *, reduction: str, beta: float) -> Tensor:
     """The absolute error, rounded off below `beta`."""
     return reduce(_parabola_then_line(x - target, beta, 1 / beta) if beta else abs(x - target), reduction)

@@ -9,8 +9,9 @@ import numpy as np
 
 from gradmaker.autograd import Tensor
 from gradmaker.devices import DTypeLike, dtypes
-from gradmaker.ops import core, dispatch
+from gradmaker.ops import core
 from gradmaker.ops.families import operand
+from gradmaker.ops.interop import dispatch
 from gradmaker.ops.matrices import matrix_trace
 
 

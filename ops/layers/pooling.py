@@ -15,7 +15,7 @@ from gradmaker.ops import batching
 from gradmaker.ops.arithmetic import maximum, minimum
 from gradmaker.ops.casting import astype
 from gradmaker.ops.creation import positions
-from gradmaker.ops.families import Promoting, Shape, filled, layer
+from gradmaker.ops.families import COMPILE_FROM, Promoting, Shape, filled, layer
 from gradmaker.ops.gathering import gather
 from gradmaker.ops.indexing import take
 from gradmaker.ops.logic import where
@@ -54,7 +54,7 @@ def _candidates(x: Tensor, padding: Margins, **window: Shape) -> Tensor:
     return windows(with_margins(channels_last(x, len(padding)), padding, lowest), **window)
 
 
-@scripted(_greatest, compile_from=1 << 12)
+@scripted(_greatest, COMPILE_FROM // 4)
 def max_pool(x: Tensor, *, size: Shape, stride: Shape, padding: Margins, dilation: Shape) -> Tensor:
     """The greatest element of each window."""
     seen = _candidates(x, padding, size=size, stride=stride, dilation=dilation)
@@ -81,7 +81,7 @@ def max_pool_grad(grad: Tensor, x: Tensor, out: Tensor, **attrs: Any) -> Tensor:
     return to_greatest(grad, x, out, **attrs)
 
 
-@scripted(_greatest, compile_from=1 << 12)
+@scripted(_greatest, COMPILE_FROM // 4)
 def to_greatest(
     grad: Tensor,
     x: Tensor,
@@ -108,7 +108,7 @@ def to_greatest_grad(outer: Tensor, x: Tensor, greatest: Tensor, *, padding: Mar
     return sum_op(picked, axis=_last(len(padding), picked), keepdims=False), None, None
 
 
-@scripted(_greatest, compile_from=1 << 12)
+@scripted(_greatest, COMPILE_FROM // 4)
 def max_pool_indices(x: Tensor, *, size: Shape, stride: Shape, padding: Margins, dilation: Shape) -> Tensor:
     """Where the first greatest element of each window is, counting the positions as if they were flat."""
     window, lengths = {"size": size, "stride": stride, "dilation": dilation}, x.shape[-len(size) :]
@@ -121,7 +121,7 @@ def max_pool_indices(x: Tensor, *, size: Shape, stride: Shape, padding: Margins,
 max_pool_indices.grad_maker(zero_maker)
 
 
-@scripted(averaging, compile_from=1 << 12)
+@scripted(averaging, COMPILE_FROM // 4)
 def avg_pool(
     x: Tensor, *, size: Shape, stride: Shape, padding: Margins, counted: Margins, divisor: int | None
 ) -> Tensor:
@@ -219,7 +219,7 @@ def _bins(length: int, count: int, beside: Tensor) -> tuple[Tensor, Tensor]:
     return minimum(start + positions(longest, beside), stop - 1), stop - start
 
 
-@scripted(averaging, compile_from=1 << 12)
+@scripted(averaging, COMPILE_FROM // 4)
 def adaptive_avg_pool(x: Tensor, *, shape: Shape) -> Tensor:
     """The means of windows that share the last axes among the positions of `shape`."""
     rank = len(shape)
@@ -267,7 +267,7 @@ def _gathered_bins(x: Tensor, shape: Shape) -> tuple[Tensor, Tensor, dict[str, A
     return places, seen, {"size": size, "stride": size, "padding": ((0, 0),), "dilation": (1,)}
 
 
-@scripted(_greatest, compile_from=1 << 12)
+@scripted(_greatest, COMPILE_FROM // 4)
 def adaptive_max_pool(x: Tensor, *, shape: Shape) -> Tensor:
     """The greatest elements of windows that share the last axes among the positions of `shape`."""
     _, seen, attrs = _gathered_bins(x, shape)

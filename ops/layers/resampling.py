@@ -14,11 +14,11 @@ from gradmaker.ops import batching
 from gradmaker.ops.arithmetic import clip, floor, maximum, minimum
 from gradmaker.ops.casting import astype
 from gradmaker.ops.creation import positions
-from gradmaker.ops.families import Plain, Shape, operand
+from gradmaker.ops.families import COMPILE_FROM, Plain, Shape, operand
 from gradmaker.ops.indexing import take
+from gradmaker.ops.layers.pooling import adaptive_avg_pool, averaging
 from gradmaker.ops.logic import where
 from gradmaker.ops.movement import Axes, broadcast, reshape_op
-from gradmaker.ops.pooling import adaptive_avg_pool, averaging
 from gradmaker.ops.reducers import sum_op
 from gradmaker.ops.scripts import scripted
 from gradmaker.ops.sliding import by_position, per_axis
@@ -42,7 +42,7 @@ def _counted(length: int, x: Tensor, dtype: DType) -> Tensor:
     return astype(positions(length, x), dtype)
 
 
-@scripted(Plain(computes=True, batch=batching.leading), compile_from=1 << 12)
+@scripted(Plain(computes=True, batch=batching.leading), COMPILE_FROM // 4)
 def resize_nearest(x: Tensor, *, shape: Shape, steps: Steps, centred: bool) -> Tensor:
     """For each position of `shape`, the element under its first corner or under its centre."""
     lead, lengths = x.shape[: -len(shape)], x.shape[-len(shape) :]
@@ -88,7 +88,7 @@ def _taps(
     return clip(astype(places, dtypes.int64), 0, length - 1), weights
 
 
-@scripted(averaging, compile_from=1 << 12)
+@scripted(averaging, COMPILE_FROM // 4)
 def resize_smoothly(
     x: Tensor, *, shape: Shape, steps: Steps, cubic: bool, corners: bool, antialias: bool
 ) -> Tensor:

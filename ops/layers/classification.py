@@ -9,22 +9,21 @@ import numpy as np
 
 from gradmaker.autograd import Op, Tensor
 from gradmaker.devices import dtypes
-from gradmaker.ops.activation import LARGE
 from gradmaker.ops.arithmetic import log, maximum
 from gradmaker.ops.casting import astype, detach
 from gradmaker.ops.checks import require
 from gradmaker.ops.creation import positions
 from gradmaker.ops.elementary import exp, log1p
-from gradmaker.ops.families import operand, real_layer
+from gradmaker.ops.families import COMPILE_FROM, operand, real_layer
 from gradmaker.ops.gathering import check_index, gather
-from gradmaker.ops.layering import keeping
+from gradmaker.ops.layers.common import keeping
+from gradmaker.ops.layers.loss import checked, matched, reduce, weighted
+from gradmaker.ops.layers.softmaxes import log_softmax_op
 from gradmaker.ops.logarithms import logaddexp
 from gradmaker.ops.logic import where
-from gradmaker.ops.loss import checked, matched, reduce, weighted
 from gradmaker.ops.movement import moveaxis
 from gradmaker.ops.reduction import mean, sum
 from gradmaker.ops.scripts import scripted
-from gradmaker.ops.softmaxes import log_softmax_op
 
 _FLOOR = -100.0
 
@@ -132,7 +131,7 @@ def cross_entropy(
     )
 
 
-@scripted(keeping(1), LARGE // 4, name="nll_loss")
+@scripted(keeping(1), COMPILE_FROM // 4, name="nll_loss")
 def nll_loss_op(
     log_probabilities: Tensor, target: Tensor, weight: Tensor | None, *, ignore_index: int, reduction: str
 ) -> Tensor:
@@ -155,7 +154,7 @@ def nll_loss(
     return nll_loss_op(x, target, weight, ignore_index=ignore_index, reduction=checked(reduction))
 
 
-@scripted(real_layer, LARGE // 4, name="binary_cross_entropy")
+@scripted(real_layer, COMPILE_FROM // 4, name="binary_cross_entropy")
 def binary_cross_entropy_op(p: Tensor, target: Tensor, weight: Tensor | None, *, reduction: str) -> Tensor:
     """`-y * log(p) - (1 - y) * log(1 - p)`, with each logarithm floored at -100."""
     # The slope 1 / p of a subnormal overflows, and a sigmoid before it would hand that infinity on.
@@ -180,7 +179,7 @@ def binary_cross_entropy(p: Any, target: Any, weight: Any = None, *, reduction: 
     return binary_cross_entropy_op(*operands, reduction=checked(reduction))
 
 
-@scripted(keeping(1), LARGE // 4, name="binary_cross_entropy_with_logits")
+@scripted(keeping(1), COMPILE_FROM // 4, name="binary_cross_entropy_with_logits")
 def binary_cross_entropy_with_logits_op(
     logits: Tensor,
     target: Tensor,
@@ -222,7 +221,7 @@ def binary_cross_entropy_with_logits(
     return op(*operands, ignore_index=ignore_index, reduction=checked(reduction))
 
 
-@scripted(real_layer, LARGE // 4, name="log_loss")
+@scripted(real_layer, COMPILE_FROM // 4, name="log_loss")
 def log_loss_op(p: Tensor, target: Tensor, *, epsilon: float) -> Tensor:
     """`-y * log(p + epsilon) - (1 - y) * log(1 - p + epsilon)`."""
     return _expected(target, -log(p + epsilon)) + _expected(1 - target, -log(1 - p + epsilon))
@@ -237,7 +236,7 @@ def log_loss(p: Any, y: Any, epsilon: float = 1e-4) -> Tensor:
     return log_loss_op(*matched(log_loss_op, p, y), epsilon=float(epsilon))
 
 
-@scripted(real_layer, LARGE // 4, name="kl_div")
+@scripted(real_layer, COMPILE_FROM // 4, name="kl_div")
 def kl_div_op(x: Tensor, target: Tensor, *, reduction: str, log_target: bool) -> Tensor:
     """`y * (log(y) - x)`, and 0 where `y` is."""
     never = target == (-math.inf if log_target else 0)

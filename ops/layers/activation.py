@@ -8,18 +8,15 @@ from gradmaker.autograd import Tensor, composite
 from gradmaker.devices import dtypes
 from gradmaker.ops.arithmetic import maximum, minimum
 from gradmaker.ops.elementary import exp, expm1
-from gradmaker.ops.families import Elementwise, real_floating, real_layer
-from gradmaker.ops.layering import per_channel, written_to
+from gradmaker.ops.families import COMPILE_FROM, Elementwise, real_floating, real_layer
+from gradmaker.ops.layers.common import per_channel, written_to
 from gradmaker.ops.logic import where
-
-LARGE = 1 << 14
-"""From this many elements, machine code repays its compile time within a short training run."""
 
 _real_numeric = Elementwise(dtypes.REAL_NUMBERS)
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
 
-@composite(_real_numeric, LARGE, name="relu")
+@composite(_real_numeric, COMPILE_FROM, name="relu")
 def relu_op(x: Tensor) -> Tensor:
     """`max(x, 0)`."""
     return maximum(x, 0)
@@ -39,7 +36,7 @@ def relu(x: Any, inplace: bool = False) -> Tensor:
     return written_to(x, relu_op(x), inplace)
 
 
-@composite(_real_numeric, LARGE, name="hardtanh")
+@composite(_real_numeric, COMPILE_FROM, name="hardtanh")
 def hardtanh_op(x: Tensor, *, low: float, high: float) -> Tensor:
     """`x` limited to an interval. Unlike `clip`, it has slope 0 at the bounds."""
     return minimum(maximum(x, low), high)
@@ -62,7 +59,7 @@ def hardtanh(x: Any, min_val: float = -1.0, max_val: float = 1.0, inplace: bool 
     return written_to(x, hardtanh_op(floats, low=float(min_val), high=float(max_val)), inplace)
 
 
-@composite(_real_numeric, LARGE, name="relu6")
+@composite(_real_numeric, COMPILE_FROM, name="relu6")
 def relu6_op(x: Tensor) -> Tensor:
     """`x` limited to the interval from 0 to 6."""
     return hardtanh_op(x, low=0, high=6)
@@ -77,7 +74,7 @@ def relu6(x: Any, inplace: bool = False) -> Tensor:
     return written_to(x, relu6_op(x), inplace)
 
 
-@composite(real_floating, LARGE, name="leaky_relu")
+@composite(real_floating, COMPILE_FROM, name="leaky_relu")
 def leaky_relu_op(x: Tensor, *, negative_slope: float) -> Tensor:
     """`x` above 0, and a multiple of it elsewhere."""
     return where(x > 0, x, x * negative_slope) if negative_slope else relu_op(x)
@@ -97,7 +94,7 @@ def leaky_relu(x: Any, negative_slope: float = 0.01, inplace: bool = False) -> T
     return written_to(x, leaky_relu_op(x, negative_slope=float(negative_slope)), inplace)
 
 
-@composite(real_layer, LARGE, name="prelu")
+@composite(real_layer, COMPILE_FROM, name="prelu")
 def prelu_op(x: Tensor, weight: Tensor) -> Tensor:
     """`leaky_relu` with a vector of slopes."""
     return where(x > 0, x, x * (weight.reshape(()) if weight.size == 1 else per_channel(weight, x)))
@@ -122,7 +119,7 @@ def _below_zero(x: Tensor) -> Tensor:
     return -relu_op(-x)
 
 
-@composite(real_floating, LARGE, name="elu")
+@composite(real_floating, COMPILE_FROM, name="elu")
 def elu_op(x: Tensor, *, alpha: float, rate: float = 1.0) -> Tensor:
     """`x` above 0, and `alpha * (exp(rate * x) - 1)` elsewhere."""
     return where(x > 0, x, alpha * expm1(rate * _below_zero(x)))
@@ -142,7 +139,7 @@ def elu(x: Any, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     return written_to(x, elu_op(x, alpha=float(alpha)), inplace)
 
 
-@composite(real_floating, LARGE, name="celu")
+@composite(real_floating, COMPILE_FROM, name="celu")
 def celu_op(x: Tensor, *, alpha: float) -> Tensor:
     """`elu`, stretched so that its slope is continuous."""
     return elu_op(x, alpha=alpha, rate=1 / alpha)
@@ -159,7 +156,7 @@ def celu(x: Any, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     return written_to(x, celu_op(x, alpha=float(alpha)), inplace)
 
 
-@composite(real_floating, LARGE, name="selu")
+@composite(real_floating, COMPILE_FROM, name="selu")
 def selu_op(x: Tensor) -> Tensor:
     """`elu`, scaled."""
     return _SELU_SCALE * elu_op(x, alpha=_SELU_ALPHA)
@@ -174,7 +171,7 @@ def selu(x: Any, inplace: bool = False) -> Tensor:
     return written_to(x, selu_op(x), inplace)
 
 
-@composite(real_floating, LARGE, name="hardsigmoid")
+@composite(real_floating, COMPILE_FROM, name="hardsigmoid")
 def hardsigmoid_op(x: Tensor, *, slope: float, offset: float) -> Tensor:
     """`slope * x + offset`, limited to the interval from 0 to 1."""
     return hardtanh_op(slope * x + offset, low=0, high=1)
@@ -189,7 +186,7 @@ def hardsigmoid(x: Any, inplace: bool = False, *, slope: float = 1 / 6, offset: 
     return written_to(x, hardsigmoid_op(x, slope=float(slope), offset=float(offset)), inplace)
 
 
-@composite(real_floating, LARGE, name="hardswish")
+@composite(real_floating, COMPILE_FROM, name="hardswish")
 def hardswish_op(x: Tensor) -> Tensor:
     """`x * hardsigmoid(x)`."""
     return maximum(x, -3) * (relu6_op(x + 3) / 6)

@@ -57,7 +57,7 @@ def counterparts(function: Function) -> tuple[Function, ...]:
     if home in ("linalg", "fft"):
         found = [public_in(home, name)]
     elif function in (getattr(np, name, None), np.lib.stride_tricks.sliding_window_view):
-        from gradmaker.ops.numpy_forms import FORMS
+        from gradmaker.ops.interop.numpy_forms import FORMS
 
         found = [None if name in _DIFFERENT else core.public(name), FORMS.get(name)]
     else:

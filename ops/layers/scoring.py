@@ -6,16 +6,16 @@ import math
 from typing import Any
 
 from gradmaker.autograd import Tensor
-from gradmaker.ops.activation import LARGE, relu
 from gradmaker.ops.arithmetic import abs, log, maximum, minimum, square
 from gradmaker.ops.casting import detach
 from gradmaker.ops.checks import require
 from gradmaker.ops.elementary import exp
-from gradmaker.ops.families import operand, real_layer
+from gradmaker.ops.families import COMPILE_FROM, operand, real_layer
+from gradmaker.ops.layers.activation import relu
+from gradmaker.ops.layers.loss import checked, matched, reduce
+from gradmaker.ops.layers.normalization import cosine_similarity
 from gradmaker.ops.linalg.norms import vector_norm_op
 from gradmaker.ops.logic import where
-from gradmaker.ops.loss import checked, matched, reduce
-from gradmaker.ops.normalization import cosine_similarity
 from gradmaker.ops.scripts import scripted
 
 
@@ -32,7 +32,7 @@ def _hinge(function: str, target: Any, if_alike: Tensor, if_not: Tensor, reducti
     return reduce(where(_is_alike(function, target), if_alike, relu(if_not)), checked(reduction))
 
 
-@scripted(real_layer, LARGE, name="margin_ranking_loss")
+@scripted(real_layer, COMPILE_FROM, name="margin_ranking_loss")
 def margin_ranking_loss_op(
     x1: Tensor, x2: Tensor, target: Tensor, *, margin: float, reduction: str
 ) -> Tensor:
@@ -77,7 +77,7 @@ def cosine_embedding_loss(
     return _hinge("cosine_embedding_loss", target, 1 - cosine, cosine - margin, reduction)
 
 
-@scripted(real_layer, LARGE, name="triplet_margin_loss")
+@scripted(real_layer, COMPILE_FROM, name="triplet_margin_loss")
 def triplet_margin_loss_op(
     anchor: Tensor,
     positive: Tensor,
@@ -126,7 +126,7 @@ def triplet_margin_loss(
     return op(anchor, positive, negative, **numbers, swap=bool(swap), reduction=checked(reduction))
 
 
-@scripted(real_layer, LARGE // 4, name="poisson_nll_loss")
+@scripted(real_layer, COMPILE_FROM // 4, name="poisson_nll_loss")
 def poisson_nll_loss_op(
     x: Tensor, target: Tensor, *, log_input: bool, full: bool, eps: float, reduction: str
 ) -> Tensor:
@@ -160,7 +160,7 @@ def poisson_nll_loss(
     )
 
 
-@scripted(real_layer, LARGE // 4, name="gaussian_nll_loss")
+@scripted(real_layer, COMPILE_FROM // 4, name="gaussian_nll_loss")
 def gaussian_nll_loss_op(
     x: Tensor, target: Tensor, var: Tensor, *, full: bool, eps: float, reduction: str
 ) -> Tensor:

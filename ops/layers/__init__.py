@@ -1,0 +1,1 @@
+"""The ops behind `gm.nn.functional`, in PyTorch's conventions."""
