@@ -50,15 +50,25 @@ class _CompiledLoop:
 
     def __call__(self, operands: Sequence[Array]) -> Sequence[Array]:
         of = self._of
-        carry = [copy_of(x) for x in operands[: of.carries]]
-        stacked = [empty_like(y, (of.length or 0, *y.shape)) for y in of.body.outputs[of.carries :]]
-        arrays = [*carry, *operands[of.carries :], *self._constants, *carry, *stacked]
+        outputs = [copy_of(x) for x in operands[: of.carries]]
+        outputs += [empty_like(y, (of.length or 0, *y.shape)) for y in of.body.outputs[of.carries :]]
+        self._run(outputs, operands)
+        return outputs
+
+    def fill(self, outputs: Sequence[Array], operands: Sequence[Array]) -> None:
+        """Write the results to these host arrays."""
+        for carried, first in zip(outputs[: self._of.carries], operands):
+            carried[...] = first
+        self._run(outputs, operands)
+
+    def _run(self, outputs: Sequence[Array], operands: Sequence[Array]) -> None:
+        of, carry = self._of, outputs[: self._of.carries]
+        arrays = [*carry, *operands[of.carries :], *self._constants, *outputs]
         if not self._executable.repeat(arrays, self._moves, of.length, of.reverse):
             loop.run(
                 operands, {"of": of._replace(body=alone(of.body))}
             )  # NumPy's kernels say which index was bad
             raise IndexError("an index or another checked value is out of range")
-        return [*carry, *stacked]
 
 
 def _compiled_branch(of: Branches) -> Callable[[Sequence[Array]], Sequence[Array]]:

@@ -31,9 +31,9 @@ def function_of(module: Module, kernel: Kernel, dims: Dims) -> tuple[str, int]:
     if kernel.kind in _TILED:
         shape: list[Any] = [kernel.writes[0].buffer.dtype.itemsize, *map(kernel.strides, kernel.views)]
     else:
-        shape = [describe(kernel)]
-        dims, length = loops.opened(dims, shape[0], module.target.vector_bytes)
-        shape.append(bool(length))
+        dims, body = loops.turned(dims, describe(kernel))
+        dims, length = loops.opened(dims, body, module.target.vector_bytes)
+        shape = [body, bool(length)]
     key = kernel.kind, dims, *shape
     return module.function(
         key, [POINTER, POINTER], lambda *args: emit(*args, dims, *shape), kernel.kind
@@ -145,8 +145,12 @@ class LibraryCall:
             array.flags.writeable = writeable
             return array
 
+        operands = [view(x, False) if type(x) is Var else x for x in step.inputs]
+        if step.name == "compiled_control" and hasattr(loop := step.attrs["run"], "fill"):  # with no copy
+            loop.fill([view(x, True) for x in step.outputs], operands)
+            return
         with np.errstate(all="ignore"):
-            results = step.op.run([view(x, False) if type(x) is Var else x for x in step.inputs], step.attrs)
+            results = step.op.run(operands, step.attrs)
         for x, result in zip(step.outputs, results if type(results) is tuple else [results], strict=True):
             if (result.shape, result.dtype) != (x.shape, x.dtype):
                 raise TypeError(f"the kernel of {step.name} gave {Var.like(result)}, and its rule says {x}")

@@ -27,6 +27,21 @@ LONG_ROW = 4096
 """A value that a later pass needs is saved on the stack, unless its row is longer: then it is recomputed."""
 
 
+def turned(dims: Dims, body: Body) -> tuple[Dims, Body]:
+    """The kernel with its last two loops exchanged, if the last is too short for vectors, like x, y and z."""
+    if len(dims) < 2 or dims[-1] > vectors.NEAR or dims[-2] < 3 * dims[-1]:
+        return dims, body
+    for step in body.steps:
+        collides = step.role == "columns" and not body.strides[step.target][-2]
+        if collides or step.role == "scatter" or step.op in ("gather", "rotate"):
+            return dims, body
+    if not all(0 <= strides[-2] <= vectors.NEAR for strides in body.strides):
+        return dims, body
+    order = [*range(len(dims) - 2), len(dims) - 1, len(dims) - 2]
+    dims, *strides = [tuple(lengths[loop] for loop in order) for lengths in (dims, *body.strides)]
+    return dims, Body(body.steps, tuple(strides), tuple(sorted(order[loop] for loop in body.reduced)))
+
+
 def opened(dims: Dims, body: Body, vector_bytes: int) -> tuple[Dims, int]:
     """Lengths whose code serves for any longer outermost loop, and that loop's length; or `dims` and 0."""
     unit = vector_bytes // 4 if len(dims) == 1 else 1  # the last vector's mask is part of the code

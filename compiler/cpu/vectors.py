@@ -7,6 +7,9 @@ from typing import NamedTuple
 
 from gradmaker.compiler.cpu.ir import I32, I64, POINTER, Builder, Type, Value, Values
 
+NEAR = 4
+"""Up to this stride, whole vectors and a shuffle are quicker than a lane at a time."""
+
 
 class Lanes(NamedTuple):
     """How many lanes a vector has, and how many of them are in use."""
@@ -81,6 +84,13 @@ def _each_lane(pointer: Value, type: Type, stride: int) -> Value:
     )
 
 
+def _spread(mask: Value | None, builder: Builder, type: Type, stride: int) -> Value:
+    """The mask of a vector's lanes among the elements that lie between them."""
+    lanes = range(stride * type.lanes)
+    own = builder.vector(I32, [lane % stride for lane in lanes]).eq(0)
+    return own if mask is None else own & mask.shuffle([lane // stride for lane in lanes])
+
+
 def load(type: Type, pointer: Value, stride: int, mask: Value | None) -> Value:
     """A vector whose lanes are `stride` elements apart."""
     builder = pointer.builder
@@ -90,10 +100,17 @@ def load(type: Type, pointer: Value, stride: int, mask: Value | None) -> Value:
         backwards = range(type.lanes)[::-1]
         first = pointer.offset(1 - type.lanes, type.bits // 8)
         return builder.load(type, first, mask and mask.shuffle(backwards)).shuffle(backwards)
+    if 1 < stride <= NEAR and type.lanes > 2:
+        whole = builder.load(type.times(stride * type.lanes), pointer, _spread(mask, builder, type, stride))
+        return whole.shuffle(range(0, whole.type.lanes, stride))
     return builder.load(type, pointer if stride == 1 else _each_lane(pointer, type, stride), mask)
 
 
 def store(value: Value, pointer: Value, stride: int, mask: Value | None) -> None:
     """Write a vector's lanes `stride` elements apart."""
     contiguous = stride == 1 or value.type.lanes == 1
+    if 1 < stride <= NEAR and value.type.lanes > 2:
+        spaced = value.shuffle([lane // stride for lane in range(stride * value.type.lanes)])
+        value.builder.store(spaced, pointer, _spread(mask, value.builder, value.type, stride))
+        return
     value.builder.store(value, pointer if contiguous else _each_lane(pointer, value.type, stride), mask)

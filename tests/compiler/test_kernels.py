@@ -146,3 +146,27 @@ def test_running_sums_add_in_numpys_order(shape, dtype):
     wide = np.float64 if dtype is np.float32 and shape[-1] > 256 else dtype
     for function in (gm.jit(lambda x: gm.cumsum(x[..., ::-1], -1)), lambda x: gm.cumsum(x[..., ::-1], -1)):
         assert_array_equal(function(gm.tensor(x)), np.cumsum(x[..., ::-1], -1, wide).astype(dtype))
+
+
+@pytest.mark.parametrize("target", targets(), ids=lambda target: target.cpu)
+@pytest.mark.parametrize(
+    ("width", "dtype"), [(2, np.float32), (3, np.float64), (3, np.float32), (4, np.int16)]
+)
+def test_short_rows_fill_vectors_along_the_loop_before(target, width, dtype):
+    def pairs(p):
+        d = p[:, None] - p[None]
+        largest = (d * d).max(axis=-1, keepdims=True)
+        return (
+            d,
+            d > 0,
+            largest - d,
+            d.sum(axis=0),
+            d.sum(axis=1),
+            (d * d).sum(axis=(0, 1)),
+            p.reshape(-1)[::width],
+        )
+
+    p = np.random.default_rng(0).integers(-9, 9, (37, width)).astype(dtype)
+    with compiling_for(target):
+        for found, expected in zip(gm.jit(pairs)(p), pairs(p)):
+            assert_array_equal(found, expected)
