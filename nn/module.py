@@ -9,7 +9,7 @@ from gradmaker.autograd import Tensor
 from gradmaker.autograd.mode import is_transformed
 from gradmaker.devices import DeviceLike, DTypeLike, dtypes
 from gradmaker.nn.hooks import Hook, RemovableHandle, call_with_hooks
-from gradmaker.nn.parameter import Parameter, snapshot
+from gradmaker.nn.parameter import Parameter
 from gradmaker.nn.printing import describe
 from gradmaker.nn.state import UnmatchedKeys, load, state_of
 from gradmaker.nn.structure import Structure, walk
@@ -17,7 +17,7 @@ from gradmaker.ops.casting import detach, device_and_dtype
 from gradmaker.ops.creation import zeros_like
 from gradmaker.ops.porting import explain_missing
 
-__all__ = ["Module", "Parameter", "snapshot"]
+__all__ = ["Module", "Parameter"]
 
 
 def _add_cure(error: Exception, module: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:

@@ -13,12 +13,12 @@ from gradmaker.autograd.tracer import is_tracing
 from gradmaker.autograd.tree import map_tree
 from gradmaker.autograd.var import user_line
 from gradmaker.devices import CPU, dtypes
-from gradmaker.nn.module import snapshot
 from gradmaker.ops.creation import zeros
 from gradmaker.ops.movement import concat
 from gradmaker.ops.porting import refuses_habits
 from gradmaker.training.line_search import Point, strong_wolfe
 from gradmaker.training.optimizer import Group, Optimizer, Params, State, as_pairs, from_pairs, master_of
+from gradmaker.training.stepping import undone_on_failure
 
 _HISTORY = ("old_stps", "old_dirs", "ro")  # steps, the changes of gradient over them, and 1 / their product
 
@@ -62,7 +62,7 @@ class LBFGS(Optimizer):
             raise ValueError("LBFGS moves all its parameters along one line; give them as one group")
         super().add_param_group(group)
 
-    def check(self, group: Group) -> None:
+    def _check_group(self, group: Group) -> None:
         for name in ("lr", "max_iter", "max_eval"):  # a tolerance below 0 is a way to switch it off
             if not group[name] >= 0:
                 raise ValueError(f"{name} cannot be negative, got {group[name]}")
@@ -93,14 +93,9 @@ class LBFGS(Optimizer):
             )
         params, group = self._parameters(), self.param_groups[0]
         changed = [*params, *(x for p in params if (x := self._state_of(p, group).get("master")) is not None)]
-        before = list(map(snapshot, changed))
         state = {"func_evals": 0, "n_iter": 0, **self.state[params[0]]}
-        try:
+        with undone_on_failure(changed):
             loss = self._minimise(closure, state, group)
-        except BaseException:
-            for tensor, value in zip(changed, before):
-                assign(tensor, value)
-            raise
         self.state[params[0]].update(state)
         return loss
 

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import functools
 import warnings
-import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar
@@ -17,10 +15,9 @@ from gradmaker.autograd.tensor import assign
 from gradmaker.autograd.tracer import constant, is_tracing, live
 from gradmaker.autograd.tree import flatten, map_tree
 from gradmaker.autograd.var import user_line
-from gradmaker.compiler import jit
 from gradmaker.devices import dtypes
 from gradmaker.devices.backends import gpus, uses_gpus
-from gradmaker.nn.module import snapshot
+from gradmaker.nn.parameter import snapshot
 from gradmaker.ops.arithmetic import imag, real
 from gradmaker.ops.casting import astype, detach
 from gradmaker.ops.creation import asarray, full, zeros
@@ -28,17 +25,11 @@ from gradmaker.ops.logic import where
 from gradmaker.ops.movement import stack
 from gradmaker.ops.porting import explain_missing
 from gradmaker.training.pending import Scheduled, trace_token
+from gradmaker.training.stepping import step_compiled
 
 State = dict[str, Any]
 Group = dict[str, Any]
-Update = Callable[[Tensor, Tensor, State, Group], Tensor]
 Params = Iterable[Tensor] | Iterable[tuple[str, Tensor]] | Iterable[Group]
-
-COMPILE_FROM = 2048
-"""With this many elements to train on the CPU, a built-in optimizer steps in machine code even eagerly."""
-
-_TENSOR_COST = 128
-"""The Python work for one more tensor, counted in elements towards `COMPILE_FROM`."""
 
 _PYTORCH_SWITCHES = ("amsgrad", "decoupled_weight_decay", "differentiable", "maximize")
 
@@ -102,13 +93,16 @@ class Optimizer:
         if len(set(everything)) < len(everything):
             raise ValueError("a parameter is given to the optimizer twice, and would be stepped twice")
         group = {**self.defaults, **group, "params": params}
-        self.check(group)
+        self._check_group(group)
         self.param_groups.append(group)
 
     def _parameters(self) -> list[Tensor]:
         return [p for group in vars(self)["param_groups"] for p in group["params"]]
 
-    def check(self, group: Group) -> None:
+    def _with_groups(self) -> list[tuple[Tensor, Group]]:
+        return [(p, group) for group in self.param_groups for p in group["params"]]
+
+    def _check_group(self, group: Group) -> None:
         """Raise a ValueError if a group's settings make no sense."""
         for name in self.numbers:
             if isinstance(group[name], Tensor):
@@ -153,16 +147,16 @@ class Optimizer:
         """
         with enable_grad():
             loss = None if closure is None else closure()
-        if self._compiles([p for p in self._parameters() if p._node or p._grad is not None]):
-            if self not in _compiled_steps:
-                this: Any = weakref.ref(self)
-                _compiled_steps[self] = jit(lambda: this()._step())
-            _compiled_steps[self]()
+        self._step()
+        return loss
+
+    def _step(self, skip: Tensor | None = None) -> None:
+        """Apply the rule, unless the 0-d `skip` is true."""
+        if step_compiled(self, skip):
             self._was_idle = False
         else:
             self._warn_if_idle()
-            self._step()
-        return loss
+            self._step_by_ops(skip)
 
     def _warn_if_idle(self) -> None:
         """One step with no gradient can be meant. Two in a row, or each call of a program, hardly can."""
@@ -176,45 +170,42 @@ class Optimizer:
         if not is_tracing():
             self._was_idle = is_idle
 
-    def _compiles(self, params: list[Tensor]) -> bool:
-        """Whether an eager step of these is one call of machine code. Earlier steps have no say in that.
-
-        All need gradients, since a program for each subset that has them would compile without end.
-        """
-        # A subclass may look at values, or count.
-        if not (current_mode().plain and type(self).__module__.startswith("gradmaker.")):
-            return False
-        arrays = [p._data for p in params if p._grad is not None]
-        kinds = set(map(type, arrays))
-        if len(arrays) != len(params) or len(kinds) != 1:
-            return False
-        if kinds != {np.ndarray}:  # on one GPU, a graph replaces several launches for each parameter
-            return len({p.device for p in params}) == 1
-        return _TENSOR_COST * len(arrays) >= COMPILE_FROM or sum(x.size for x in arrays) >= COMPILE_FROM
-
     @no_grad()
-    def _step(self, skip: Tensor | None = None) -> None:
-        """Apply the rule, unless the 0-d `skip` is true."""
-        writes = []
-        for group in self.param_groups:
-            settings: dict[Any, Group] = {}
-            for p in group["params"]:
-                if p.grad is None:
-                    continue
-                if p.device not in settings:
-                    settings[p.device] = self._live_settings(group, p)
-                old = self._state_of(p, group)
-                if self._compiles([p]):  # without the user's own entries, which would cause traces
-                    known = {name: settings[p.device][name] for name in self.defaults}
-                    value, changes = _compiled_move(p.shape)(self.update, p, p.grad, old, known)
-                else:
-                    value, changes = _moved(self.update, p, p.grad, old, settings[p.device])
-                writes += [(p, value), *((old[name], x) for name, x in changes.items())]
+    def _step_by_ops(self, skip: Tensor | None, span: slice = slice(None)) -> None:
+        writes, settings = [], {}
+        for p, group in self._with_groups()[span]:
+            if p.grad is None:
+                continue
+            if (key := (id(group), p.device)) not in settings:
+                settings[key] = self._live_settings(group, p)
+            writes += self._moved(p, p.grad, self._state_of(p, group), settings[key])
         if skip is not None:
             writes = [(old, where(skip.to(old.device.runner), old, new)) for old, new in writes]
         writes = _unless_failed(writes)
         for target, value in writes:  # last, so that a step that fails changes nothing
             assign(target, value)
+
+    def _moved(self, p: Tensor, grad: Tensor, old: State, group: Group) -> list[tuple[Tensor, Tensor]]:
+        """One parameter and the entries of its state that change, each with its new value."""
+        new, start = dict(old), master_of(p, old)
+        grad = astype(grad, start.dtype)
+        if p.dtype in dtypes.COMPLEXES:  # the two parts are separate parameters
+            names = [name for name, x in old.items() if getattr(x, "dtype", None) == p.dtype]
+            new.update({name: as_pairs(old[name]) for name in names})
+            value = from_pairs(self.update(as_pairs(p), as_pairs(grad), new, group))
+            new.update({name: from_pairs(new[name]) for name in names})
+        else:
+            value = self.update(start, grad, new, group)
+        if start is not p:
+            new["master"] = value
+        # Snapshots, because a rule may keep `p` itself, or another entry, as state.
+        changes = [(x, snapshot(new[name])) for name, x in old.items() if new[name] is not x]
+        return [(p, astype(value, p.dtype)), *changes]
+
+    def _written(self) -> list[Tensor]:
+        """The parameters that have gradients, and their state, which this makes if there is none yet."""
+        pairs = [(p, self._state_of(p, group)) for p, group in self._with_groups() if p.grad is not None]
+        return [x for x in flatten(pairs)[0] if isinstance(x, Tensor)]
 
     def _live_names(self, group: Group) -> list[str]:
         """The settings that are Python numbers, and that the rule uses."""
@@ -252,8 +243,12 @@ class Optimizer:
         return state
 
     def __traced_state__(self) -> Iterable[tuple[Any, Iterable[Any] | None]]:
+        return self._watched(self.state)
+
+    def _watched(self, params: Iterable[Tensor]) -> Iterable[tuple[Any, Iterable[Any] | None]]:
+        """What decides the ops of a step of these parameters."""
         yield vars(self), ["param_groups", "state"]
-        yield self.state, list(self.state)
+        yield self.state, [p for p in params if p in self.state]
         yield vars(self)["param_groups"], None
         for group in vars(self)["param_groups"]:
             inputs = self._live_names(group)
@@ -296,7 +291,7 @@ class Optimizer:
         params = dict(zip((i for group in saved for i in group["params"]), self._parameters()))
         groups = [{**own, **group, "params": own["params"]} for own, group in zip(self.param_groups, saved)]
         for group in groups:
-            self.check(group)
+            self._check_group(group)
         if unknown := [i for i in state_dict["state"] if i not in params]:
             raise ValueError(f"the state has an entry for {unknown[0]!r}, which is in none of its groups")
         group_of = {p: group for group in groups for p in group["params"]}
@@ -329,32 +324,6 @@ class Optimizer:
 
         groups = "".join(f"  {len(g['params'])} tensor(s){settings(g)}\n" for g in self.param_groups)
         return f"{type(self).__name__}(\n{groups})"
-
-
-def _moved(update: Update, p: Tensor, grad: Tensor, old: State, group: Group) -> tuple[Tensor, State]:
-    """The new value of one parameter, and the entries of its state that change."""
-    new, start = dict(old), master_of(p, old)
-    grad = astype(grad, start.dtype)
-    if p.dtype in dtypes.COMPLEXES:  # the two parts are separate parameters
-        names = [name for name, x in old.items() if getattr(x, "dtype", None) == p.dtype]
-        new.update({name: as_pairs(old[name]) for name in names})
-        value = from_pairs(update(as_pairs(p), as_pairs(grad), new, group))
-        new.update({name: from_pairs(new[name]) for name in names})
-    else:
-        value = update(start, grad, new, group)
-    if start is not p:
-        new["master"] = value
-    # Snapshots, because a rule may keep `p` itself, or another entry, as state.
-    return astype(value, p.dtype), {name: snapshot(new[name]) for name in old if new[name] is not old[name]}
-
-
-@functools.lru_cache(256)
-def _compiled_move(shape: tuple[int, ...]) -> Callable[..., tuple[Tensor, State]]:
-    """`_moved` for large parameters of one shape. One compiled function would remember too few shapes."""
-    return jit(_moved)
-
-
-_compiled_steps: weakref.WeakKeyDictionary[Optimizer, Callable[[], None]] = weakref.WeakKeyDictionary()
 
 
 def _unless_failed(writes: list[tuple[Tensor, Tensor]]) -> list[tuple[Tensor, Tensor]]:

@@ -17,7 +17,7 @@ _IMPLEMENTATIONS = ("foreach", "fused", "capturable", "differentiable")
 
 
 class _Rule(Optimizer):
-    """What the built-in rules share. Each `update` is static, so it compiles apart from the optimizer."""
+    """What the built-in rules share."""
 
     def __init__(self, params: Params, ignored: Mapping[str, bool | None], **defaults: Any) -> None:
         refuse_keywords(type(self).__name__, {k: x for k, x in ignored.items() if k not in _IMPLEMENTATIONS})
@@ -77,8 +77,8 @@ class SGD(_Rule):
         numbers = {"lr": lr, "momentum": momentum, "dampening": dampening, "weight_decay": weight_decay}
         super().__init__(params, ignored, **numbers, nesterov=nesterov, maximize=maximize)
 
-    def check(self, group: Group) -> None:
-        super().check(group)
+    def _check_group(self, group: Group) -> None:
+        super()._check_group(group)
         if group["nesterov"] and (group["momentum"] == 0 or group["dampening"] != 0):
             raise ValueError("nesterov needs a momentum above 0 and no dampening")
 
@@ -87,8 +87,7 @@ class SGD(_Rule):
             return ()
         return ("momentum_buffer", "step") if self._uses(group, "dampening") else ("momentum_buffer",)
 
-    @staticmethod
-    def update(p: Tensor, grad: Tensor, state: State, group: Group) -> Tensor:
+    def update(self, p: Tensor, grad: Tensor, state: State, group: Group) -> Tensor:
         lr: Tensor = group["lr"].astype(p.dtype)
         direction = grad = _slope(p, grad, group)
         if group["momentum"] is not None:
@@ -137,8 +136,8 @@ class Adam(_Rule):
         }
         super().__init__(params, ignored, **numbers, **switches)
 
-    def check(self, group: Group) -> None:
-        super().check(group)
+    def _check_group(self, group: Group) -> None:
+        super()._check_group(group)
         betas = group["betas"]
         if not isinstance(betas, tuple | list) or len(betas) != 2 or max(betas) >= 1:
             raise ValueError(f"betas must be two numbers below 1, got {betas}")
@@ -146,8 +145,7 @@ class Adam(_Rule):
     def slots(self, group: Group) -> tuple[str, ...]:
         return "step", "exp_avg", "exp_avg_sq", *(["max_exp_avg_sq"] if group["amsgrad"] else [])
 
-    @staticmethod
-    def update(p: Tensor, grad: Tensor, state: State, group: Group) -> Tensor:
+    def update(self, p: Tensor, grad: Tensor, state: State, group: Group) -> Tensor:
         (beta1, beta2), grad = group["betas"], _slope(p, grad, group)
         step = state["step"] = state["step"] + 1
         mean = _average(state, "exp_avg", beta1, grad)
@@ -230,8 +228,7 @@ class RMSprop(_Rule):
         wanted = {"momentum_buffer": self._uses(group, "momentum"), "grad_avg": group["centered"]}
         return "step", "square_avg", *filter(wanted.get, wanted)
 
-    @staticmethod
-    def update(p: Tensor, grad: Tensor, state: State, group: Group) -> Tensor:
+    def update(self, p: Tensor, grad: Tensor, state: State, group: Group) -> Tensor:
         lr: Tensor = group["lr"].astype(p.dtype)
         grad = _slope(p, grad, group)
         state["step"] = state["step"] + 1
@@ -280,8 +277,7 @@ class Adagrad(_Rule):
     def slots(self, group: Group) -> tuple[str, ...]:
         return "step", "sum"
 
-    @staticmethod
-    def update(p: Tensor, grad: Tensor, state: State, group: Group) -> Tensor:
+    def update(self, p: Tensor, grad: Tensor, state: State, group: Group) -> Tensor:
         grad, step, total = _slope(p, grad, group), state["step"], state["sum"]
         if group["initial_accumulator_value"] is not None:
             total = where(step == 0, group["initial_accumulator_value"].astype(p.dtype), total)

@@ -10,7 +10,7 @@ import pytest
 import gradmaker as gm
 from gradmaker.autograd.tree import map_tree
 from gradmaker.optim import SGD, Adam, AdamW, Optimizer, RMSprop
-from gradmaker.training.optimizer import COMPILE_FROM, _compiled_move
+from gradmaker.training.stepping import COMPILE_FROM, _programs
 
 
 def leaf(data, dtype=gm.float64):
@@ -267,9 +267,7 @@ def test_a_step_does_not_depend_on_which_gradients_earlier_ones_had(dtype):
             opt.step()
         return [p.tolist() for p in params]
 
-    _compiled_move.cache_clear()
     assert train(resumes=True) == train(resumes=False)
-    assert _compiled_move((COMPILE_FROM,)).traces == 1
 
 
 def test_a_compiled_step_does_not_keep_its_optimizer():
@@ -363,6 +361,43 @@ def test_other_gradients_each_step_do_not_compile_each_step(recwarn):
             p.grad = gm.ones_like(p) if pattern >> i & 1 else None
         opt.step()
     assert [p[0].item() for p in params] == [-15] * 5 and not recwarn
+    assert [program.traces for program in _programs[opt].values()] == [1] * 9
+
+
+def with_gradients(count, idle):
+    params = [leaf([1.0]) for _ in range(count)]
+    for i, p in enumerate(params):
+        p.grad = None if i in idle else gm.ones_like(p)
+    return params
+
+
+def test_an_unused_branch_leaves_the_step_compiled_and_may_join_later():
+    params = with_gradients(20, idle=(18, 19))
+    opt = SGD(params, lr=1, momentum=0.5)
+    opt.step()
+    assert params[18] not in opt.state
+    params[18].grad = gm.ones_like(params[18])
+    opt.step()
+    assert [p.item() for p in params] == [-1.5] * 18 + [0, 1]
+    assert {span: program.traces for span, program in _programs[opt].items()} == dict.fromkeys(
+        [(0, 10), (10, 15), (15, 17), (17, 18), (18, 19)], 1
+    )
+    opt.state.clear()
+    opt.param_groups[0]["lr"] = 0.5
+    opt.step()
+    assert [p.item() for p in params] == [-2] * 18 + [-0.5, 1]
+
+
+@pytest.mark.parametrize(("steps", "name", "value"), [(0, "betas", (0.5,)), (2, "lr", None)])
+def test_a_step_in_parts_that_fails_changes_nothing(steps, name, value):
+    params = with_gradients(20, idle=[10])
+    opt = Adam([{"params": params[:10]}, {"params": params[10:]}])
+    for _ in range(steps):
+        opt.step()
+    before, opt.param_groups[1][name] = [p.item() for p in params], value
+    with pytest.raises((TypeError, ValueError)):
+        opt.step()
+    assert [p.item() for p in params] == before and opt.state[params[0]]["step"].item() == steps
 
 
 class SignMomentum(Optimizer):
