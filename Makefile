@@ -40,6 +40,10 @@ docs: .venv/with-docs
 bench: .venv/with-bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
+# The chart in the README, from the results of the last `make bench`.
+chart: .venv/with-tutorials
+	$(BIN)/python -m benchmarks.chart out/benchmarks.json docs/pictures/speed.svg
+
 # Offline, like test-gpu. make bench-gpu ARGS="gpt --sizes huge --runners jit torch_compile"
 bench-gpu: build/linked
 	$(OFFLINE) -m benchmarks.gpu $(ARGS)

@@ -132,13 +132,12 @@ class _Family:
 
 
 class Jitted:
-    """What `jit` returns.
+    """What `jit` returns: a function like the one that it was given, which also says what it has cost."""
 
-    A call goes to the first of these that fits: the `Shortcut` of the last call, a `Trace` for the same
-    kinds of arguments, a `GeneralTrace` for any numbers, a `Carrier` of outside values that keep changing,
-    and a new trace. A carrier has a `Jitted` of its own, whose first argument is what the last list
-    of `hidden` slots holds.
-    """
+    # A call goes to the first of these that fits: the `Shortcut` of the last call, a `Trace` for the same
+    # kinds of arguments, a `GeneralTrace` for any numbers, a `Carrier` of outside values that keep changing,
+    # and a new trace. A carrier has a `Jitted` of its own, whose first argument is what the last list
+    # of `hidden` slots holds.
 
     traces = property(attrgetter("_log.traces"), doc="How often the Python function has run.")
     compiles = property(attrgetter("_log.compiles"), doc="How many programs were compiled for it.")

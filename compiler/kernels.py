@@ -21,7 +21,7 @@ class Work(NamedTuple):
     kernel: str
     share: float
     bytes: int  # that the whole kernel writes
-    products: int  # the multiplications of a whole matrix product
+    flops: int  # of the whole kernel
 
 
 class Run(NamedTuple):
@@ -78,7 +78,9 @@ class Kernel:
     def work(self, dims: Dims) -> Work:
         """What a call does that takes these lengths for its loops."""
         steps, written = math.prod(self.dims), sum(v.distinct * v.buffer.dtype.itemsize for v in self.writes)
-        return Work(self.title, math.prod(dims) / steps, written, steps * (self.kind == "contract"))
+        ops = [t for t in self.tasks if t.kind != "library" and t.op not in ("copy", "gather", "rotate")]
+        flops = sum((t.output.buffer.size if t.per_row else steps) << (t.kind == "contract") for t in ops)
+        return Work(self.title, math.prod(dims) / steps, written, flops)
 
     def strides(self, view: View) -> Dims:
         """The stride of a view along each loop."""

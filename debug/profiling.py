@@ -34,7 +34,7 @@ class Row(NamedTuple):
     seconds: float  # summed over threads
     bytes: int  # of the results
     peak: int  # the most that one call had allocated at once, if that was measured
-    flops: int  # of a compiled matrix product
+    flops: int  # of a kernel: two for each term of a matrix product, and one for any other op
 
 
 def _new_bytes(result: Any, operands: Sequence[Any]) -> int:
@@ -92,8 +92,10 @@ class Profile:
         elif isinstance(what, Node):
             self._note(f"grad of {what.name}", "maker", 0, start, end, 1, _gradient_bytes(what), peak)
         elif runs := args[-1]:
-            for (name, share, size, products), thread, began, ended in runs:
-                self._note(name, "kernel", thread, began, ended, share, size * share, 0, 2 * products * share)
+            for (name, share, size, flops), thread, began, ended in runs:
+                self._note(name, "kernel", thread, began, ended, share, size * share, 0, flops * share)
+            busy = sum(run.end - run.start for run in runs if run.thread == 0)
+            self._timed -= max(run.end for run in runs) - min(run.start for run in runs) - busy  # it waited
         else:
             self._note("compiled step", "kernel", 0, start, end, 1, 0, peak)
         self._timed += time_ns() - start
@@ -133,7 +135,7 @@ class Profile:
             others = Row(f"({len(rest)} more)", "", sum(calls), sum(seconds), sum(size), max(peaks), 0)
             rows[-len(rest) :] = [others]
         rows.append(
-            Row("(Python, tracing and compiling)", "", 0, max(self.seconds - self._timed / 1e9, 0), 0, 0, 0)
+            Row("(Python, compiling, waiting)", "", 0, max(self.seconds - self._timed / 1e9, 0), 0, 0, 0)
         )
         total = sum(row.seconds for row in rows) or 1
         columns = {

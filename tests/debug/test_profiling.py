@@ -60,7 +60,9 @@ def test_the_chunks_of_a_kernel_add_up():
         for _ in range(3):
             step()
     kernels = [row for row in found.rows if row.kind == "kernel"]
-    assert sum(row.flops for row in kernels) == 3 * 2 * 101 * (2 * 96 * 300 + 3 * 300 * 10)
+    assert sum(row.flops for row in kernels if "matmul" in row.name) == 3 * 2 * 101 * (
+        2 * 96 * 300 + 3 * 300 * 10
+    )
     assert all(row.calls % 3 == 0 for row in kernels)
     assert sum(row.seconds for row in kernels) > 0
 
