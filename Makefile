@@ -4,7 +4,7 @@ BIN := .venv/bin
 PACKAGES := api autograd compiler debug devices nn ops training transforms
 OFFLINE = PYTHONPATH="$(CURDIR)/build/linked$${PYTHONPATH:+:$$PYTHONPATH}" $(PYTHON)
 
-.PHONY: demo distilgpt2 resnet18 test test-gpu test-pretrained lint docs bench bench-gpu bench-pretrained check-install FORCE
+.PHONY: chart demo distilgpt2 resnet18 test test-gpu test-pretrained lint docs bench bench-gpu bench-pretrained check-install FORCE
 # Two runs of pip must not share one environment.
 .NOTPARALLEL:
 
