@@ -44,6 +44,7 @@ class _Options(NamedTuple):
 class _Fault(NamedTuple):
     message: str
     at_kink: bool = False
+    ignores_gradient: bool = False
 
 
 class _Keeper(Recorder):
@@ -132,11 +133,23 @@ def _first_order(
             mode, found = "forward", differences.mismatch(None, inputs.directions(True, rng), forward)
         except OpaqueMaker as error:
             return _Fault(str(error)) if options.forward else None
-    return found and _Fault(
+    if not found:
+        return None
+    gives, ignores = f"{found.computed:.9g}", False
+    if mode == "reverse":  # `computed` has the gradient that was sent divided out, as if makers were linear
+        unit = np.eye(1, results.size, found.result)[0]
+        first, second = (row((unit * sent).tobytes())[found.input] + 0.0 for sent in (1, -2))
+        if np.isfinite([first, second]).all() and not np.isclose(second, -2 * first, 1e-3, 0):
+            gives, ignores = (
+                f"{first:.9g} for a gradient of 1 and {second:.9g} for one of -2",
+                first == second,
+            )
+    return _Fault(
         f"for the derivative of {results.describe(found.result)} with respect to "
-        f"{inputs.describe(found.input)} (= {point[found.input]:.9g}), {mode} mode gives "
-        f"{found.computed:.9g}, and finite differences give {found.expected:.9g}",
-        found.at_kink,
+        f"{inputs.describe(found.input)} (= {point[found.input]:.9g}), {mode} mode gives {gives}, "
+        f"and finite differences give {found.expected:.9g}",
+        found.at_kink and not ignores,
+        ignores,
     )
 
 
@@ -176,7 +189,7 @@ def _fault(
         found = _first_order(gradient, inputs, Space.vector(both), gradients, second)
     except OpaqueMaker as error:
         return _Fault(str(error)) if options.second_order else None
-    return found and found._replace(message=f"at second order, {found.message}")
+    return found and _Fault(f"at second order, {found.message}", found.at_kink)
 
 
 def _fault_of_call(step: Instruction, recorder: _Keeper, options: _Options) -> _Fault | None:
@@ -199,6 +212,7 @@ def _fault_of_call(step: Instruction, recorder: _Keeper, options: _Options) -> _
 def _cause(recorder: _Keeper, options: _Options) -> str:
     """Which call is at fault. Users' ops are tried first."""
     steps = [x for x in recorder.instructions if any(recorder.tensors[y]._node for y in x.outputs)]
+    is_alone = sum(step.name != "identity" for step in steps) == 1  # then its numbers have just been given
     for step in sorted(steps, key=lambda step: step.op.is_builtin)[:500]:
         if found := _fault_of_call(step, recorder, options):
             assert step.op.maker is not None
@@ -209,7 +223,10 @@ def _cause(recorder: _Keeper, options: _Options) -> str:
             maker = step.op.maker.function
             code = getattr(maker, "__code__", None)
             place = f" ({maker.__name__}, {code.co_filename}:{code.co_firstlineno})" if code else ""
-            return f"The grad maker of {step.name}{place} is wrong: {found.message}"
+            verdict = f"The grad maker of {step.name}{place} is wrong"
+            if found.ignores_gradient:
+                return f"{verdict}: it ignores the gradient that it is given. Return grad times the slope"
+            return verdict if is_alone else f"{verdict}: {found.message}"
     return (
         "No op's maker is wrong at these values. Look for a kink, a hook, random numbers that are not "
         "gm.random's, or a path that leaves the tape: detach(), .item(), .numpy(), no_grad, gm.tensor(x)"

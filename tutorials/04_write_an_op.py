@@ -81,7 +81,7 @@ print(gm.gradcheck(log_cosh, x))
 # %% [markdown]
 # Now for the commonest mistake: a maker that returns the slope, and forgets to multiply by `grad`. The
 # commonest test does not see it, because under `.sum()` every element of `grad` is 1.
-# `gradcheck` also sends back -1, which should flip the sign of the answer, and here does not.
+# `gradcheck` also sends back other gradients, and sees that the answer does not follow them.
 
 # %%
 forgetful = gm.autograd.primitive(floating, name="forgetful")(kernel)

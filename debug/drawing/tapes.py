@@ -28,7 +28,7 @@ from gradmaker.debug.drawing.boxes import (
     taken,
     written,
 )
-from gradmaker.devices.dtypes import FLOATS
+from gradmaker.devices.dtypes import FLOATS, HALVES, float32
 from gradmaker.ops.creation import ones_like
 
 
@@ -51,6 +51,18 @@ def _saved(node: Node) -> dict[int, Any]:
         return {}
     kept = zip(node.op.maker.sources(len(node.inputs)), node.saved)
     return {source: x for source, x in kept if x is not None and source < len(node.inputs)}
+
+
+def _gap(call: Node, position: int) -> str:
+    """What to write for an operand that has no value on the tape."""
+    maker = call.op and call.op.maker
+    is_asked_for = maker and maker._reads is None and position in maker.sources(len(call.inputs))
+    return "None" if is_asked_for and type(call.saved) is tuple else "·"
+
+
+def _widens(node: Node) -> bool:
+    is_cast = node.name == "cast" and node.dtype == float32
+    return is_cast and any(parent is not None and parent.dtype in HALVES for parent in node.inputs)
 
 
 def _owner(node: Node) -> Tensor | None:
@@ -151,8 +163,8 @@ class _Reader:
                 inputs.append(self.constant(saved[i]))
                 operands.append(inputs[-1].forward.title)
             else:
-                operands.append(f"{saved[i]:.4g}" if i in saved else "·")
-                self.has_gaps |= i not in saved
+                operands.append(f"{saved[i]:.4g}" if i in saved else _gap(call, i))
+                self.has_gaps |= operands[-1] == "·"
         by_position = {node.attrs: self.names[node] for node in results if node is not call}
         targets = (
             [by_position.get(i, "_") for i in range(call.shape[0])] if by_position else [self.names[call]]
@@ -190,5 +202,12 @@ def scene_of_tape(tensors: Sequence[Tensor], names: Mapping[str, Tensor]) -> Sce
         if node.call is node:
             reader.add(node, grads)
     if reader.has_gaps:
-        captions.append("· stands for a constant that the tape did not need to keep.")
+        captions.append(
+            "· stands for a constant that the tape did not need to keep, or for an input left out."
+        )
+    if any(map(_widens, nodes)):
+        captions.append(
+            "An op on 16-bit floats, such as @, works in float32 and rounds once. So it may be drawn "
+            "between casts to float32 and back."
+        )
     return Scene(in_order(list(reader.items.values())), heading, captions)

@@ -76,6 +76,25 @@ def test_a_freed_tape_shows_each_grad_and_nothing_made_from_new_values(wrapped):
     assert beside(picture, "v0 = negative(x0)")[0][-1] == "float32[]"
 
 
+def words(picture):
+    return " ".join(text.text for text in elements(picture, "text"))
+
+
+def test_a_small_loss_is_one_box_and_shows_that_it_has_no_weight():
+    picture = graph(F.cross_entropy(leaf([[1.0, 2.0]]), [0]))
+    assert [box[0] for box in boxes(picture) if "(" in box[0]] == ["v0 = cross_entropy(x0, c0, None)"]
+    assert "·" not in picture.svg
+
+
+def test_captions_explain_a_missing_bias_and_casts_to_float32():
+    w = leaf([[1.0, 2.0]])
+    plain = words(graph(F.linear(gm.ones(2), w).sum()))
+    assert "an input left out" in plain and "16-bit" not in plain
+    with gm.amp.autocast(gm.float16):
+        product = w @ gm.ones(2)
+    assert "works in float32 and rounds once" in words(graph(product))
+
+
 def test_several_tensors_and_several_results():
     a = leaf([[2.0, 0], [0, 3.0]])
     values, vectors = gm.linalg.eigh(a)

@@ -253,6 +253,22 @@ def test_the_message_has_the_input_the_element_both_values_and_the_maker():
     assert "its input b, element [0, 1] (= 3), reverse mode gives 3, and finite differences give 5" in cause
 
 
+@pytest.mark.parametrize("x", [np.array([0.3]), X, normal(300)], ids=["one", "few", "many"])
+def test_a_maker_that_forgets_its_gradient_is_told_so(x):
+    op = sine(lambda grad, x: gm.cos(x))
+    for function in op, lambda x: 3 * op(x):
+        with pytest.raises(AssertionError, match=r"is wrong: it ignores the gradient that it is given"):
+            gm.gradcheck(function, x)
+
+
+def test_a_maker_that_is_not_linear_is_quoted_with_the_gradients_that_it_got():
+    with pytest.raises(AssertionError) as caught:
+        gm.gradcheck(sine(lambda grad, x: abs(grad) * gm.cos(x)), np.zeros(1))
+    symptom, cause = str(caught.value).splitlines()
+    assert "gives 1 for a gradient of 1 and 2 for one of -2, and finite differences give 1" in symptom
+    assert cause.endswith(" is wrong.")  # the function is the op itself, so the numbers are not repeated
+
+
 @pytest.mark.parametrize(
     ("function", "x", "message"),
     [
