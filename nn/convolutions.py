@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from gradmaker.autograd import Tensor
@@ -12,7 +11,7 @@ from gradmaker.devices import DeviceLike, DTypeLike
 from gradmaker.nn import functional as F
 from gradmaker.nn import init
 from gradmaker.nn.module import Module, Parameter
-from gradmaker.nn.stateless import Stateless
+from gradmaker.nn.stateless import Dropping
 from gradmaker.ops.creation import zeros
 from gradmaker.ops.families import Shape
 from gradmaker.ops.layers.convolution import margins_of, transposed_shape
@@ -73,10 +72,7 @@ class _Filters(Module):
 
     def reset_parameters(self) -> None:
         """Draw the weight and the bias again, uniformly within `1 / sqrt(weight[0].size)`."""
-        bound = 1 / math.sqrt(max(math.prod(self.weight.shape[1:]), 1))
-        for parameter in self.weight, self.bias:
-            if parameter is not None:
-                init.uniform_(parameter, -bound, bound)
+        init._by_fan_in(math.prod(self.weight.shape[1:]), self.weight, self.bias)
 
     def extra_repr(self) -> str:
         none, ones = (0,) * self._rank, (1,) * self._rank
@@ -147,17 +143,6 @@ class _ConvTranspose(_Filters):
         )
 
 
-@dataclass(eq=False, repr=False)
-class _ChannelDropout(Stateless):
-    p: float = 0.5
-    inplace: bool = False
-    _passes_mode = True
-
-    def __post_init__(self) -> None:
-        if not 0 <= self.p <= 1:
-            raise ValueError(f"{type(self).__name__} needs p from 0 to 1, got {self.p}")
-
-
 class Conv1d(_Conv):
     """A convolution over sequences `(batch, channels, length)`.
 
@@ -218,7 +203,7 @@ class ConvTranspose3d(_ConvTranspose):
     _rank = 3
 
 
-class Dropout1d(_ChannelDropout, calls=F.dropout1d):
+class Dropout1d(Dropping, calls=F.dropout1d):
     """In training, sets each channel of sequences to 0 with probability `p`.
 
     >>> gm.nn.Dropout1d(0.2)(gm.ones((8, 3, 6))).shape
@@ -226,7 +211,7 @@ class Dropout1d(_ChannelDropout, calls=F.dropout1d):
     """
 
 
-class Dropout2d(_ChannelDropout, calls=F.dropout2d):
+class Dropout2d(Dropping, calls=F.dropout2d):
     """In training, sets each channel of images to 0 with probability `p`.
 
     >>> gm.nn.Dropout2d(0.2)(gm.ones((8, 3, 6, 6))).shape
@@ -234,7 +219,7 @@ class Dropout2d(_ChannelDropout, calls=F.dropout2d):
     """
 
 
-class Dropout3d(_ChannelDropout, calls=F.dropout3d):
+class Dropout3d(Dropping, calls=F.dropout3d):
     """In training, sets each channel of volumes to 0 with probability `p`.
 
     >>> gm.nn.Dropout3d(0.2)(gm.ones((8, 3, 6, 6, 6))).shape

@@ -115,6 +115,14 @@ def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0) -> Tensor:
     return _draw(tensor, uniform, a, b)
 
 
+def _by_fan_in(fan_in: int, *tensors: Tensor | None) -> None:
+    """How linear, convolutional and recurrent layers start: uniform within `1 / sqrt(fan_in)`."""
+    bound = 1 / math.sqrt(fan_in) if fan_in else 0.0
+    for tensor in tensors:
+        if tensor is not None:
+            uniform_(tensor, -bound, bound)
+
+
 def normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0) -> Tensor:
     """Fill with normal draws. The two parts of a complex number share the variance.
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any, Self
 
 from gradmaker.autograd import Tensor
@@ -29,10 +28,7 @@ class _Affine(Module):
 
     def reset_parameters(self) -> None:
         """Draw new starting values."""
-        bound = 1 / math.sqrt(inputs) if (inputs := self.weight.shape[1]) else 0.0
-        init.uniform_(self.weight, -bound, bound)
-        if self.bias is not None:
-            init.uniform_(self.bias, -bound, bound)
+        init._by_fan_in(self.weight.shape[1], self.weight, self.bias)
 
 
 class Linear(_Affine):

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 from gradmaker.autograd import Tensor
 from gradmaker.devices import DeviceLike, DTypeLike
+from gradmaker.nn import init
 from gradmaker.nn.module import Module, Parameter
 from gradmaker.nn.packing import PackedSequence
 from gradmaker.nn.recurrence import GATES, advance, rnn
-from gradmaker.ops.creation import asarray
-from gradmaker.ops.distributions.continuous import uniform
+from gradmaker.ops.creation import asarray, zeros
 from gradmaker.ops.families import Shape, filled
 from gradmaker.ops.layers.dropout import dropout
 from gradmaker.ops.layers.linear import linear
@@ -39,15 +38,11 @@ class _Recurrent(Module):
             )
         if proj_size and not (self.mode == "LSTM" and 0 < proj_size < hidden_size):
             raise ValueError(f"proj_size={proj_size} is only for an LSTM, and must be below its hidden_size")
-        self.input_size, self.hidden_size, self.bias, self.proj_size = (
-            input_size,
-            hidden_size,
-            bias,
-            proj_size,
-        )
+        self.input_size, self.hidden_size = input_size, hidden_size
+        self.bias, self.proj_size = bias, proj_size
 
     def _add_parameters(self, suffix: str, inputs: int, device: Any, dtype: Any) -> None:
-        gates, bound = GATES[self.mode] * self.hidden_size, 1 / math.sqrt(self.hidden_size)
+        gates = GATES[self.mode] * self.hidden_size
         shapes: dict[str, Shape] = {"weight_ih": (gates, inputs)}
         shapes["weight_hh"] = (gates, self.proj_size or self.hidden_size)
         if self.bias:
@@ -55,7 +50,11 @@ class _Recurrent(Module):
         if self.proj_size:
             shapes["weight_hr"] = (self.proj_size, self.hidden_size)
         for name, shape in shapes.items():
-            setattr(self, name + suffix, Parameter(uniform(-bound, bound, shape, dtype, device)))
+            setattr(self, name + suffix, Parameter(zeros(shape, dtype, device)))
+
+    def reset_parameters(self) -> None:
+        """Draw new starting values, uniformly within `1 / sqrt(hidden_size)`."""
+        init._by_fan_in(self.hidden_size, *self.parameters(recurse=False))
 
     def _checked_input(self, x: Any, *axes: str) -> Tensor:
         given = asarray(x)
@@ -118,6 +117,7 @@ class _Layers(_Recurrent):
             for suffix in suffixes:
                 inputs = (proj_size or hidden_size) * len(suffixes) if layer else input_size
                 self._add_parameters(suffix, inputs, device, dtype)
+        self.reset_parameters()
 
     def _suffixes(self, layer: int) -> list[str]:
         return [f"_l{layer}", f"_l{layer}_reverse"] if self.bidirectional else [f"_l{layer}"]
@@ -241,6 +241,7 @@ class _Cell(_Recurrent):
     ) -> None:
         super().__init__(input_size, hidden_size, bias)
         self._add_parameters("", input_size, device, dtype)
+        self.reset_parameters()
 
     def forward(self, input: Any, hx: Any = None) -> Any:
         x = self._checked_input(input, "batch")

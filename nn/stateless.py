@@ -129,19 +129,25 @@ class CosineSimilarity(Stateless, calls=F.cosine_similarity):
     eps: float = 1e-8
 
 
-class Dropout(Stateless, calls=F.dropout):
+@dataclasses.dataclass(eq=False, repr=False)
+class Dropping(Stateless):
+    """What the kinds of dropout share."""
+
+    p: float = 0.5
+    inplace: bool = False
+    _passes_mode = True
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.p <= 1:
+            raise ValueError(f"{type(self).__name__} needs p from 0 to 1, got {self.p}")
+
+
+class Dropout(Dropping, calls=F.dropout):
     """In training, sets each element to 0 with probability `p`, and divides the others by `1 - p`.
 
     >>> gm.nn.Dropout(0.5).eval()(gm.ones(2)).tolist()
     [1.0, 1.0]
     """
 
-    p: float = 0.5
-    inplace: bool = False
     _: KW_ONLY
     mode: str = "upscale_in_train"
-    _passes_mode = True
-
-    def __post_init__(self) -> None:
-        if not 0 <= self.p <= 1:
-            raise ValueError(f"Dropout needs p from 0 to 1, got {self.p}")

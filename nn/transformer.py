@@ -239,26 +239,17 @@ class Transformer(Module):
         dtype: DTypeLike | None = None,
     ) -> None:
         common: dict[str, Any] = {"bias": bias, "device": device, "dtype": dtype}
-        settings = (
-            d_model,
-            nhead,
-            dim_feedforward,
-            dropout,
-            activation,
-            layer_norm_eps,
-            batch_first,
-            norm_first,
-        )
+        sizes = d_model, nhead, dim_feedforward
 
-        def built(stack: Callable[..., Module], layer: type[_Layer], count: int) -> Module:
-            return stack(layer(*settings, **common), count, LayerNorm(d_model, layer_norm_eps, **common))
+        def built(stack: Callable[..., Module], kind: type[_Layer], count: int) -> Module:
+            layer = kind(*sizes, dropout, activation, layer_norm_eps, batch_first, norm_first, **common)
+            return stack(layer, count, LayerNorm(d_model, layer_norm_eps, **common))
 
-        self.encoder = custom_encoder or built(
-            TransformerEncoder, TransformerEncoderLayer, num_encoder_layers
-        )
-        self.decoder = custom_decoder or built(
-            TransformerDecoder, TransformerDecoderLayer, num_decoder_layers
-        )
+        if custom_encoder is None:
+            custom_encoder = built(TransformerEncoder, TransformerEncoderLayer, num_encoder_layers)
+        if custom_decoder is None:
+            custom_decoder = built(TransformerDecoder, TransformerDecoderLayer, num_decoder_layers)
+        self.encoder, self.decoder = custom_encoder, custom_decoder
         self.d_model, self.nhead, self.batch_first = d_model, nhead, batch_first
         for parameter in self.parameters():
             if parameter.ndim > 1:

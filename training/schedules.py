@@ -17,14 +17,21 @@ def half_cosine(fraction: float) -> float:
     return (1 + math.cos(math.pi * fraction)) / 2
 
 
-def _factors(optimizer: Optimizer, lr_lambda: Factor | Sequence[Factor]) -> list[Factor]:
-    functions = for_each_group(optimizer, "lr_lambda", lr_lambda)
-    if not all(map(callable, functions)):
-        raise TypeError(f"lr_lambda must be a function of the step, or one for each group, not {lr_lambda!r}")
-    return functions
+class _ByFunction(LRScheduler):
+    """A schedule with a function of the step for each group."""
+
+    def __init__(
+        self, optimizer: Optimizer, lr_lambda: Factor | Sequence[Factor], last_epoch: int = -1
+    ) -> None:
+        self._functions = for_each_group(optimizer, "lr_lambda", lr_lambda)
+        if not all(map(callable, self._functions)):
+            raise TypeError(
+                f"lr_lambda must be a function of the step, or one for each group, not {lr_lambda!r}"
+            )
+        super().__init__(optimizer, last_epoch)
 
 
-class LambdaLR(LRScheduler):
+class LambdaLR(_ByFunction):
     """The initial rate times `lr_lambda(step)`.
 
     >>> warm_up = gm.optim.lr_scheduler.LambdaLR(gm.optim.SGD([gm.ones(1)], lr=1), lambda t: min(t / 2, 1))
@@ -32,29 +39,17 @@ class LambdaLR(LRScheduler):
     [0.5, 1.0, 1.0]
     """
 
-    def __init__(
-        self, optimizer: Optimizer, lr_lambda: Factor | Sequence[Factor], last_epoch: int = -1
-    ) -> None:
-        self._functions = _factors(optimizer, lr_lambda)
-        super().__init__(optimizer, last_epoch)
-
     def get_lr(self) -> list[float]:
         return [base * factor(self.last_epoch) for base, factor in zip(self.base_lrs, self._functions)]
 
 
-class MultiplicativeLR(LRScheduler):
+class MultiplicativeLR(_ByFunction):
     """Multiplies the rate by `lr_lambda(step)` at each step.
 
     >>> schedule = gm.optim.lr_scheduler.MultiplicativeLR(gm.optim.SGD([gm.ones(1)], lr=6), lambda t: 1 / t)
     >>> [schedule.step() or schedule.get_last_lr()[0] for _ in range(3)]
     [6.0, 3.0, 1.0]
     """
-
-    def __init__(
-        self, optimizer: Optimizer, lr_lambda: Factor | Sequence[Factor], last_epoch: int = -1
-    ) -> None:
-        self._functions = _factors(optimizer, lr_lambda)
-        super().__init__(optimizer, last_epoch)
 
     def get_lr(self) -> list[float]:
         if self._is_initial:

@@ -150,3 +150,13 @@ def test_starting_weights_are_bounded_by_the_hidden_size():
 def test_errors(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize("kind", [gm.nn.LSTM, gm.nn.GRUCell])
+def test_reset_parameters_draws_what_a_new_layer_does(kind):
+    gm.random.seed(0)
+    expected, layer = [p.tolist() for p in kind(3, 4).parameters()], kind(3, 4)
+    gm.random.seed(0)
+    layer.reset_parameters()
+    assert [p.tolist() for p in layer.parameters()] == expected
+    assert 0.4 < abs(gm.nn.utils.parameters_to_vector(layer.parameters())).max() <= 0.5

@@ -130,3 +130,8 @@ X = gm.ones((3, 2, 4))
 def test_errors(call, error, message):
     with pytest.raises(error, match=message):
         call(nn.MultiheadAttention(4, 2))
+
+
+def test_a_custom_encoder_counts_even_if_it_is_an_empty_container():
+    encoder = gm.nn.Sequential()
+    assert gm.nn.Transformer(4, 2, 1, 1, 4, custom_encoder=encoder).encoder is encoder
