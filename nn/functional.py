@@ -3,6 +3,7 @@
 from typing import Any
 
 from gradmaker.autograd import Tensor
+from gradmaker.nn.gumbel import gumbel_softmax
 from gradmaker.ops.elementary import tanh
 from gradmaker.ops.layers import dropout as _dropout
 from gradmaker.ops.layers.activation import (
@@ -125,6 +126,7 @@ __all__ = [
     "gelu",
     "glu",
     "group_norm",
+    "gumbel_softmax",
     "hardsigmoid",
     "hardswish",
     "hardtanh",

@@ -243,6 +243,53 @@ class RMSprop(_Rule):
         return p - lr * direction
 
 
+class Adadelta(_Rule):
+    """Steps by the gradient times the size of recent steps over that of recent gradients.
+
+    >>> p = gm.tensor([1.0], requires_grad=True)
+    >>> (p * p).backward()
+    >>> gm.optim.Adadelta([p], lr=0.25, rho=0.25, eps=1).step()
+    >>> p.item()
+    0.75
+    """
+
+    numbers = ("lr", "rho", "eps", "weight_decay")
+    optional = ("weight_decay",)
+
+    @refuses_habits
+    def __init__(
+        self,
+        params: Params,
+        lr: float = 1.0,
+        rho: float = 0.9,
+        eps: float = 1e-6,
+        weight_decay: float = 0,
+        *,
+        maximize: bool = False,
+        **ignored: bool | None,
+    ) -> None:
+        super().__init__(
+            params, ignored, lr=lr, rho=rho, eps=eps, weight_decay=weight_decay, maximize=maximize
+        )
+
+    def _check_group(self, group: Group) -> None:
+        super()._check_group(group)
+        if not isinstance(group["rho"], Tensor) and group["rho"] > 1:
+            raise ValueError(f"rho must be from 0 to 1, got {group['rho']}")
+
+    def slots(self, group: Group) -> tuple[str, ...]:
+        return "step", "square_avg", "acc_delta"
+
+    def update(self, p: Tensor, grad: Tensor, state: State, group: Group) -> Tensor:
+        lr: Tensor = group["lr"].astype(p.dtype)
+        grad, eps = _slope(p, grad, group), group["eps"].astype(p.dtype)
+        state["step"] = state["step"] + 1
+        square = _average(state, "square_avg", group["rho"], grad, grad)
+        delta = sqrt(state["acc_delta"] + eps) / sqrt(square + eps) * grad
+        _average(state, "acc_delta", group["rho"], delta, delta)
+        return p - lr * delta
+
+
 class Adagrad(_Rule):
     """Steps by the gradient over the root of the sum of all its squares so far.
 

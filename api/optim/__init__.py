@@ -3,6 +3,6 @@
 from gradmaker.optim import lr_scheduler
 from gradmaker.training.lbfgs import LBFGS
 from gradmaker.training.optimizer import Optimizer
-from gradmaker.training.rules import SGD, Adagrad, Adam, AdamW, RMSprop
+from gradmaker.training.rules import SGD, Adadelta, Adagrad, Adam, AdamW, RMSprop
 
-__all__ = ["LBFGS", "SGD", "Adagrad", "Adam", "AdamW", "Optimizer", "RMSprop", "lr_scheduler"]
+__all__ = ["LBFGS", "SGD", "Adadelta", "Adagrad", "Adam", "AdamW", "Optimizer", "RMSprop", "lr_scheduler"]

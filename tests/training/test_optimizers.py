@@ -60,13 +60,15 @@ SETTINGS = [
     ("RMSprop", {"alpha": 0.8, "momentum": 0.5, "centered": True, "weight_decay": 0.1, "maximize": True}),
     ("Adagrad", {}),
     ("Adagrad", {"lr_decay": 0.2, "initial_accumulator_value": 2, "weight_decay": 0.1, "maximize": True}),
+    ("Adadelta", {}),
+    ("Adadelta", {"rho": 0.5, "eps": 0.01, "weight_decay": 0.1, "maximize": True}),
 ]
 
 
 @pytest.mark.parametrize(
     ("name", "settings", "size", "unit"),
     [(*one, 3, unit) for one in SETTINGS for unit in (0, 1j)]
-    + [(*SETTINGS[i], COMPILE_FROM, 0) for i in (2, 5, 9, 11, 13)]
+    + [(*SETTINGS[i], COMPILE_FROM, 0) for i in (2, 5, 9, 11, 13, 15)]
     + [(*SETTINGS[7], COMPILE_FROM, 1j)],
 )
 def test_trajectories_are_pytorchs(name, settings, size, unit):
@@ -291,6 +293,7 @@ def test_a_compiled_step_does_not_keep_its_optimizer():
         (lambda p: SGD([p], momentun=0.9), TypeError, "momentun"),
         (lambda p: Adam([p], betas=0.9), ValueError, "two numbers"),
         (lambda p: Adam([p], differentiable=True), ValueError, r"gm\.grad"),
+        (lambda p: gm.optim.Adadelta([p], rho=1.5), ValueError, "rho"),
         (lambda p: SGD([]), ValueError, "no parameters"),
         (lambda p: SGD([p * 2]), ValueError, "leaves"),
         (lambda p: SGD([{"params": [p]}, {"params": [p]}]), ValueError, "twice"),
@@ -334,6 +337,16 @@ def test_a_rate_may_be_a_tensor(wrap):
     lr[...] = 0.125
     step()
     assert p.item() == 0.375
+
+
+def test_adadelta_in_a_compiled_step_is_as_in_an_eager_one():
+    a, b = leaf([1.0, -2.0]), leaf([1.0, -2.0])
+    descend(gm.optim.Adadelta([a]), 4)
+    opt = gm.optim.Adadelta([b])
+    step = gm.jit(lambda: descend(opt))
+    for _ in range(4):
+        step()
+    assert (b.tolist(), step.traces) == (pytest.approx(a.tolist(), 1e-14), 1)
 
 
 def test_adamw_stays_decoupled_after_loading_adams_state():
