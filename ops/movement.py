@@ -138,7 +138,7 @@ def assemble_grad(grad: Tensor, *, keys: tuple[Key, ...]) -> list[Tensor]:
     return [get_slice(grad, key=key) for key in keys]
 
 
-def along(axis: int, index: int | slice | Tensor) -> Key:
+def along(axis: int, index: int | slice | Tensor | None) -> Key:
     """The key that applies `index` to one axis."""
     return (slice(None),) * axis + (index,)
 
@@ -173,6 +173,14 @@ def stack_op(*xs: Tensor, axis: int) -> Tensor:
     if len({x.shape for x in xs}) > 1:
         raise ValueError(f"stack needs equal shapes, got {list(dict.fromkeys(x.shape for x in xs))}")
     return concat_op(*[expand_dims(x, axis) for x in xs], axis=axis)
+
+
+@stack_op.small_kernel  # with no view made of each input
+def _stack_kernel(xp: Any, *xs: Array, axis: int) -> Array:
+    if len({x.shape for x in xs}) > 1:
+        return stack_op.function(*xs, axis=axis)  # which says what is wrong
+    key = along(axis % (xs[0].ndim + 1), None)
+    return xp.concatenate([x[key] for x in xs], axis)
 
 
 @stack_op.grad_maker

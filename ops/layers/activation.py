@@ -11,6 +11,7 @@ from gradmaker.ops.elementary import exp, expm1
 from gradmaker.ops.families import COMPILE_FROM, Elementwise, real_floating, real_layer
 from gradmaker.ops.layers.common import per_channel, written_to
 from gradmaker.ops.logic import where
+from gradmaker.ops.scripts import scripted
 
 _real_numeric = Elementwise(dtypes.REAL_NUMBERS)
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
@@ -36,7 +37,7 @@ def relu(x: Any, inplace: bool = False) -> Tensor:
     return written_to(x, relu_op(x), inplace)
 
 
-@composite(_real_numeric, COMPILE_FROM, name="hardtanh")
+@scripted(_real_numeric, COMPILE_FROM, name="hardtanh")
 def hardtanh_op(x: Tensor, *, low: float, high: float) -> Tensor:
     """`x` limited to an interval. Unlike `clip`, it has slope 0 at the bounds."""
     return minimum(maximum(x, low), high)
@@ -59,7 +60,7 @@ def hardtanh(x: Any, min_val: float = -1.0, max_val: float = 1.0, inplace: bool 
     return written_to(x, hardtanh_op(floats, low=float(min_val), high=float(max_val)), inplace)
 
 
-@composite(_real_numeric, COMPILE_FROM, name="relu6")
+@scripted(_real_numeric, COMPILE_FROM, name="relu6")
 def relu6_op(x: Tensor) -> Tensor:
     """`x` limited to the interval from 0 to 6."""
     return hardtanh_op(x, low=0, high=6)
@@ -74,7 +75,7 @@ def relu6(x: Any, inplace: bool = False) -> Tensor:
     return written_to(x, relu6_op(x), inplace)
 
 
-@composite(real_floating, COMPILE_FROM, name="leaky_relu")
+@scripted(real_floating, COMPILE_FROM, name="leaky_relu")
 def leaky_relu_op(x: Tensor, *, negative_slope: float) -> Tensor:
     """`x` above 0, and a multiple of it elsewhere."""
     return where(x > 0, x, x * negative_slope) if negative_slope else relu_op(x)
@@ -94,7 +95,7 @@ def leaky_relu(x: Any, negative_slope: float = 0.01, inplace: bool = False) -> T
     return written_to(x, leaky_relu_op(x, negative_slope=float(negative_slope)), inplace)
 
 
-@composite(real_layer, COMPILE_FROM, name="prelu")
+@scripted(real_layer, COMPILE_FROM, name="prelu")
 def prelu_op(x: Tensor, weight: Tensor) -> Tensor:
     """`leaky_relu` with a vector of slopes."""
     return where(x > 0, x, x * (weight.reshape(()) if weight.size == 1 else per_channel(weight, x)))
@@ -119,7 +120,7 @@ def _below_zero(x: Tensor) -> Tensor:
     return -relu_op(-x)
 
 
-@composite(real_floating, COMPILE_FROM, name="elu")
+@scripted(real_floating, COMPILE_FROM, name="elu")
 def elu_op(x: Tensor, *, alpha: float, rate: float = 1.0) -> Tensor:
     """`x` above 0, and `alpha * (exp(rate * x) - 1)` elsewhere."""
     return where(x > 0, x, alpha * expm1(rate * _below_zero(x)))
@@ -139,7 +140,7 @@ def elu(x: Any, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     return written_to(x, elu_op(x, alpha=float(alpha)), inplace)
 
 
-@composite(real_floating, COMPILE_FROM, name="celu")
+@scripted(real_floating, COMPILE_FROM, name="celu")
 def celu_op(x: Tensor, *, alpha: float) -> Tensor:
     """`elu`, stretched so that its slope is continuous."""
     return elu_op(x, alpha=alpha, rate=1 / alpha)
@@ -156,7 +157,7 @@ def celu(x: Any, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     return written_to(x, celu_op(x, alpha=float(alpha)), inplace)
 
 
-@composite(real_floating, COMPILE_FROM, name="selu")
+@scripted(real_floating, COMPILE_FROM, name="selu")
 def selu_op(x: Tensor) -> Tensor:
     """`elu`, scaled."""
     return _SELU_SCALE * elu_op(x, alpha=_SELU_ALPHA)
@@ -171,7 +172,7 @@ def selu(x: Any, inplace: bool = False) -> Tensor:
     return written_to(x, selu_op(x), inplace)
 
 
-@composite(real_floating, COMPILE_FROM, name="hardsigmoid")
+@scripted(real_floating, COMPILE_FROM, name="hardsigmoid")
 def hardsigmoid_op(x: Tensor, *, slope: float, offset: float) -> Tensor:
     """`slope * x + offset`, limited to the interval from 0 to 1."""
     return hardtanh_op(slope * x + offset, low=0, high=1)
@@ -186,7 +187,7 @@ def hardsigmoid(x: Any, inplace: bool = False, *, slope: float = 1 / 6, offset: 
     return written_to(x, hardsigmoid_op(x, slope=float(slope), offset=float(offset)), inplace)
 
 
-@composite(real_floating, COMPILE_FROM, name="hardswish")
+@scripted(real_floating, COMPILE_FROM, name="hardswish")
 def hardswish_op(x: Tensor) -> Tensor:
     """`x * hardsigmoid(x)`."""
     return maximum(x, -3) * (relu6_op(x + 3) / 6)

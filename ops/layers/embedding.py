@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from gradmaker.autograd import Tensor, composite
+from gradmaker.autograd import Tensor
 from gradmaker.devices import DTypeLike, dtypes
 from gradmaker.ops.casting import astype, detach
 from gradmaker.ops.creation import positions
 from gradmaker.ops.families import movement, operand
 from gradmaker.ops.gathering import check_index, gather
 from gradmaker.ops.logic import where
+from gradmaker.ops.scripts import scripted
 
 
 def one_hot(x: Any, num_classes: int = -1, dtype: DTypeLike = dtypes.int64) -> Tensor:
@@ -29,7 +30,7 @@ def one_hot(x: Any, num_classes: int = -1, dtype: DTypeLike = dtypes.int64) -> T
     return astype(labels[..., None] == positions(num_classes, labels), dtype)
 
 
-@composite(movement, name="embedding")
+@scripted(movement, name="embedding")
 def embedding_op(ids: Tensor, weight: Tensor, *, padding_idx: int | None) -> Tensor:
     """`weight[ids]`, where a negative id is an error, and the padding row gets no gradient."""
     if ids.dtype not in dtypes.INTEGERS:
