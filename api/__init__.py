@@ -23,6 +23,7 @@ from gradmaker.ops import porting as _porting
 from gradmaker.ops.core import *
 
 device = _devices.as_device
+_porting.explain_missing_from(autograd.__name__)
 
 _SUBMODULES = (
     "amp",
@@ -77,8 +78,6 @@ else:
             if name in module.__all__:
                 return globals().setdefault(name, getattr(module, name))
         _porting.missing_from(__name__, name)
-
-    autograd.__getattr__ = lambda name: _porting.missing_from(autograd.__name__, name)
 
 
 def __dir__() -> list[str]:

@@ -1,7 +1,5 @@
 """Datasets, and the loader that shuffles, batches, prefetches and shards them."""
 
-import typing as _typing
-
 from gradmaker.ops import porting as _porting
 from gradmaker.training.data.collating import default_collate
 from gradmaker.training.data.datasets import (
@@ -25,8 +23,4 @@ __all__ = [
     "random_split",
 ]
 
-if not _typing.TYPE_CHECKING:
-    __path__ = []  # so that `from ... import` asks the finder of `porting` for a name that is missing
-
-    def __getattr__(name: str) -> object:
-        _porting.missing_from(__name__, name)
+_porting.explain_missing_from(__name__)

@@ -1,7 +1,5 @@
 """Training in several processes: `mpiexec -n 2 python train.py`."""
 
-import typing as _typing
-
 from gradmaker.ops import porting as _porting
 from gradmaker.training.distributed.collectives import all_gather, all_reduce, barrier, broadcast
 from gradmaker.training.distributed.parallel import DataParallel
@@ -18,8 +16,4 @@ __all__ = [
     "world_size",
 ]
 
-if not _typing.TYPE_CHECKING:
-    __path__ = []  # so that `from ... import` asks the finder of `porting` for a name that is missing
-
-    def __getattr__(name: str) -> object:
-        _porting.missing_from(__name__, name)
+_porting.explain_missing_from(__name__)

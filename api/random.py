@@ -1,7 +1,5 @@
 """Random numbers, with the names of NumPy's Generator. Eager and compiled code draw the same."""
 
-import typing as _typing
-
 from gradmaker.ops import porting as _porting
 from gradmaker.ops.distributions.choosing import categorical, choice, permutation, permuted, shuffle
 from gradmaker.ops.distributions.continuous import (
@@ -63,7 +61,4 @@ __all__ = [
     "weibull",
 ]
 
-if not _typing.TYPE_CHECKING:
-
-    def __getattr__(name: str) -> object:
-        _porting.missing_from(__name__, name)
+_porting.explain_missing_from(__name__)

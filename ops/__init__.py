@@ -1,8 +1,12 @@
-"""Every op, with its grad maker beside it. `gm.ops.<name>` is the `Op` of that name."""
+"""Every op, with its grad maker beside it. `gm.ops.<name>` is the `Op` of that name.
+
+`gm.ops.families` is public too: an op of your own joins one of those, such as `floating`.
+"""
 
 import importlib.util
 
 from gradmaker.autograd import Op, Tensor, registry
+from gradmaker.ops import families as families
 from gradmaker.ops import methods
 
 _ON_FIRST_USE = (

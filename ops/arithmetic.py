@@ -7,7 +7,7 @@ from typing import Any
 
 from gradmaker.autograd import Tensor, composite, primitive, zero_maker
 from gradmaker.devices import Array, dtypes
-from gradmaker.ops.casting import astype
+from gradmaker.ops.casting import astype, clone
 from gradmaker.ops.families import (
     Elementwise,
     elementwise,
@@ -16,11 +16,11 @@ from gradmaker.ops.families import (
     numeric,
     operand,
     ordered,
+    real_numeric,
 )
 from gradmaker.ops.logic import greater, greater_equal, isnan, less, less_equal, where
 
 _to_real = Elementwise(result=dtypes.real_dtype)
-real_numeric = Elementwise(dtypes.REAL_NUMBERS)
 
 
 def without_numbers(*operands: Any) -> list[Tensor]:
@@ -190,7 +190,7 @@ def abs(xp: Any, x: Array) -> Array:
 
 @abs.grad_maker
 def abs_grad(grad: Tensor, x: Tensor) -> Tensor:
-    return grad * (conj(sign(x)) if x.dtype in dtypes.COMPLEXES else sign(x))
+    return grad * conjugated(sign(x))
 
 
 @primitive(numeric)
@@ -303,6 +303,11 @@ def conj_grad(grad: Tensor) -> Tensor:
     return conj(grad)
 
 
+def conjugated(x: Tensor) -> Tensor:
+    """`conj(x)`, at no cost for a real `x`."""
+    return conj(x) if x.dtype in dtypes.COMPLEXES else x
+
+
 @primitive(_to_real)
 def imag(xp: Any, x: Array) -> Array:
     """The imaginary part.
@@ -334,8 +339,7 @@ def positive(x: Any) -> Tensor:
     >>> gm.positive(gm.tensor([1, -2])).tolist()
     [1, -2]
     """
-    x = operand(x)
-    return astype(x, x.dtype, copy=True)
+    return clone(x)
 
 
 def clip(x: Any, min: Any = None, max: Any = None) -> Tensor:

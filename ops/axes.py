@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -12,8 +11,8 @@ from gradmaker.autograd import Tensor
 from gradmaker.devices import DTypeLike, device_of, dtypes
 from gradmaker.ops.casting import astype
 from gradmaker.ops.creation import asarray
-from gradmaker.ops.families import Shape, operand, reduced
-from gradmaker.ops.movement import Axes, broadcast, permute, reshape_op, swapaxes
+from gradmaker.ops.families import Shape, broadcasts_to, count_along, in_dtype, operand, reduced
+from gradmaker.ops.movement import Axes, broadcast, operands, permute, reshape_op, swapaxes
 from gradmaker.ops.porting import advice, refuse_keywords
 
 
@@ -24,6 +23,12 @@ def axes_of(x: Tensor, axis: Axes | None) -> Shape:
     if type(axis) is bool:  # PyTorch's `x.std(False)`
         raise TypeError(f"an axis must be an integer, not {axis}; for a variance's divisor, pass ddof=")
     return tuple(range(x.ndim) if axis is None else sorted(normalize_axis_tuple(axis, x.ndim)))
+
+
+def with_axis(x: Any, axis: int | None) -> tuple[Tensor, int]:
+    """A tensor and its axis counted from the start; for no axis, the flattened tensor and 0."""
+    x = operand(x)
+    return (reshape_op(x, shape=(-1,)), 0) if axis is None else (x, normalize_axis_index(axis, x.ndim))
 
 
 def converted(x: Any, dtype: Any) -> Tensor:
@@ -55,7 +60,7 @@ def mask_for(x: Tensor, where: Any) -> Tensor | None:
     if where is True:
         return None
     mask = astype(where if isinstance(where, Tensor) else asarray(where, None, device_of(x).runner), bool)
-    if mask.ndim > x.ndim or any(n not in (1, m) for n, m in zip(mask.shape[::-1], x.shape[::-1])):
+    if not broadcasts_to(mask.shape, x.shape):
         raise ValueError(f"where= of shape {mask.shape} does not broadcast to the data's shape {x.shape}")
     return mask if mask.shape == x.shape else broadcast(mask, shape=x.shape)
 
@@ -66,7 +71,7 @@ def as_rows(x: Tensor, axis: Axes | None) -> Tensor:
     others = [i for i in range(x.ndim) if i not in axes]
     if axes == (x.ndim - 1,):
         return x
-    shape = [*(x.shape[i] for i in others), math.prod(x.shape[i] for i in axes)]
+    shape = [*(x.shape[i] for i in others), count_along(x.shape, axes)]
     return permute(x, axes=(*others, *axes)).reshape(shape)
 
 
@@ -88,3 +93,13 @@ def dropped(result: Tensor, x: Tensor, axis: Axes | None, keepdims: bool) -> Ten
 def inexact(x: Tensor) -> Tensor:
     """`x`, with booleans and integers as the default float."""
     return x if x.dtype in dtypes.INEXACT else astype(x, dtypes.get_default_dtype())
+
+
+def widened(*args: Any) -> tuple[Any, ...]:
+    """The inexact dtype in which the arguments meet, then each as an operand of 32 bits or more.
+
+    Widening here, and not op by op, lets makers start from factors that were never rounded to 16 bits.
+    """
+    xs = operands(*args)
+    dtype = dtypes.common_dtype([x.dtype for x in xs], [0.0])
+    return dtype, *(in_dtype(x, dtypes.compute_dtype(dtype)) for x in xs)

@@ -1,4 +1,4 @@
-"""Sums of products: one primitive, on which matrix products and convolutions are built."""
+"""Sums of products: one primitive, on which `matmul`, `einsum` and convolutions are built."""
 
 from __future__ import annotations
 

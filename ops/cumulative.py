@@ -18,6 +18,7 @@ from gradmaker.ops.families import filled, operand, rowwise, same
 from gradmaker.ops.logic import where
 from gradmaker.ops.movement import Axes, concat_op
 from gradmaker.ops.recurrences import (
+    absorbing_product,
     accumulate,
     backwards,
     doubled,
@@ -26,7 +27,6 @@ from gradmaker.ops.recurrences import (
     inexact_rows,
     previous,
     recurrence,
-    times,
 )
 from gradmaker.ops.reducers import by_columns, has_short_rows, is_extreme, masked
 
@@ -106,11 +106,12 @@ def cumprod_pullback(xp: Any, weights: Array, x: Array) -> Array:
 
 @cumprod_pullback.grad_maker_with(weights="x", x="weights x")
 def cumprod_pullback_grad(grad: Tensor, weights: Tensor, x: Tensor) -> Any:
-    tangent = recurrence(x, times(grad, previous(cumprod_op(x), 1)))
+    tangent = recurrence(x, absorbing_product(grad, previous(cumprod_op(x), 1)))
 
     def of_x() -> Tensor:
         after = backwards(x, weights)
-        return times(previous(tangent, 0), after) + cumprod_pullback(following(times(grad, after)), x)
+        direct = absorbing_product(previous(tangent, 0), after)
+        return direct + cumprod_pullback(following(absorbing_product(grad, after)), x)
 
     return tangent, of_x
 

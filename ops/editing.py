@@ -10,11 +10,12 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from gradmaker.autograd import Tensor
 from gradmaker.devices import dtypes
+from gradmaker.ops.axes import with_axis
 from gradmaker.ops.casting import astype
 from gradmaker.ops.creation import ShapeLike, as_shape, asarray, positions
-from gradmaker.ops.families import Shape, filled, operand
+from gradmaker.ops.families import Shape, broadcasts_to, filled, operand, with_length
 from gradmaker.ops.gathering import check_index
-from gradmaker.ops.indexing import take
+from gradmaker.ops.indexing import line_by_line, take
 from gradmaker.ops.joining import with_rank
 from gradmaker.ops.logic import where
 from gradmaker.ops.movement import along, broadcast, concat_op, get_slice, moveaxis, reshape_op
@@ -22,12 +23,6 @@ from gradmaker.ops.porting import refuse_keywords
 from gradmaker.ops.sorting import sort_order
 
 __all__ = ["compress", "delete", "insert", "put_along_axis", "repeat", "resize", "tile"]
-
-
-def _with_axis(x: Any, axis: int | None) -> tuple[Tensor, int]:
-    """A tensor and its axis counted from the start; for no axis, the flattened tensor and 0."""
-    x = operand(x)
-    return (reshape_op(x, shape=(-1,)), 0) if axis is None else (x, normalize_axis_index(axis, x.ndim))
 
 
 def _on_host(values: Any, name: str) -> Any:
@@ -66,7 +61,7 @@ def repeat(a: Any, repeats: Any, axis: int | None = None, **unknown: Never) -> T
     ([1, 1, 2, 2], [1, 1, 1])
     """
     refuse_keywords("repeat", unknown)
-    x, axis = _with_axis(a, axis)
+    x, axis = with_axis(a, axis)
     counts = _on_host(repeats, "repeat")
     if counts.size and counts.dtype.kind not in "biu":
         raise TypeError(f"repeat needs whole numbers as counts, got {counts.dtype}")
@@ -129,7 +124,7 @@ def delete(arr: Any, obj: Any, axis: int | None = None, **unknown: Never) -> Ten
     [6, 7]
     """
     refuse_keywords("delete", unknown)
-    x, axis = _with_axis(arr, axis)
+    x, axis = with_axis(arr, axis)
     length = x.shape[axis]
     if type(obj) is int and -length <= obj < length:
         return _around(x, axis, obj % length, obj % length + 1)
@@ -152,7 +147,7 @@ def insert(arr: Any, obj: Any, values: Any, axis: int | None = None, **unknown: 
     ([1, 8, 9, 2], [8, 1, 2, 9])
     """
     refuse_keywords("insert", unknown)
-    x, axis = _with_axis(arr, axis)
+    x, axis = with_axis(arr, axis)
     length = x.shape[axis]
     index = (
         np.arange(length)[obj] if isinstance(obj, slice) else obj if hasattr(obj, "dtype") else operand(obj)
@@ -164,8 +159,8 @@ def insert(arr: Any, obj: Any, values: Any, axis: int | None = None, **unknown: 
     new = with_rank(asarray(values, x.dtype, x.device.runner), x.ndim)
     new = new if index.ndim else moveaxis(new, 0, axis)
     count = new.shape[axis] if index.size == 1 else int(index.size)
-    shape = (*x.shape[:axis], count, *x.shape[axis + 1 :])
-    if new.ndim > x.ndim or any(n not in (1, m) for n, m in zip(new.shape, shape)):
+    shape = with_length(x.shape, axis, count)
+    if not broadcasts_to(new.shape, shape):
         raise ValueError(f"insert cannot broadcast values of shape {new.shape} to the new part, {shape}")
     new = broadcast(new, shape=shape)
     if type(obj) is int and -length <= obj <= length:
@@ -194,4 +189,4 @@ def put_along_axis(arr: Tensor, indices: Any, values: Any, axis: int | None, **u
         raise IndexError(
             f"put_along_axis needs integers with as many axes as {x.shape}, got {index.dtype} {index.shape}"
         )
-    x[tuple(index if i == axis else positions(n, x, x.ndim - 1 - i) for i, n in enumerate(x.shape))] = values
+    x[line_by_line(x, index, axis)] = values

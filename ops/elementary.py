@@ -1,4 +1,4 @@
-"""Roots, exponentials, trigonometry and special functions, element by element."""
+"""The commonest roots, exponentials, trigonometry and special functions, which load with `gradmaker`."""
 
 from __future__ import annotations
 

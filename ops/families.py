@@ -1,7 +1,15 @@
-"""Families: what ops of one kind share, namely how operands are prepared, the shape rule and batching."""
+"""Families: what ops of one kind share, namely how operands are prepared, the shape rule and batching.
+
+This module is public, as `gm.ops.families`. The families are at its end, and docs/adding-an-op.md says
+which to choose.
+
+>>> gm.ops.sin.family is gm.ops.families.floating
+True
+"""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
@@ -88,13 +96,15 @@ def stacked(data: Any, dtype: DType | None = None) -> Tensor:
         dtype = dtypes.common_dtype(
             {dtypes.as_dtype(x.dtype) for x in leaves if hasattr(x, "dtype")}, numbers
         )
+    return _stacked_on(device, data, dtype)
 
-    def convert(item: Any) -> Any:
-        if holds_tensors(item):
-            return registry["stack"](*map(convert, item), axis=0)
-        return in_dtype(item, dtype) if isinstance(item, Tensor) else constant(to_array(item, dtype, device))
 
-    made: Tensor = convert(data)
+def _stacked_on(device: Device, item: Any, dtype: DType) -> Tensor:
+    if holds_tensors(item):
+        return registry["stack"](*[_stacked_on(device, part, dtype) for part in item], axis=0)
+    made: Tensor = (
+        in_dtype(item, dtype) if isinstance(item, Tensor) else constant(to_array(item, dtype, device))
+    )
     return made
 
 
@@ -167,6 +177,21 @@ def broadcast_shape(*operands: Any) -> Shape:
         raise ValueError(
             "the shapes do not broadcast: from the last axis back, lengths must match or be 1"
         ) from None
+
+
+def broadcasts_to(shape: Shape, target: Shape) -> bool:
+    """Whether `shape` can be broadcast to `target`, which stays as it is."""
+    return len(shape) <= len(target) and all(n in (1, m) for n, m in zip(shape[::-1], target[::-1]))
+
+
+def with_length(shape: Shape, axis: int, length: int) -> Shape:
+    """`shape` with another length along one axis."""
+    return (*shape[:axis], length, *shape[axis + 1 :])
+
+
+def count_along(shape: Shape, axis: Shape) -> int:
+    """How many elements a reduction over these axes combines."""
+    return math.prod([shape[i] for i in axis])
 
 
 @dataclass(frozen=True)
@@ -287,6 +312,7 @@ def same(x: Any, *_: Any, **__: Any) -> tuple[Shape, DType]:
 
 elementwise = Elementwise()
 numeric = Elementwise(dtypes.NUMBERS)
+real_numeric = Elementwise(dtypes.REAL_NUMBERS)
 ordered = Elementwise(dtypes.REALS)
 floating = Elementwise(floating=True)
 real_floating = Elementwise(dtypes.FLOATS, floating=True)

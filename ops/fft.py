@@ -22,7 +22,7 @@ from gradmaker.ops import batching
 from gradmaker.ops.arithmetic import conj
 from gradmaker.ops.casting import astype, clone
 from gradmaker.ops.creation import arange, positions
-from gradmaker.ops.families import Shape, layer, operand, plain_number
+from gradmaker.ops.families import Shape, layer, operand, plain_number, with_length
 from gradmaker.ops.logic import where
 from gradmaker.ops.movement import Axes, assemble, get_slice, roll
 from gradmaker.ops.porting import refuse_keywords
@@ -68,10 +68,6 @@ def _complex(dtype: DType) -> DType:
     return dtypes.promote(dtype, dtypes.complex64)
 
 
-def _with_length(shape: Shape, axis: int, n: int) -> Shape:
-    return (*shape[:axis], n, *shape[axis + 1 :])
-
-
 @primitive(_transform, lambda x, **_: (x.shape, _complex(x.dtype)), name="complex_fft")
 def fft_op(xp: Any, x: Array, *, axis: Shape, inverse: bool, norm: str) -> Array:
     """The transform over some axes, or its inverse."""
@@ -84,7 +80,7 @@ def fft_grad(grad: Tensor, *, axis: Shape, inverse: bool, norm: str) -> Tensor:
 
 
 def _rfft_rule(x: Array, *, axis: int, norm: str) -> tuple[Shape, DType]:
-    return _with_length(x.shape, axis, x.shape[axis] // 2 + 1), _complex(x.dtype)
+    return with_length(x.shape, axis, x.shape[axis] // 2 + 1), _complex(x.dtype)
 
 
 @primitive(replace(_transform, accepts=dtypes.FLOATS), _rfft_rule, name="rfft")
@@ -94,7 +90,7 @@ def rfft_op(xp: Any, x: Array, *, axis: int, norm: str) -> Array:
 
 
 def _irfft_rule(x: Array, *, n: int, axis: int, norm: str) -> tuple[Shape, DType]:
-    return _with_length(x.shape, axis, n), dtypes.real_dtype(x.dtype)
+    return with_length(x.shape, axis, n), dtypes.real_dtype(x.dtype)
 
 
 @primitive(replace(_transform, accepts=dtypes.COMPLEXES), _irfft_rule, name="irfft")

@@ -144,7 +144,6 @@ last_writer.grad_maker(zero_maker)
 def last_writer_batch(op: Op, mapped: Sequence[bool], targets: Tensor, *, length: int) -> Tensor:
     size, count = targets.shape
     example = astype(positions(size, targets, 1), dtypes.int64)
-    writers = last_writer((targets + example * length).reshape(-1), length=size * length).reshape(
-        size, length
-    )
+    flat = (targets + example * length).reshape(-1)
+    writers = last_writer(flat, length=size * length).reshape(size, length)
     return where(writers < 0, -1, writers - example * count)

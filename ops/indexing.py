@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from typing import Any, Never
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
 from gradmaker.autograd import Patch, Tensor, composite
 from gradmaker.autograd.gradients import pull_back
@@ -17,11 +16,13 @@ from gradmaker.autograd.mode import current_mode
 from gradmaker.autograd.tensor import assign, wrap
 from gradmaker.autograd.tracer import Varying
 from gradmaker.devices import Array, device_of, dtypes
+from gradmaker.ops.axes import with_axis
 from gradmaker.ops.casting import astype
 from gradmaker.ops.creation import arange, asarray, full, positions
 from gradmaker.ops.families import (
     Shape,
     broadcast_shape,
+    broadcasts_to,
     filled,
     holds_tensors,
     joining,
@@ -230,7 +231,7 @@ def _fitted(value: Any, x: Tensor, shape: Shape) -> Tensor:
         fitted = get_slice(fitted, key=(0,))
     if fitted.shape == shape:
         return fitted
-    if fitted.ndim > len(shape) or any(n not in (1, m) for n, m in zip(fitted.shape[::-1], shape[::-1])):
+    if not broadcasts_to(fitted.shape, shape):
         raise ValueError(
             f"cannot assign shape {fitted.shape} to a part of shape {shape}: it does not broadcast"
         )
@@ -342,22 +343,24 @@ def take(x: Any, indices: Any, axis: int | None = None, **unknown: Never) -> Ten
     [[3, 1], [6, 4]]
     """
     refuse_keywords("take", unknown)
-    x = operand(x)
-    x, axis = (x.reshape(-1), 0) if axis is None else (x, normalize_axis_index(axis, x.ndim))
+    x, axis = with_axis(x, axis)
     index = asarray(_normalised(indices), device=device_of(x).runner)
     return _advanced(x, along(axis, astype(index, dtypes.int64) if _is_mask(index) else index))
 
 
-def take_along_axis(x: Any, indices: Any, axis: int = -1, **unknown: Never) -> Tensor:
+def line_by_line(x: Tensor, indices: Tensor, axis: int) -> Key:
+    """The key that applies each line of `indices` along an axis to the same line of `x`."""
+    return tuple(indices if i == axis else positions(n, x, x.ndim - 1 - i) for i, n in enumerate(x.shape))
+
+
+def take_along_axis(x: Any, indices: Any, axis: int | None = -1, **unknown: Never) -> Tensor:
     """From each line of `x` along an axis, the elements at that line's `indices`.
 
     >>> gm.take_along_axis(gm.tensor([[1, 2, 3], [4, 5, 6]]), [[2], [0]]).tolist()
     [[3], [4]]
     """
     refuse_keywords("take_along_axis", unknown)
-    x, indices = operand(x), operand(indices)
-    axis = normalize_axis_index(axis, x.ndim)
+    (x, axis), indices = with_axis(x, axis), operand(indices)
     if indices.ndim != x.ndim:
         raise ValueError(f"take_along_axis needs as many axes in the indices {indices.shape} as in {x.shape}")
-    key = [indices if i == axis else positions(n, x, x.ndim - 1 - i) for i, n in enumerate(x.shape)]
-    return gather(x, *key)
+    return gather(x, *line_by_line(x, indices, axis))

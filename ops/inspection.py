@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +9,9 @@ import numpy as np
 
 from gradmaker.autograd import Tensor
 from gradmaker.devices import DType, DTypeLike, as_dtype, dtypes, is_array
-from gradmaker.ops.families import Shape, holds_tensors, operand, plain_number
+from gradmaker.ops.axes import axes_of
+from gradmaker.ops.families import Shape, count_along, holds_tensors, operand, plain_number
+from gradmaker.ops.movement import Axes
 
 __all__ = [
     "can_cast",
@@ -153,13 +154,14 @@ def ndim(x: Any) -> int:
     return len(shape(x))
 
 
-def size(x: Any, axis: int | None = None) -> int:
-    """The number of elements, or the length of one axis.
+def size(x: Any, axis: Axes | None = None) -> int:
+    """The number of elements, or of those along some axes.
 
     >>> gm.size(gm.ones((2, 3))), gm.size(gm.ones((2, 3)), 0)
     (6, 2)
     """
-    return math.prod(shape(x)) if axis is None else shape(x)[axis]
+    x = _described(x)
+    return count_along(x.shape, axes_of(x, axis))
 
 
 def isscalar(x: Any) -> bool:

@@ -248,3 +248,8 @@ def keep_zeros(xp: Any, product: Array, grad: Array) -> Array:
 @keep_zeros.grad_maker_with(selects=True)
 def keep_zeros_grad(outer: Tensor, product: Tensor, grad: Tensor) -> Any:
     return lambda: where((grad == 0) & ~isfinite(product), 0, outer), None
+
+
+def times(grad: Tensor, factor: Tensor) -> Tensor:
+    """`grad * factor`, but 0 wherever `grad` is, so that a NaN that was dropped spreads nothing."""
+    return keep_zeros(grad * factor, grad)

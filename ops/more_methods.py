@@ -86,7 +86,7 @@ class Methods:
 
     def compress(self, condition: Any, axis: int | None = None) -> Tensor:
         """The slices along an axis, or the elements, for which a vector of conditions is true."""
-        return core.take(self, rest.flatnonzero(condition), axis)
+        return rest.compress(condition, self, axis)
 
     def fill(self: Any, value: Any) -> None:
         """`x[...] = value`."""

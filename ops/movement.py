@@ -28,6 +28,7 @@ from gradmaker.ops.families import (
     operand,
     plain_number,
     same,
+    with_length,
     with_precise_lists,
 )
 from gradmaker.ops.porting import advice, refuse_keywords
@@ -146,8 +147,7 @@ def along(axis: int, index: int | slice | Tensor | None) -> Key:
 def _concat_rule(*xs: Array, axis: int) -> tuple[Shape, DType]:
     if len({(x.ndim, x.shape[:axis], x.shape[axis + 1 :]) for x in xs}) > 1:
         raise ValueError(f"the shapes must match on every axis but {axis}")
-    shape = xs[0].shape
-    return (*shape[:axis], sum(x.shape[axis] for x in xs), *shape[axis + 1 :]), xs[0].dtype
+    return with_length(xs[0].shape, axis, sum(x.shape[axis] for x in xs)), xs[0].dtype
 
 
 @primitive(joining, _concat_rule, name="concat")

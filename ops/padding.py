@@ -15,7 +15,7 @@ from gradmaker.ops import reduction
 from gradmaker.ops.arithmetic import floor
 from gradmaker.ops.casting import astype, clone
 from gradmaker.ops.creation import full, positions
-from gradmaker.ops.families import holds_tensors, movement, operand, stacked
+from gradmaker.ops.families import broadcasts_to, holds_tensors, movement, operand, stacked, with_length
 from gradmaker.ops.movement import along, broadcast, concat_op, flip, get_slice
 from gradmaker.ops.porting import refuse_keywords
 from gradmaker.ops.quantiles import median
@@ -34,14 +34,14 @@ def _end(x: Tensor, axis: int, side: int, count: int) -> Tensor:
 
 
 def _stretched(x: Tensor, axis: int, width: int) -> Tensor:
-    return broadcast(x, shape=(*x.shape[:axis], width, *x.shape[axis + 1 :]))
+    return broadcast(x, shape=with_length(x.shape, axis, width))
 
 
 # Each mode gives the margin on one side of an axis, from the inside outwards.
 
 
 def _constant(x: Tensor, axis: int, side: int, width: int, value: Any) -> Tensor:
-    return full((*x.shape[:axis], width, *x.shape[axis + 1 :]), value, x.dtype, x.device.runner)
+    return full(with_length(x.shape, axis, width), value, x.dtype, x.device.runner)
 
 
 def _edge(x: Tensor, axis: int, side: int, width: int, _: None) -> Tensor:
@@ -124,7 +124,7 @@ def _pairs(values: Any, x: Tensor, name: str | None) -> Any:
         if isinstance(values, Tensor)
         else np.asarray(values)
     )
-    if given.ndim > 2 or any(n not in (1, m) for n, m in zip(given.shape[::-1], (2, x.ndim))):
+    if not broadcasts_to(given.shape, (x.ndim, 2)):
         raise ValueError(
             f"pad needs one value, one pair (before, after), or a pair for each axis of shape {x.shape} "
             f"as {name}; got shape {given.shape}"

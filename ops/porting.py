@@ -317,11 +317,22 @@ class Unassignable(Missing):
 
 def missing_from(module: str, name: str) -> NoReturn:
     """Raise for an attribute that a module lacks, with the cure if the table has one."""
-    theirs = f"{module.replace('gradmaker', 'gm')}.{name}"
-    cure = f". {_OTHERS[theirs]}" if theirs in _OTHERS else ""
-    raise AttributeError(
-        advice(theirs) if theirs in CURES else f"module {module!r} has no attribute {name!r}{cure}"
-    )
+    raise AttributeError(_cure_for(f"{module}.{name}") or f"module {module!r} has no attribute {name!r}")
+
+
+def _cure_for(path: str) -> str | None:
+    """The error message for a missing name such as `gradmaker.random.PRNGKey`, if there is a cure."""
+    theirs, (module, _, name) = path.replace("gradmaker", "gm"), path.rpartition(".")
+    if theirs in _OTHERS:
+        return f"module {module!r} has no attribute {name!r}. {_OTHERS[theirs]}"
+    return CURES.get(theirs)
+
+
+def explain_missing_from(module: str) -> None:
+    """Give the table's cures to what a module lacks, whether it is read as an attribute or imported."""
+    namespace = vars(sys.modules[module])
+    namespace["__getattr__"] = functools.partial(missing_from, module)
+    namespace.setdefault("__path__", [])  # or `from ... import` would not ask `_MissingImports`
 
 
 class _MissingImports:
@@ -329,11 +340,11 @@ class _MissingImports:
 
     def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
         loader: Any = self
-        is_habit = name.startswith("gradmaker.") and name.replace("gradmaker", "gm") in CURES
+        is_habit = name.startswith("gradmaker.") and _cure_for(name)
         return ModuleSpec(name, loader) if is_habit else None
 
     def create_module(self, spec: ModuleSpec) -> NoReturn:
-        raise ImportError(advice(spec.name.replace("gradmaker", "gm")), name=spec.name)
+        raise ImportError(_cure_for(spec.name), name=spec.name)
 
     exec_module = create_module
 

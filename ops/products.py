@@ -12,7 +12,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from gradmaker.autograd import Tensor, composite
 from gradmaker.devices import dtypes
-from gradmaker.ops.arithmetic import conj
+from gradmaker.ops.arithmetic import conjugated
 from gradmaker.ops.families import Shape, contraction
 from gradmaker.ops.movement import Axes, get_slice, moveaxis, operands, reshape_op, stack_op
 from gradmaker.ops.porting import refuse_keywords
@@ -89,11 +89,6 @@ def inner(a: Any, b: Any) -> Tensor:
 
 def _flat(x: Tensor) -> Tensor:
     return x if x.ndim == 1 else reshape_op(x, shape=(-1,))
-
-
-def conjugated(x: Tensor) -> Tensor:
-    """`conj(x)`, at no cost for a real `x`."""
-    return conj(x) if x.dtype in dtypes.COMPLEXES else x
 
 
 def vdot(a: Any, b: Any) -> Tensor:

@@ -17,7 +17,7 @@ from gradmaker.ops.creation import full_like, positions
 from gradmaker.ops.families import filled, operand, reduced, rowwise
 from gradmaker.ops.gathering import scatter_add
 from gradmaker.ops.indexing import take_along_axis
-from gradmaker.ops.logic import isnan, keep_zeros, where
+from gradmaker.ops.logic import isnan, times, where
 from gradmaker.ops.movement import Axes, concat, moveaxis
 from gradmaker.ops.reduction import any, sum
 from gradmaker.ops.rounding import ceil, rint
@@ -83,7 +83,7 @@ def _between(rows: Tensor, places: Tensor, last: Tensor) -> Tensor:
     low, high = both[..., : places.shape[-1]], both[..., places.shape[-1] :]
     # Unlike `high - low`, a weighted mean cannot overflow; an infinity with no weight must not count.
     of_low, of_high = astype(below + 1 - places, rows.dtype), astype(places - below, rows.dtype)
-    mixed = keep_zeros(low * of_low, of_low) + keep_zeros(high * of_high, of_high)
+    mixed = times(of_low, low) + times(of_high, high)
     return where(low == high, low, mixed)
 
 

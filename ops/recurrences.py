@@ -12,7 +12,7 @@ import numpy as np
 from gradmaker.autograd import Tensor, primitive
 from gradmaker.devices import Array, DType, dtypes
 from gradmaker.ops.families import filled, rowwise, same
-from gradmaker.ops.logic import keep_zeros
+from gradmaker.ops.logic import keep_zeros, times
 from gradmaker.ops.movement import concat_op
 
 inexact_rows = replace(rowwise, accepts=dtypes.INEXACT)
@@ -114,9 +114,9 @@ def following(x: Tensor) -> Tensor:
     return concat_op(x, filled((*x.shape[:-1], 1), 0, x), axis=x.ndim - 1)[..., 1:]
 
 
-def times(grad: Tensor, factor: Tensor) -> Tensor:
-    """`grad * factor`, which is 0 wherever either is."""
-    return keep_zeros(keep_zeros(grad * factor, grad), factor)
+def absorbing_product(x: Tensor, y: Tensor) -> Tensor:
+    """`x * y`, which is 0 wherever either is, even if the other is not finite."""
+    return keep_zeros(times(x, y), y)
 
 
 @primitive(inexact_rows, same)
@@ -133,4 +133,4 @@ def backwards(factors: Tensor, terms: Tensor) -> Tensor:
 @recurrence.grad_maker_with(factors="factors out", terms="factors")
 def recurrence_grad(grad: Tensor, factors: Tensor, out: Tensor) -> Any:
     carried = backwards(factors, grad)
-    return lambda: times(carried, previous(out, 0)), carried
+    return lambda: absorbing_product(carried, previous(out, 0)), carried

@@ -13,13 +13,14 @@ import numpy as np
 from gradmaker.autograd import Tensor, composite, primitive, zero_maker
 from gradmaker.devices import Array, DType, dtypes
 from gradmaker.ops import batching
-from gradmaker.ops.arithmetic import abs, conj, divide, log, maximum, sign
+from gradmaker.ops.arithmetic import abs, conjugated, divide, log, maximum, sign
 from gradmaker.ops.casting import astype, detach
 from gradmaker.ops.creation import positions
 from gradmaker.ops.elementary import exp, sqrt
 from gradmaker.ops.families import (
     COMPILE_FROM,
     Shape,
+    count_along,
     filled,
     layer,
     ordered_reduction,
@@ -27,7 +28,7 @@ from gradmaker.ops.families import (
     reduced,
     reduction,
 )
-from gradmaker.ops.logic import isinf, keep_zeros, where
+from gradmaker.ops.logic import isinf, times, where
 from gradmaker.ops.movement import broadcast
 from gradmaker.ops.scripts import scripted
 
@@ -65,7 +66,7 @@ def has_long_rows(x: Array, axis: Shape) -> bool:
 
 def by_dot_products(x: Array, axis: Shape, keepdims: bool, squared: bool = False) -> Array:
     """The sum of `x` or its squares. BLAS adds whole vectors, so a block rounds as a short sum would."""
-    rows, ones = x.reshape(-1, math.prod(x.shape[i] for i in axis)), np.ones(1024, x.dtype)
+    rows, ones = x.reshape(-1, count_along(x.shape, axis)), np.ones(1024, x.dtype)
     head = rows[:, : rows.shape[1] % 1024]
     total = np.vecdot(head, head if squared else ones[: head.shape[1]])
     if head.size < x.size:
@@ -132,7 +133,7 @@ def extremum_grad(grad: Tensor, x: Tensor, out: Tensor, *, axis: Shape) -> Tenso
 
 def first_hit(hits: Tensor, axis: Shape) -> tuple[Tensor, Tensor]:
     """Each hit's place along `axis`, counted as if flat, and more for a miss; and the least of these."""
-    count = math.prod(hits.shape[i] for i in axis)
+    count = count_along(hits.shape, axis)
     places = positions(count, hits).reshape([n if i in axis else 1 for i, n in enumerate(hits.shape)])
     ranks = where(hits, places, count)
     return ranks, min_op(ranks, axis=axis, keepdims=True)
@@ -146,18 +147,18 @@ def arg_extreme(x: Tensor, *, axis: int, greatest: bool) -> Tensor:
     return astype(first, dtypes.int64)
 
 
+@arg_extreme.small_kernel  # one pass, where the decomposition takes five
 def _arg_extreme_kernel(xp: Any, x: Array, *, axis: int, greatest: bool) -> Array:
     return (xp.argmax if greatest else xp.argmin)(x, axis, keepdims=True)
 
 
 arg_extreme.grad_maker(zero_maker)
-arg_extreme.small_kernel(_arg_extreme_kernel)  # one pass, where the decomposition takes five
 
 
 @composite(layer, name="mean")
 def mean_op(x: Tensor, *, axis: Shape, keepdims: bool) -> Tensor:
     """The mean over some axes."""
-    return sum_op(x, axis=axis, keepdims=keepdims) / float(math.prod(x.shape[i] for i in axis))
+    return sum_op(x, axis=axis, keepdims=keepdims) / float(count_along(x.shape, axis))
 
 
 arg_extreme.batch = mean_op.batch = batching.along_axis
@@ -165,13 +166,13 @@ arg_extreme.batch = mean_op.batch = batching.along_axis
 
 @mean_op.grad_maker
 def mean_grad(grad: Tensor, x_shape: Shape, *, axis: Shape) -> Tensor:
-    return sum_grad(grad / float(math.prod(x_shape[i] for i in axis)), x_shape, axis=axis)
+    return sum_grad(grad / float(count_along(x_shape, axis)), x_shape, axis=axis)
 
 
 def count_of(x: Tensor, mask: Tensor | None, axis: Shape) -> Any:
     """How many elements of each line a mask of its shape selects: one float, or a tensor of them."""
     if mask is None:
-        return float(math.prod(x.shape[i] for i in axis))
+        return float(count_along(x.shape, axis))
     return astype(sum_op(astype(mask, dtypes.int64), axis=axis, keepdims=True), dtypes.real_dtype(x.dtype))
 
 
@@ -194,7 +195,7 @@ def deviations(x: Tensor, mask: Tensor | None, axis: Shape) -> Tensor:
     count = count_of(x, mask, axis)
     rough = masked(x - sum_op(masked(detach(x) / count, mask), axis=axis, keepdims=True), mask)
     # Unlike a division, scaling by a power of two is exact; it keeps the sum from overflowing.
-    shrink = 0.5 ** math.prod(x.shape[i] for i in axis).bit_length()
+    shrink = 0.5 ** count_along(x.shape, axis).bit_length()
     return masked(rough - sum_op(rough * shrink, axis=axis, keepdims=True) / (count * shrink), mask)
 
 
@@ -229,11 +230,10 @@ def _spread_kernel(xp: Any, x: Array, mask: Array | None, *, axis: Shape, ddof: 
 def spread_grad(
     grad: Tensor, x: Tensor, mask: Tensor | None, out: Tensor, *, axis: Shape, ddof: float, root: bool
 ) -> Any:
-    slopes = deviations(x, mask, axis)
-    slopes = conj(slopes) if x.dtype in dtypes.COMPLEXES else slopes
+    slopes = conjugated(deviations(x, mask, axis))
     divisor = _divisor(count_of(x, mask, axis), ddof)
     slopes = slopes / where(out == 0, math.inf, out) / divisor if root else slopes / (divisor / 2)
-    return masked(keep_zeros(grad * slopes, grad), mask), None
+    return masked(times(grad, slopes), mask), None
 
 
 def peak(x: Tensor, axis: Shape) -> Tensor:
@@ -263,7 +263,7 @@ def logsumexp_op(x: Tensor, *, axis: Shape) -> Tensor:
 def weighted_logsumexp(x: Tensor, weights: Tensor, *, axis: Shape) -> tuple[Tensor, Tensor]:
     """The logarithm of the size of `sum(weights * exp(x))` over some axes, which are kept; and its sign."""
     shift = peak(where(weights == 0, -math.inf, x), axis)
-    total = sum_op(keep_zeros(weights * exp(x - shift), weights), axis=axis, keepdims=True)
+    total = sum_op(times(weights, exp(x - shift)), axis=axis, keepdims=True)
     return _log_of(abs(total), shift), sign(total)
 
 

@@ -5,8 +5,6 @@ from __future__ import annotations
 import math
 from typing import Any, Never
 
-from numpy.lib.array_utils import normalize_axis_index
-
 from gradmaker.autograd import Tensor
 from gradmaker.devices import DTypeLike, dtypes
 from gradmaker.ops import logic
@@ -18,10 +16,11 @@ from gradmaker.ops.axes import (
     dropped,
     mask_for,
     refuse_extras,
+    with_axis,
 )
 from gradmaker.ops.casting import astype
 from gradmaker.ops.families import broadcast_shape, filled, operand, real_floating, reduced
-from gradmaker.ops.movement import Axes, broadcast, reshape
+from gradmaker.ops.movement import Axes, broadcast
 from gradmaker.ops.porting import refuse_keywords
 from gradmaker.ops.reducers import (
     arg_extreme,
@@ -233,7 +232,7 @@ def all(
 
 def _arg(x: Any, axis: int | None, keepdims: bool, greatest: bool) -> Tensor:
     x = operand(x)
-    rows, along = (reshape(x, -1), 0) if axis is None else (x, normalize_axis_index(axis, x.ndim))
+    rows, along = with_axis(x, axis)
     return dropped(arg_extreme(rows, axis=along, greatest=greatest), x, axis, keepdims)
 
 

@@ -14,14 +14,21 @@ from gradmaker.ops.arithmetic import (
     imag,
     positive,
     real,
-    real_numeric,
     remainder,
     sign,
     without_numbers,
     zeroed,
 )
 from gradmaker.ops.casting import astype
-from gradmaker.ops.families import Elementwise, floating, operand, ordered, ordering, real_floating
+from gradmaker.ops.families import (
+    Elementwise,
+    floating,
+    operand,
+    ordered,
+    ordering,
+    real_floating,
+    real_numeric,
+)
 from gradmaker.ops.logic import isfinite, isinf, where
 
 __all__ = [

@@ -11,15 +11,14 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from gradmaker.autograd import Tensor, composite, primitive
 from gradmaker.devices import Array, DType, dtypes
-from gradmaker.ops.arithmetic import abs
+from gradmaker.ops.arithmetic import abs, conjugated
 from gradmaker.ops.casting import astype, detach
 from gradmaker.ops.cumulative import cumsum
-from gradmaker.ops.families import Shape, contraction, layer, operand, rowwise
+from gradmaker.ops.families import Shape, contraction, layer, operand, rowwise, with_length
 from gradmaker.ops.joining import with_rank
 from gradmaker.ops.logic import where
 from gradmaker.ops.movement import Axes, along, broadcast, concat_op, flip, get_slice, operands, reshape_op
 from gradmaker.ops.porting import refuse_keywords
-from gradmaker.ops.products import conjugated
 from gradmaker.ops.reducers import sum_op
 from gradmaker.ops.sliding import with_margins
 
@@ -62,7 +61,7 @@ def diff(
     axis = normalize_axis_index(axis, x.ndim)
     if prepend is not None or append is not None:
         parts = operands(*[part for part in (prepend, x, append) if part is not None])
-        one = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
+        one = with_length(x.shape, axis, 1)
         x = concat_op(*[part if part.ndim else broadcast(part, shape=one) for part in parts], axis=axis)
     return diff_op(x, n=n, axis=axis)
 

@@ -8,9 +8,9 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from gradmaker.autograd import Tensor
 from gradmaker.autograd.mode import without_autocast
-from gradmaker.devices import DType, DTypeLike, device_of, dtypes
+from gradmaker.devices import DTypeLike, device_of, dtypes
 from gradmaker.ops.arithmetic import clip, conj, maximum
-from gradmaker.ops.axes import converted, inexact, refuse_extras
+from gradmaker.ops.axes import converted, inexact, refuse_extras, widened
 from gradmaker.ops.casting import astype, detach
 from gradmaker.ops.checks import require
 from gradmaker.ops.creation import full, full_like
@@ -22,12 +22,6 @@ from gradmaker.ops.reduction import max, mean, min, std, sum
 from gradmaker.ops.searching.bisection import beside, together
 
 __all__ = ["average", "corrcoef", "cov", "ptp"]
-
-
-def _widened(*xs: Tensor) -> tuple[DType, list[Tensor]]:
-    """The float dtype in which tensors meet, and each of them in the dtype to compute in."""
-    dtype = dtypes.common_dtype([x.dtype for x in xs], [0.0])
-    return dtype, [astype(x, dtypes.compute_dtype(dtype)) for x in xs]
 
 
 def ptp(
@@ -75,7 +69,7 @@ def average(
     if weights is None:
         found = mean(x, axis, keepdims=keepdims)
         return (found, full_like(found, x.size / (found.size or 1))) if returned else found
-    dtype, (x, weights) = _widened(x, weights if hasattr(weights, "dtype") else beside(weights, inexact(x)))
+    dtype, x, weights = widened(x, weights if hasattr(weights, "dtype") else beside(weights, inexact(x)))
     weights = weights if weights.shape == x.shape else _spread_over(weights, x, axis)
     total = sum(weights, axis, keepdims=keepdims)
     found = astype(sum(x * weights, axis, keepdims=keepdims) / total, dtype)
@@ -126,7 +120,7 @@ def cov(
     >>> gm.cov(gm.tensor([[0, 1, 2], [4, 2, 0]])).tolist()
     [[1.0, -2.0], [-2.0, 4.0]]
     """
-    result, (rows,) = _widened(_variables("cov", m, y, rowvar, dtype))
+    result, rows = widened(_variables("cov", m, y, rowvar, dtype))
     ddof = int(not bias) if ddof is None else ddof
     centred = deviations(rows, None, (1,))
     if fweights is None and aweights is None:
@@ -147,7 +141,7 @@ def corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: DTypeLike | N
     >>> gm.corrcoef(gm.tensor([0, 2]), gm.tensor([5, 1])).tolist()
     [[1.0, -1.0], [-1.0, 1.0]]
     """
-    result, (rows,) = _widened(_variables("corrcoef", x, y, rowvar, dtype))
+    result, rows = widened(_variables("corrcoef", x, y, rowvar, dtype))
     scores = deviations(rows, None, (1,)) / std(rows, 1, keepdims=True)
     found = squeeze(scores @ conj(scores).T) / float(rows.shape[1])
     if result in dtypes.FLOATS:  # what lies beyond 1 is rounding error, which must not cut off the gradient

@@ -1,7 +1,5 @@
 """Schedules of the learning rate."""
 
-import typing as _typing
-
 from gradmaker.ops import porting as _porting
 from gradmaker.training.cycles import CosineAnnealingWarmRestarts, CyclicLR, OneCycleLR
 from gradmaker.training.scheduler import ChainedScheduler, LRScheduler, ReduceLROnPlateau, SequentialLR
@@ -36,7 +34,4 @@ __all__ = [
     "StepLR",
 ]
 
-if not _typing.TYPE_CHECKING:
-
-    def __getattr__(name: str) -> object:
-        _porting.missing_from(__name__, name)
+_porting.explain_missing_from(__name__)

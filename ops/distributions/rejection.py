@@ -79,9 +79,8 @@ def log_gamma_slope(xp: Any, a: Array, log_x: Array) -> Array:
     It is the distribution function's slope in `a`, over its slope in `log_x`, negated.
     """
     a, log_x = xp.broadcast_arrays(a, log_x)
-    flat = xp.asarray(
-        1 / (xp.sqrt(a) * xp.exp(log_x / 2))
-    ).ravel()  # the limit for large `a`, with error 1 / a
+    # The limit for large `a`, with error 1 / a.
+    flat = xp.asarray(1 / (xp.sqrt(a) * xp.exp(log_x / 2))).ravel()
     near = log_x < math.log(2)
     for part, method in ((near, _slope_by_series), (~near & (a < 1e9), _slope_by_quadrature)):
         places = xp.flatnonzero(part)

@@ -86,9 +86,7 @@ class Plan(NamedTuple):
     ours: Function
     positional: tuple[int | str, ...]
     keywords: tuple[tuple[str, int | str], ...]
-    defaults: tuple[
-        tuple[int | str, Any], ...
-    ]  # arguments that ours lacks, and the values that they must have
+    defaults: tuple[tuple[int | str, Any], ...]  # what ours lacks, and the value that each must have
     out: int | str | None
 
 

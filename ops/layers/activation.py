@@ -5,19 +5,17 @@ from __future__ import annotations
 from typing import Any
 
 from gradmaker.autograd import Tensor, composite
-from gradmaker.devices import dtypes
 from gradmaker.ops.arithmetic import maximum, minimum
 from gradmaker.ops.elementary import exp, expm1
-from gradmaker.ops.families import COMPILE_FROM, Elementwise, real_floating, real_layer
+from gradmaker.ops.families import COMPILE_FROM, real_floating, real_layer, real_numeric
 from gradmaker.ops.layers.common import per_channel, written_to
 from gradmaker.ops.logic import where
 from gradmaker.ops.scripts import scripted
 
-_real_numeric = Elementwise(dtypes.REAL_NUMBERS)
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
 
-@composite(_real_numeric, COMPILE_FROM, name="relu")
+@composite(real_numeric, COMPILE_FROM, name="relu")
 def relu_op(x: Tensor) -> Tensor:
     """`max(x, 0)`."""
     return maximum(x, 0)
@@ -37,7 +35,7 @@ def relu(x: Any, inplace: bool = False) -> Tensor:
     return written_to(x, relu_op(x), inplace)
 
 
-@scripted(_real_numeric, COMPILE_FROM, name="hardtanh")
+@scripted(real_numeric, COMPILE_FROM, name="hardtanh")
 def hardtanh_op(x: Tensor, *, low: float, high: float) -> Tensor:
     """`x` limited to an interval. Unlike `clip`, it has slope 0 at the bounds."""
     return minimum(maximum(x, low), high)
@@ -60,7 +58,7 @@ def hardtanh(x: Any, min_val: float = -1.0, max_val: float = 1.0, inplace: bool 
     return written_to(x, hardtanh_op(floats, low=float(min_val), high=float(max_val)), inplace)
 
 
-@scripted(_real_numeric, COMPILE_FROM, name="relu6")
+@scripted(real_numeric, COMPILE_FROM, name="relu6")
 def relu6_op(x: Tensor) -> Tensor:
     """`x` limited to the interval from 0 to 6."""
     return hardtanh_op(x, low=0, high=6)

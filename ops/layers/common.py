@@ -9,7 +9,6 @@ from gradmaker.autograd import Op, Tensor
 from gradmaker.autograd.tensor import assign
 from gradmaker.devices import dtypes
 from gradmaker.ops.families import Promoting, in_dtype
-from gradmaker.ops.logic import keep_zeros
 
 
 class _Keeping(Promoting):
@@ -28,11 +27,6 @@ def keeping(*places: int) -> Promoting:
     If those are floats, the decomposition gets them in the dtype that it computes in.
     """
     return _Keeping(computes=True, floating=True, keeps=places, accepts=dtypes.FLOATS)
-
-
-def times(grad: Tensor, factor: Tensor) -> Tensor:
-    """`grad * factor`, but 0 wherever `grad` is, so that a row of NaN that was dropped spreads nothing."""
-    return keep_zeros(grad * factor, grad)
 
 
 def per_channel(values: Tensor, x: Tensor) -> Tensor:

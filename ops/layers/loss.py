@@ -6,7 +6,7 @@ from typing import Any
 
 from gradmaker.autograd import Op, Tensor
 from gradmaker.ops.arithmetic import abs, square
-from gradmaker.ops.families import COMPILE_FROM, operand, real_layer
+from gradmaker.ops.families import COMPILE_FROM, broadcasts_to, operand, real_layer
 from gradmaker.ops.layers.activation import hardtanh_op
 from gradmaker.ops.logic import where
 from gradmaker.ops.movement import broadcast_to
@@ -38,9 +38,7 @@ def matched(op: Op, x: Any, target: Any, **weights: Any) -> list[Any]:
     if x.shape != target.shape:
         raise ValueError(f"{op.name} got shapes {x.shape} and {target.shape}; reshape one to match the other")
     for name, weight in zip(weights, given):
-        if weight is None:
-            continue
-        if weight.ndim > x.ndim or any(n not in (1, m) for n, m in zip(weight.shape[::-1], x.shape[::-1])):
+        if weight is not None and not broadcasts_to(weight.shape, x.shape):
             raise ValueError(
                 f"{op.name} needs a {name} that broadcasts to shape {x.shape}, got {weight.shape}"
             )

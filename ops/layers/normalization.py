@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any, Never
 
@@ -17,9 +16,10 @@ from gradmaker.ops.axes import axes_of
 from gradmaker.ops.casting import astype, detach
 from gradmaker.ops.creation import as_shape
 from gradmaker.ops.elementary import sqrt
-from gradmaker.ops.families import COMPILE_FROM, Shape, broadcast_shape, operand, real_layer
-from gradmaker.ops.layers.common import keeping, per_channel, times
+from gradmaker.ops.families import COMPILE_FROM, Shape, broadcast_shape, count_along, operand, real_layer
+from gradmaker.ops.layers.common import keeping, per_channel
 from gradmaker.ops.linalg.norms import vector_norm_op
+from gradmaker.ops.logic import times
 from gradmaker.ops.movement import Axes, broadcast_to
 from gradmaker.ops.porting import refuse_keywords
 from gradmaker.ops.reducers import mean_op, sum_op
@@ -181,16 +181,12 @@ instance_norm_op = scripted(keeping(1, 2), COMPILE_FROM // 4, name="instance_nor
 @scripted(real_layer, COMPILE_FROM // 4)
 def channel_moments(x: Tensor, *, axis: Shape) -> tuple[Tensor, Tensor]:
     """Each channel's mean, and its unbiased variance over `axis`, averaged over the other axes."""
-    centred, count = _centred(x, axis), _count(x, axis)
+    centred, count = _centred(x, axis), count_along(x.shape, axis)
     others = (0, *range(2, x.ndim))
     return mean(x - centred, others), mean(centred * centred, others) * (count / (count - 1))
 
 
 channel_moments.grad_maker(zero_maker)
-
-
-def _count(x: Tensor, axis: Shape) -> int:
-    return math.prod(x.shape[i] for i in axis)
 
 
 def _with_running_statistics(
@@ -203,7 +199,7 @@ def _with_running_statistics(
         if running_mean is None or running_var is None:
             raise ValueError(f"{op.name} needs running_mean and running_var when it does not use the input's")
         return op(*operands, axis=axis, eps=float(eps))
-    if _count(x, axis) == 1:
+    if count_along(x.shape, axis) == 1:
         raise ValueError(
             f"{op.name} cannot measure a variance on one value a channel, as in shape {x.shape}; "
             "pass more values, or use the running statistics, as in evaluation"

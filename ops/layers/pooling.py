@@ -126,10 +126,8 @@ def avg_pool(
     x: Tensor, *, size: Shape, stride: Shape, padding: Margins, counted: Margins, divisor: int | None
 ) -> Tensor:
     """The sum of each window over `divisor`, or else over its number of elements in the margins `counted`."""
-    seen, rank = (
-        windows(with_margins(x, padding), size=size, stride=stride, dilation=(1,) * len(size)),
-        len(size),
-    )
+    rank = len(size)
+    seen = windows(with_margins(x, padding), size=size, stride=stride, dilation=(1,) * rank)
     total = sum_op(seen, axis=_last(rank, seen), keepdims=False)
     if divisor or counted == padding:
         return total / (divisor or math.prod(size))

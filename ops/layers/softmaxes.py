@@ -15,9 +15,9 @@ from gradmaker.ops.contraction import matmul
 from gradmaker.ops.creation import positions
 from gradmaker.ops.elementary import exp
 from gradmaker.ops.families import COMPILE_FROM, Shape, operand, real_layer
-from gradmaker.ops.layers.common import keeping, times
+from gradmaker.ops.layers.common import keeping
 from gradmaker.ops.layers.dropout import dropout
-from gradmaker.ops.logic import where
+from gradmaker.ops.logic import times, where
 from gradmaker.ops.movement import Axes, broadcast_to
 from gradmaker.ops.porting import refuse_keywords
 from gradmaker.ops.reducers import max_op, peak, sum_op

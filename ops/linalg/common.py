@@ -20,7 +20,8 @@ from gradmaker.autograd import Tensor, primitive
 from gradmaker.autograd.mode import current_mode
 from gradmaker.devices import Array, DType, backend_of, dtypes
 from gradmaker.ops import batching
-from gradmaker.ops.arithmetic import abs
+from gradmaker.ops.arithmetic import abs, conjugated
+from gradmaker.ops.axes import widened
 from gradmaker.ops.casting import detach
 from gradmaker.ops.creation import positions
 from gradmaker.ops.families import (
@@ -33,8 +34,6 @@ from gradmaker.ops.families import (
 )
 from gradmaker.ops.logic import where
 from gradmaker.ops.matrices import tril
-from gradmaker.ops.movement import operands
-from gradmaker.ops.products import conjugated
 from gradmaker.ops.reducers import max_op
 from gradmaker.ops.scripts import scripted_maker
 
@@ -58,16 +57,6 @@ def library(name: str, a: Array, *args: Any) -> Any:
     """`xp.linalg.<name>(a, *args)`, for kernels."""
     result = backend_of(a).linalg(name, a, *args, cure=_CURES.get(name, "look for NaN and inf"))
     return tuple(result) if isinstance(result, tuple) else result
-
-
-def widened(*args: Any) -> tuple[Any, ...]:
-    """The inexact dtype in which the arguments meet, then each as an operand of 32 bits or more.
-
-    Widening here, and not op by op, lets makers start from factors that were never rounded to 16 bits.
-    """
-    xs = operands(*args)
-    dtype = dtypes.common_dtype([x.dtype for x in xs], [0.0])
-    return dtype, *(in_dtype(x, dtypes.compute_dtype(dtype)) for x in xs)
 
 
 def narrowed(result: Tensor, dtype: DType) -> Tensor:

@@ -22,7 +22,7 @@ from gradmaker.ops.linalg.common import (
     total,
 )
 from gradmaker.ops.linalg.solving import inv_op
-from gradmaker.ops.logic import keep_zeros, where
+from gradmaker.ops.logic import times, where
 from gradmaker.ops.reducers import sum_op
 
 
@@ -41,8 +41,7 @@ def det_op(xp: Any, a: Array) -> Array:
 
 @det_op.grad_maker
 def det_grad(grad: Tensor, a: Tensor) -> Tensor:
-    grad = grad[..., None, None]
-    return keep_zeros(grad * cofactors(a), grad)
+    return times(grad[..., None, None], cofactors(a))
 
 
 def _diagonalised(xp: Any, a: Array) -> tuple[Array, Array, Array, Array]:
@@ -133,7 +132,7 @@ def slogdet_grad(grads: tuple[Any, Any], a: Tensor, out: tuple[Tensor, Tensor]) 
     grad = total([of_sign, of_log])[..., None, None]
     # A singular matrix has no finite gradient, but must not fail a batch in which the loss leaves it out.
     slope = inverse_unless(sign == 0, a).mT / astype(sign != 0, a.dtype)[..., None, None]
-    return keep_zeros(grad * slope, grad)
+    return times(grad, slope)
 
 
 def det(a: Any) -> Tensor:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from gradmaker.autograd import Tensor, primitive
 from gradmaker.devices import Array, DType, dtypes
+from gradmaker.ops.arithmetic import conjugated
 from gradmaker.ops.families import Shape
 from gradmaker.ops.linalg.common import (
     adjoint,
@@ -19,7 +20,6 @@ from gradmaker.ops.linalg.common import (
     turning,
 )
 from gradmaker.ops.linalg.solving import solve_op
-from gradmaker.ops.products import conjugated
 from gradmaker.ops.reducers import sum_op
 
 

@@ -8,22 +8,16 @@ from typing import Any, NamedTuple
 from gradmaker.autograd import Tensor, composite
 from gradmaker.autograd.mode import without_autocast
 from gradmaker.devices import dtypes
+from gradmaker.ops.arithmetic import conjugated
+from gradmaker.ops.axes import widened
 from gradmaker.ops.casting import astype, detach
 from gradmaker.ops.creation import asarray
 from gradmaker.ops.families import Plain, filled, operand, plain_number
-from gradmaker.ops.linalg.common import (
-    adjoint,
-    check_matrices,
-    greatest,
-    narrowed,
-    rounding_error,
-    widened,
-)
+from gradmaker.ops.linalg.common import adjoint, check_matrices, greatest, narrowed, rounding_error
 from gradmaker.ops.linalg.norms import squared_l2_norm
 from gradmaker.ops.linalg.singular import singular_operand, svd_op, svdvals_op
 from gradmaker.ops.linalg.solving import as_columns, check_right_side, like_right_side
 from gradmaker.ops.logic import where
-from gradmaker.ops.products import conjugated
 from gradmaker.ops.reduction import any as any_of
 from gradmaker.ops.reduction import sum as sum_of
 

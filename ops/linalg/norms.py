@@ -11,25 +11,17 @@ from numpy.linalg import LinAlgError
 
 from gradmaker.autograd import Tensor, composite
 from gradmaker.devices import Array, dtypes
-from gradmaker.ops.arithmetic import abs, abs_grad, real, zeroed
-from gradmaker.ops.axes import axes_of
+from gradmaker.ops.arithmetic import abs, abs_grad, conjugated, real, zeroed
+from gradmaker.ops.axes import axes_of, widened
 from gradmaker.ops.casting import astype, detach
 from gradmaker.ops.elementary import sqrt
 from gradmaker.ops.families import Shape, layer, operand, reduced
-from gradmaker.ops.linalg.common import (
-    check_matrices,
-    greatest,
-    matrix_operand,
-    narrowed,
-    rounding_error,
-    widened,
-)
+from gradmaker.ops.linalg.common import check_matrices, greatest, matrix_operand, narrowed, rounding_error
 from gradmaker.ops.linalg.determinants import inverse_unless, slogdet_op
 from gradmaker.ops.linalg.singular import svdvals_op
 from gradmaker.ops.logic import isfinite, keep_zeros, where
 from gradmaker.ops.movement import Axes, broadcast, moveaxis, reshape_op
 from gradmaker.ops.porting import refuse_keywords
-from gradmaker.ops.products import conjugated
 from gradmaker.ops.reducers import by_dot_products, extremum_grad, has_long_rows, kept, min_op, sum_op
 
 _MATRIX_ORDERS = ("fro", "f", "nuc", 1, -1, 2, -2, math.inf, -math.inf)
@@ -75,6 +67,7 @@ def vector_norm_op(x: Tensor, *, axis: Shape, keepdims: bool, ord: float) -> Ten
     return reshape_op(out, shape=reduced(x, axis=axis, keepdims=keepdims)[0])
 
 
+@vector_norm_op.small_kernel  # most norms need no scaling
 def _vector_norm_kernel(xp: Any, x: Array, *, axis: Shape, keepdims: bool, ord: float) -> Array:
     with np.errstate(all="ignore"):
         if ord == 2 and xp is np:  # on a GPU, looking at the result would wait for the device
@@ -85,9 +78,6 @@ def _vector_norm_kernel(xp: Any, x: Array, *, axis: Shape, keepdims: bool, ord: 
             if ((out > _safe_range(out.dtype)[0]) & (out < math.inf)).all():
                 return out
         return vector_norm_op.function(x, axis=axis, keepdims=keepdims, ord=ord)
-
-
-vector_norm_op.small_kernel(_vector_norm_kernel)  # most norms need no scaling
 
 
 @vector_norm_op.grad_maker
@@ -144,9 +134,8 @@ def _matrix_norm(x: Tensor, ord: float | str) -> Tensor:
         return vector_norm(x, axis=(-2, -1))
     if ord == "nuc":
         s = svdvals_op(x)
-        return vector_norm(
-            where(s <= rounding_error(s), detach(s), s), axis=-1, ord=1
-        )  # the least subgradient
+        s = where(s <= rounding_error(s), detach(s), s)  # for the least subgradient
+        return vector_norm(s, axis=-1, ord=1)
     ord = float(ord)
     lengths = svdvals_op(x) if ord in (2, -2) else vector_norm(x, axis=-2 if ord in (1, -1) else -1, ord=1)
     return vector_norm(lengths, axis=-1, ord=ord * math.inf)

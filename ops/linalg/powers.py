@@ -11,6 +11,7 @@ import numpy as np
 from gradmaker.autograd import Tensor, primitive
 from gradmaker.devices import CPU, Array, dtypes, transfer
 from gradmaker.ops.arithmetic import positive, zeroed
+from gradmaker.ops.axes import widened
 from gradmaker.ops.families import operand, same
 from gradmaker.ops.linalg.common import (
     EACH_MATRIX,
@@ -21,7 +22,6 @@ from gradmaker.ops.linalg.common import (
     matrix_pairs,
     narrowed,
     on_diagonal,
-    widened,
 )
 from gradmaker.ops.linalg.solving import inv_op
 from gradmaker.ops.logic import where

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Never
 
 from gradmaker.autograd import Tensor
 from gradmaker.devices import DTypeLike, dtypes
 from gradmaker.ops import matrices, products
-from gradmaker.ops.linalg.common import narrowed, widened
+from gradmaker.ops.axes import widened
+from gradmaker.ops.linalg.common import narrowed
 from gradmaker.ops.movement import operands
 from gradmaker.ops.porting import refuse_keywords
 
@@ -74,8 +75,10 @@ def multi_dot(arrays: Sequence[Any]) -> Tensor:
             best[i, j] = min(
                 (best[i, k][0] + best[k, j][0] + sides[i] * sides[k] * sides[j], k) for k in range(i + 1, j)
             )
+    return narrowed(_chain(xs, best, 0, len(xs)), dtype)
 
-    def product(i: int, j: int) -> Tensor:
-        return xs[i] if j == i + 1 else product(i, best[i, j][1]) @ product(best[i, j][1], j)
 
-    return narrowed(product(0, len(xs)), dtype)
+def _chain(xs: Sequence[Tensor], best: Mapping[tuple[int, int], tuple[int, int]], i: int, j: int) -> Tensor:
+    """The product of `xs[i:j]`, cut where that is cheapest."""
+    _, cut = best[i, j]
+    return xs[i] if j == i + 1 else _chain(xs, best, i, cut) @ _chain(xs, best, cut, j)

@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple, overload
 
 from gradmaker.autograd import Tensor, primitive
 from gradmaker.devices import Array, DType, dtypes
+from gradmaker.ops.arithmetic import conjugated
 from gradmaker.ops.families import Shape
 from gradmaker.ops.linalg.common import (
     adjoint,
@@ -22,7 +23,6 @@ from gradmaker.ops.linalg.common import (
     turning,
 )
 from gradmaker.ops.logic import where
-from gradmaker.ops.products import conjugated
 from gradmaker.ops.scripts import scripted_maker
 
 

@@ -11,6 +11,7 @@ from numpy.linalg import LinAlgError
 
 from gradmaker.autograd import Op, Tensor, primitive
 from gradmaker.devices import Array, DType
+from gradmaker.ops.axes import widened
 from gradmaker.ops.families import Shape, same
 from gradmaker.ops.linalg.common import (
     adjoint,
@@ -20,7 +21,6 @@ from gradmaker.ops.linalg.common import (
     matrix_operand,
     narrowed,
     on_diagonal,
-    widened,
 )
 from gradmaker.ops.logic import where
 from gradmaker.ops.matrices import tril, triu

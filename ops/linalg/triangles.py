@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple, overload
 
 from gradmaker.autograd import Tensor, primitive
 from gradmaker.devices import Array, DType
+from gradmaker.ops.arithmetic import conjugated
 from gradmaker.ops.families import Shape, same
 from gradmaker.ops.linalg.common import (
     adjoint,
@@ -21,7 +22,6 @@ from gradmaker.ops.linalg.common import (
 from gradmaker.ops.linalg.solving import solve_triangular_op
 from gradmaker.ops.matrices import tril, triu
 from gradmaker.ops.movement import assemble, concat_op
-from gradmaker.ops.products import conjugated
 from gradmaker.ops.scripts import scripted_maker
 
 

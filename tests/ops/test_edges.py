@@ -1,5 +1,6 @@
 """Values and gradients at kinks, ties, infinities and NaN, and errors."""
 
+import gc
 import math
 
 import numpy as np
@@ -165,3 +166,25 @@ def test_errors(function, kind, message, run):
 def test_take_reads_booleans_as_numpy_does():
     assert gm.take(gm.tensor([5, 6, 7]), [True, False, True]).tolist() == [6, 5, 6]
     assert gm.take(gm.tensor([5, 6, 7]), []).shape == (0,)
+
+
+def test_take_along_axis_and_size_take_numpys_other_axes():
+    x = gm.arange(6.0).reshape(2, 3)
+    gradient = gm.grad(lambda x: np.take_along_axis(x, np.array([1, 4, 4]), None).sum())(x)
+    assert gradient.tolist() == [[0, 1, 0], [0, 2, 0]]
+    assert [gm.size(x, axis) for axis in (None, -1, (0, 1), ())] == [6, 3, 6, 1]
+
+
+def test_the_compress_method_refuses_a_matrix_of_conditions():
+    assert gm.arange(4).compress([0, 1, 1]).tolist() == [1, 2]
+    with pytest.raises(ValueError, match="needs a vector"):
+        gm.arange(4).compress([[1, 0], [0, 1]])
+
+
+@pytest.mark.parametrize("function", [gm.linalg.multi_dot, gm.tensor])
+def test_functions_of_lists_leave_no_reference_cycle(function):
+    matrices = [gm.eye(2)] * 3
+    function(matrices)
+    gc.collect()
+    function(matrices)
+    assert gc.collect() == 0

@@ -68,6 +68,10 @@ def test_a_habit_raises_with_our_spelling(theirs):
         ("import gradmaker.numpy as jnp", "JAX's spelling; use `gm` itself"),
         ("from gradmaker.lax import stop_gradient", "x.detach"),
         ("from gradmaker.nn import Layer", "Paddle's spelling; use `gm.nn.Module`"),
+        ("from gradmaker.random import PRNGKey", "JAX's spelling; use `gm.random.seed"),
+        ("from gradmaker.random import randn", "gm.random.standard_normal"),
+        ("from gradmaker.random import nothing", "cannot import name"),
+        ("from gradmaker.optim.lr_scheduler import _LRScheduler", "lr_scheduler.LRScheduler"),
         ("import gradmaker.nothing", "No module named"),
     ],
 )

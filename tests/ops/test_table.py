@@ -1,5 +1,8 @@
 """The tests that every record of the op table gets."""
 
+import builtins
+import dis
+import inspect
 import sys
 
 import ml_dtypes
@@ -168,6 +171,17 @@ def test_each_op_has_a_record_that_calls_it(name):
 @pytest.mark.parametrize("name", sorted(OURS))
 def test_each_op_has_a_maker_and_a_docstring(name):
     assert OURS[name].maker is not None and OURS[name].doc
+
+
+def test_no_kernel_takes_an_op_for_a_builtin():
+    """Beside the op `abs`, a kernel's `abs(n)` would make a tensor of a Python number."""
+    for op in OURS.values():
+        kernel, functions = inspect.unwrap(op.function), []
+        codes = [] if isinstance(op, gm.autograd.Composite) else [kernel.__code__]
+        for code in codes:
+            codes += filter(inspect.iscode, code.co_consts)
+            functions += [step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"]
+        assert not {*functions} & kernel.__globals__.keys() & vars(builtins).keys(), op.name
 
 
 @every_record
