@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from gradmaker.autograd import Tensor
+from gradmaker.autograd import Composite, Tensor
 from gradmaker.devices import DTypeLike, dtypes
 from gradmaker.ops.casting import astype, detach
 from gradmaker.ops.creation import positions
 from gradmaker.ops.families import movement, operand
 from gradmaker.ops.gathering import check_index, gather
 from gradmaker.ops.logic import where
-from gradmaker.ops.scripts import scripted
+from gradmaker.ops.scripts import MOST_ELEMENTS, scripted
 
 
 def one_hot(x: Any, num_classes: int = -1, dtype: DTypeLike = dtypes.int64) -> Tensor:
@@ -49,7 +49,10 @@ def embedding(ids: Any, weight: Any, padding_idx: int | None = None) -> Tensor:
     weight = operand(weight)
     if weight.ndim != 2:
         raise ValueError(f"embedding needs a weight with two axes, got shape {weight.shape}")
-    return embedding_op(ids, weight, padding_idx=padding_row(padding_idx, weight.shape[0]))
+    # No script can hold the gradient of a large table, and looking for one takes time.
+    on = Composite.on if weight.size > MOST_ELEMENTS else type(embedding_op).on
+    rows: Tensor = on(embedding_op, (ids, weight), {"padding_idx": padding_row(padding_idx, weight.shape[0])})
+    return rows
 
 
 def padding_row(padding_idx: int | None, rows: int) -> int | None:
