@@ -9,11 +9,14 @@ from typing import Any, NoReturn
 
 from numpy import ndarray
 
+from gradmaker.autograd import running
+from gradmaker.autograd.family import Family
 from gradmaker.autograd.foreign import own_tensor
 from gradmaker.autograd.gradients import pull_back
 from gradmaker.autograd.mode import Mode, current_mode, on_bare_arrays, using
 from gradmaker.autograd.node import Node
-from gradmaker.autograd.op import Attrs, F, Family, Op, family_or_plain, recast
+from gradmaker.autograd.op import Attrs, F, Op, family_or_plain
+from gradmaker.autograd.running import recast
 from gradmaker.autograd.tape import ancestors, between, widen
 from gradmaker.autograd.tensor import Tensor, wrap
 from gradmaker.autograd.tracer import Tracer
@@ -72,10 +75,7 @@ class Composite(Op):
                 half = dtype if half is None else half
         if half is None:
             return self.function(*operands, **attrs)
-        out = self.function(*[recast(x, half, float32) for x in operands], **attrs)
-        if type(out) is tuple:
-            return tuple(recast(x, float32, half) for x in out)
-        return recast(out, float32, half)
+        return recast(self.function(*recast(tuple(operands), half, float32), **attrs), float32, half)
 
     def is_large(self, operands: Sequence[Any]) -> bool:
         if (least := self.compile_from) == sys.maxsize:
@@ -100,7 +100,7 @@ class Composite(Op):
 
     def run(self, arrays: Sequence[Any], attrs: Attrs) -> Any:
         if self.is_large(arrays):
-            return Op.compiled((self, repr(attrs)), lambda *xs: self.expand(xs, attrs), arrays)
+            return running.compiled((self, repr(attrs)), lambda *xs: self.expand(xs, attrs), arrays)
         if self.is_builtin:
             return super().run(arrays, attrs)
         # A user's function gets tensors, so that it can call methods, modules and transforms.
@@ -141,7 +141,7 @@ class Composite(Op):
                 grad, *saved = widen(values) if self.family.computes else values
                 return self.pullback(grad, saved, attrs, flags)
 
-            return list(Op.compiled((self, repr(attrs), flags), widened, [grad, *saved]))
+            return list(running.compiled((self, repr(attrs), flags), widened, [grad, *saved]))
         if self.has_own_maker:
             return Op.pullback(self, grad, saved, attrs, flags)
         return pull_back(lambda *xs: self.expand(xs, attrs), saved, flags, grad)

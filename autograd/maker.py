@@ -66,7 +66,8 @@ class Maker:
         self._asks_wanted = "wanted" in (self._attrs or ())
         # Transforms' makers call transforms, and users' may do anything that works on a tensor.
         module = str(getattr(function, "__module__", None))
-        self.takes_arrays = module.startswith("gradmaker.") and not module.startswith("gradmaker.transforms.")
+        self.is_ours = module.startswith("gradmaker.")
+        self.takes_arrays = self.is_ours and not module.startswith("gradmaker.transforms.")
         self._needs_shapes = any(self._is_shape(p.name) for p in self.needs)
         self._sources: dict[int, list[int]] = {}
         self.savers = _Savers(self._saver)

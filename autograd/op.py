@@ -5,16 +5,19 @@ from __future__ import annotations
 import importlib
 import inspect
 import sys
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
-from typing import Any, ClassVar, Protocol, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy import ndarray
 
+from gradmaker.autograd import running
+from gradmaker.autograd.family import Family, Rule
 from gradmaker.autograd.maker import Maker, zero_maker
 from gradmaker.autograd.mode import Mode, current_mode, using
 from gradmaker.autograd.node import Node
+from gradmaker.autograd.running import LARGE, as_arrays, in_float32, made_up, named, recast
 from gradmaker.autograd.tensor import Tensor, wrap
 from gradmaker.autograd.var import Var, refuse_leaked
 from gradmaker.devices import CPU, Array, Device, DType, backend, device_of
@@ -22,47 +25,7 @@ from gradmaker.devices.dtypes import HALVES, INEXACT, bool_, float32
 
 F = TypeVar("F", bound=Callable[..., Any])
 Attrs = dict[str, Any]
-Rule = Callable[..., Any]
-"""From an op's operands and attributes to the `(shape, dtype)` of its result, or a list of them."""
-
-BatchRule = Callable[..., Any]
-"""`(op, mapped, *operands, **attributes)`: the results of many calls at once, along a new first axis.
-
-The operands for which `mapped` is true have that axis too. The others are shared by all the calls.
-If there is no rule, or it gives NotImplemented, a composite is decomposed and a kernel is looped over.
-"""
-
 registry: dict[str, Op] = {}
-
-LARGE = 1 << 18
-"""From this many elements, generated code on all cores beats NumPy at any elementwise op."""
-
-
-class Family(Protocol):
-    """What ops of one kind share."""
-
-    @property
-    def rule(self) -> Rule | None:
-        """The shape-and-dtype rule of members that bring none."""
-
-    @property
-    def computes(self) -> bool:
-        """Whether members do arithmetic, so that 16-bit floats must be widened for them."""
-
-    @property
-    def pointwise(self) -> bool:
-        """Whether each element of a result depends only on the elements at the same place."""
-
-    @property
-    def usual(self) -> Collection[DType]:
-        """Those of float32 and float64 in which operands of that one dtype need no preparing."""
-
-    @property
-    def batch(self) -> BatchRule | None:
-        """How `vmap` calls members that bring no rule for it."""
-
-    def prepare(self, op: Op, args: Sequence[Any]) -> Sequence[Any]:
-        """Turn a caller's arguments into operands of the dtypes that the kernel expects."""
 
 
 class Op:
@@ -73,8 +36,6 @@ class Op:
     """
 
     function: Callable[..., Any]
-    compiled: ClassVar[Callable[..., Any]]
-    """Registered by the compiler: `(name, function, arrays)` runs a function of tensors as machine code."""
 
     def __init__(self, function: Callable[..., Any], family: Family, rule: Rule | None, name: str) -> None:
         parameters = self._parameters(function)
@@ -122,7 +83,9 @@ class Op:
 
     def grad_maker(self, function: F, reads: Mapping[str, str] | None = None, selects: bool = False) -> F:
         """Decorate this op's grad maker (see `Maker`). One that `selects` only passes or drops entries."""
-        self.maker = Maker(function, self.inputs, reads)
+        old, self.maker = self.maker, Maker(function, self.inputs, reads)
+        if self.is_builtin and old is not None and not (old.is_ours and self.maker.is_ours):
+            running.revision += 1
         self.constant = function is zero_maker
         is_short = type(self) is Op and self.maker.takes_arrays and not self.maker.takes_keywords
         self.short_maker = function if is_short else None
@@ -179,7 +142,7 @@ class Op:
                         break
                 if x.size >= self.compile_from:
                     break
-            elif type(x) not in self._as_they_are:
+            elif type(x) not in self._as_they_are or len(arrays) < self._conditions:
                 break
             arrays.append(x)
             nodes.append(node)
@@ -191,7 +154,7 @@ class Op:
                 except (ValueError, TypeError, IndexError) as error:
                     raise self._explained(error, arrays, attrs) from None
                 if type(out) is not ndarray:
-                    out = _as_arrays(out)
+                    out = as_arrays(out)
                 if mode.raw:
                     return out
                 if not (mode.recording and wanted & (wanted - 1)) or self.constant:
@@ -255,7 +218,7 @@ class Op:
                     half = array.dtype
         if on_host and self.compile_from <= LARGE and type(self) is Op:
             function = self if half is None else lambda *xs: recast(self(*xs), float32, half)
-            if (out := self.in_machine_code(self, function, arrays)) is not NotImplemented:
+            if (out := running.as_loop(self, function, arrays, self.compile_from)) is not NotImplemented:
                 return out
         elif not on_host:
             arrays = [self._bare(array) for array in arrays]
@@ -268,20 +231,11 @@ class Op:
                 out = backend(device).run(device, kernel, arrays, attrs)
         except (ValueError, TypeError, IndexError) as error:
             raise self._explained(error, arrays, attrs) from None
-        return out if type(out) is ndarray else _as_arrays(out)
+        return out if type(out) is ndarray else as_arrays(out)
 
     def is_large(self, operands: Sequence[Any]) -> bool:
         """Whether an eager call on these operands runs as code that is compiled for their shapes."""
         return False
-
-    def in_machine_code(self, name: Hashable, function: Callable[..., Any], arrays: Sequence[Any]) -> Any:
-        """This elementwise op or its maker on large host arrays of floats, or else NotImplemented."""
-        for x in arrays:
-            # NumPy has to convert 16-bit floats first, which is slow.
-            if type(x) is ndarray and x.size << 4 * (x.dtype in HALVES) >= self.compile_from:
-                is_slow = self.compile_from < LARGE or x.dtype in HALVES
-                return Op.compiled(name, function, arrays, elementwise=True, may_spread=is_slow)
-        return NotImplemented
 
     def _bare(self, operand: Any) -> Any:
         """The array of an operand. Code that runs on bare arrays may still close over a tensor."""
@@ -310,7 +264,7 @@ class Op:
         try:
             return self.rule(*arrays, **attrs)
         except (ValueError, TypeError, IndexError) as error:
-            raise self._named(error, arrays) from None
+            raise named(error, self.name, arrays) from None
 
     def variables(self, arrays: Sequence[Any], attrs: Attrs, level: object) -> Any:
         """A new variable for the result, or a tuple of them."""
@@ -333,15 +287,7 @@ class Op:
         """Kernels check nothing, for speed; once one has failed, the rule says why more clearly."""
         if self.rule is not None:
             self.infer(arrays, attrs)
-        return self._named(error, arrays)
-
-    def _named(self, error: Exception, arrays: Sequence[Any]) -> Exception:
-        operands = ", ".join(repr(Var.like(a) if hasattr(a, "dtype") else a) for a in arrays[:8])
-        if type(error) in (ValueError, TypeError, IndexError):
-            error.args = (f"{self.name}({operands}): {error}",)
-        else:
-            error.add_note(f"in {self.name}({operands})")
-        return error
+        return named(error, self.name, arrays)
 
     def pullback(self, grad: Any, saved: Sequence[Any], attrs: Attrs, wanted: Sequence[Any]) -> list[Any]:
         """The gradients of the wanted inputs, given that of the result."""
@@ -359,43 +305,6 @@ def _registered(name: str, module: str) -> Op:
     if name not in registry:
         importlib.import_module(module)
     return registry[name]
-
-
-def made_up(operands: Sequence[Any], seed: int = 0) -> list[Any]:
-    """Arrays like these operands, on which most kernels work: floats are positive, and integers are 0."""
-    draw = np.random.default_rng(seed).uniform
-    return [np.asarray(draw(0.5, 1, x.shape), x.dtype) if hasattr(x, "dtype") else x for x in operands]
-
-
-def in_float32(kernel: Callable[..., Any], half: DType, xp: Any, /, *arrays: Any, **attrs: Any) -> Any:
-    """Call a kernel with 16-bit floats widened, and round its result once."""
-    out = kernel(xp, *[recast(array, half, float32) for array in arrays], **attrs)
-    if type(out) is tuple:
-        return tuple(recast(array, float32, half) for array in out)
-    return recast(out, float32, half)
-
-
-def recast(x: Any, old: DType, new: DType) -> Any:
-    """A tensor or an array in the dtype `new`, if it is in `old`. One is float32, and the other a half."""
-    if not (hasattr(x, "dtype") and x.dtype == old):
-        return x
-    if type(x) is not ndarray or x.size << 4 < LARGE:
-        return x.astype(new)
-    if 0 in x.strides:
-        return np.broadcast_to(
-            recast(x[tuple(slice(None if n else 1) for n in x.strides)].copy(), old, new), x.shape
-        )
-    out = Op.compiled(new, lambda x: x.astype(new), [x], elementwise=True)
-    return x.astype(new) if out is NotImplemented else out
-
-
-def _as_arrays(result: Any) -> Array:
-    """A kernel's result or results as arrays. NumPy turns 0-d results into scalars; turn them back."""
-    if type(result) is tuple:
-        return tuple(map(_as_arrays, result))
-    if isinstance(result, Tensor):
-        raise TypeError("a kernel used a tensor that is not one of its inputs; pass it by position")
-    return np.asarray(result) if isinstance(result, np.generic | float | complex) else result
 
 
 def results_of(call: Node, arrays: Sequence[Array]) -> tuple[Tensor, ...]:

@@ -20,7 +20,7 @@ _OPERANDS = (Tensor, int, float, complex, list, tuple, np.ndarray, np.generic)
 
 def operator(op: Op, swapped: bool, declined: Callable[[Any], Any]) -> Callable[[Any, Any], Tensor]:
     """The method for `self op other`, or `other op self`. It is `Op.on`, written out for two operands."""
-    kernel, usual, large = op.kernel, op._usual if type(op) is Op else (), op.compile_from
+    usual, large = op._usual if type(op) is Op else (), op.compile_from
 
     def method(x: Any, y: Any) -> Any:
         a, p, mode = x._data, x._node, current_mode()
@@ -38,7 +38,7 @@ def operator(op: Op, swapped: bool, declined: Callable[[Any], Any]) -> Callable[
         if swapped:
             a, b, p, q = b, a, q, p
         try:
-            out = kernel(np, a, b)
+            out = op.kernel(np, a, b)
         except ValueError:  # the long way says why
             return op.on((y, x) if swapped else (x, y), NO_ATTRIBUTES)
         if type(out) is not ndarray:

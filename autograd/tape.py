@@ -14,11 +14,13 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
+from gradmaker.autograd import running
 from gradmaker.autograd.foreign import foreign_pullback
 from gradmaker.autograd.maker import OUT, Patch
 from gradmaker.autograd.mode import current_mode, using
 from gradmaker.autograd.node import Node, unrounded
-from gradmaker.autograd.op import LARGE, Op, registry, results_of
+from gradmaker.autograd.op import Op, registry, results_of
+from gradmaker.autograd.running import LARGE
 from gradmaker.autograd.tensor import Tensor, local, wrap
 from gradmaker.devices import DType
 from gradmaker.devices.backends import NUMPY, uses_several_gpus
@@ -165,7 +167,8 @@ class Backward:
             saved = self._as_tensors(node, saved)
         elif op.short_maker and op.compile_from <= LARGE and type(grad) is ndarray and saved:
             flags = tuple(map(bool, wanted))
-            made = op.in_machine_code((op, flags), partial(_guarded_maker, op, flags), (grad, *saved))
+            maker = partial(_guarded_maker, op, flags)
+            made = running.as_loop((op, flags), maker, (grad, *saved), op.compile_from)
             if made is not NotImplemented:
                 return grad, made, False
         if dtype is not float32 and dtype is not float64:

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from gradmaker.autograd import Op
+from gradmaker.autograd import running
 from gradmaker.ops.porting import refuses_habits
 
 if TYPE_CHECKING:
@@ -40,8 +40,8 @@ def jit(function: Callable[..., Any]) -> Jitted:
 def _first_kernel(*args: Any, **options: Any) -> Any:
     from gradmaker.compiler.eager import run_as_kernel
 
-    Op.compiled = staticmethod(run_as_kernel)
+    running.compiled = run_as_kernel
     return run_as_kernel(*args, **options)
 
 
-Op.compiled = staticmethod(_first_kernel)
+running.compiled = _first_kernel

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gradmaker.autograd import Op, Program
+from gradmaker.autograd import Op, Program, running
 from gradmaker.compiler.arrays import aligned_empty
 from gradmaker.compiler.cpu import scalar
 from gradmaker.compiler.functions import Function, traced
@@ -19,7 +19,7 @@ from gradmaker.ops.families import in_dtype
 from gradmaker.ops.movement import broadcast, inverse_order, permute
 
 _SHORTEST = 4096
-_WRITTEN = frozenset({-1, 0.5, 1, 2, 3, 4})
+_WRITTEN = frozenset({-1, 0, 0.5, 1, 2, 3, 4})
 """The numbers that go into the code, since a power of one is cheaper. All others are inputs."""
 
 _CHEAP = frozenset({"add", "subtract", "multiply", "divide", "negative", "abs", "maximum", "minimum"})
@@ -58,7 +58,7 @@ def run_as_kernel(
     """`function` on bare arrays. Layouts pass through, so that a chain of convolutions never transposes."""
     if elementwise:
         return _run_as_loop(name, function, operands, may_spread)
-    key, orders, stored = [name], [], []
+    key, orders, stored = [name, running.revision], [], []
     for x in operands:
         order = _memory_order(x) if (is_array := hasattr(x, "dtype")) else None
         key.append((x.shape, x.dtype, order, type(x) is np.ndarray or device_of(x)) if is_array else repr(x))
@@ -94,7 +94,7 @@ def _run_as_loop(
     """
     arrays = [x for x in operands if hasattr(x, "dtype")]
     floats = {x.dtype for x in arrays} - {bool_}
-    if len(floats) != 1 or not floats <= FLOATS:
+    if len(floats) != 1 or not floats <= FLOATS or not all(x.size for x in arrays):
         return NotImplemented
     (dtype,), shape = floats, max(arrays, key=lambda x: (x.size, x.ndim)).shape
     moving = [x for x in arrays if x.size > 1 and any(x.strides)]
@@ -133,9 +133,10 @@ def _run_as_loop(
 
 def _is_broadcastable(arrays: Sequence[Array]) -> bool:
     try:
-        return 0 not in np.broadcast_shapes(*[x.shape for x in arrays])
+        np.broadcast_shapes(*[x.shape for x in arrays])
     except ValueError:
         return False
+    return True
 
 
 def _loop(function: Callable[..., Any], operands: Sequence[Any], dtype: Any) -> Function | None:

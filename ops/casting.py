@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gradmaker.autograd import Tensor, primitive, zero_maker
-from gradmaker.autograd.op import recast
+from gradmaker.autograd.running import recast
 from gradmaker.devices import (
     Array,
     Device,

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from gradmaker.autograd import Op, zero_maker
-from gradmaker.autograd.op import Attrs, Family
+from gradmaker.autograd.family import Family
+from gradmaker.autograd.op import Attrs
 from gradmaker.devices import Array
 from gradmaker.devices.backends import gpus
 from gradmaker.ops import batching

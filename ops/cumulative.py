@@ -8,8 +8,8 @@ from typing import Any, Never
 
 import numpy as np
 
-from gradmaker.autograd import Op, Tensor, primitive
-from gradmaker.autograd.op import LARGE
+from gradmaker.autograd import Op, Tensor, primitive, running
+from gradmaker.autograd.running import LARGE
 from gradmaker.devices import Array, DType, DTypeLike, dtypes
 from gradmaker.devices.finite import is_surely_finite
 from gradmaker.ops.axes import accumulating, as_rows, dropped, mask_for, on_last_axis, refuse_extras
@@ -59,7 +59,7 @@ def _running_by_columns(combine: Any, x: Array, dtype: DType) -> Array:
 def cumsum_op(xp: Any, x: Array) -> Array:
     """The running sum along the last axis, in the dtype of `x`."""
     if type(x) is np.ndarray and x.size >= max(LARGE, MANY_ROWS * x.shape[-1]) and x.dtype.kind == "f":
-        return Op.compiled(cumsum_op, cumsum_op, [x])
+        return running.compiled(cumsum_op, cumsum_op, [x])
     # Each term is rounded into the total so far, so a long sum in single precision would drift and stall.
     dtype = doubled(x.dtype) if x.shape[-1] > 256 else x.dtype
     if _has_many_rows(x):

@@ -16,8 +16,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from gradmaker.autograd.family import BatchRule, Rule
 from gradmaker.autograd.mode import current_mode
-from gradmaker.autograd.op import BatchRule, Op, Rule, registry
+from gradmaker.autograd.op import Op, registry
 from gradmaker.autograd.tensor import Tensor
 from gradmaker.autograd.tracer import Varying, constant
 from gradmaker.autograd.tree import flatten

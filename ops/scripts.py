@@ -6,6 +6,7 @@ script has that done already, along with all that depends on shapes alone. It ca
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial, wraps
@@ -16,16 +17,19 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from gradmaker.autograd import Composite, Op, Tensor
+from gradmaker.autograd import Composite, Op, Tensor, running
+from gradmaker.autograd.family import Family
 from gradmaker.autograd.gradients import one_step
 from gradmaker.autograd.level import Level
 from gradmaker.autograd.mode import current_mode, using
 from gradmaker.autograd.node import Node
-from gradmaker.autograd.op import Attrs, F, Family
+from gradmaker.autograd.op import Attrs, F
 from gradmaker.autograd.program import Instruction
+from gradmaker.autograd.tape import widen
 from gradmaker.autograd.tensor import wrap
 from gradmaker.autograd.tree import Structure, flatten, unflatten
 from gradmaker.autograd.var import Var
+from gradmaker.devices import CPU
 from gradmaker.devices.dtypes import COMPLEXES, FLOATS, HALVES, float32
 from gradmaker.ops.families import in_dtype
 
@@ -48,6 +52,10 @@ class _Writer(Level):
         return False
 
     def apply(self, op: Op, operands: Sequence[Any], attrs: Attrs, recording: bool) -> Any:
+        if op.maker is not None and not op.maker.is_ours:  # a user's may do something new each time
+            raise _Unsuited
+        if isinstance(op, Composite) and not (recording and any(getattr(x, "_node", None) for x in operands)):
+            return op.expand(operands, attrs)
         return op.call(partial(self._write, op), operands, attrs, recording)
 
     def _write(self, op: Op, arrays: Sequence[Any], attrs: Attrs) -> Any:
@@ -58,16 +66,19 @@ class _Writer(Level):
         if op.name in ("identity", "detach"):
             return arrays[0]
         key = op, repr(attrs), *[id(x) if hasattr(x, "dtype") else repr(x) for x in arrays]
-        if key not in self.steps:
-            out = op.variables(arrays, attrs, self.token)
-            if type(out) is tuple or out.size > MOST_ELEMENTS:
-                raise _Unsuited
-            if Var not in map(type, arrays):
-                with np.errstate(all="ignore"):
-                    out = op.run(arrays, attrs)
-                out.flags.writeable = False
-            self.steps[key] = Instruction(op, tuple(arrays), attrs, (out,))
-        return self.steps[key].outputs[0]
+        if (step := self.steps.get(key)) is not None:
+            return step.outputs[0]
+        found = op.infer(arrays, attrs) if op.rule is None else op.rule(*arrays, **attrs)
+        if type(found) is list or math.prod(found[0]) > MOST_ELEMENTS:
+            raise _Unsuited
+        if Var in map(type, arrays):
+            out = Var(found[0], found[1], CPU, self.token)
+        else:
+            with np.errstate(all="ignore"):
+                out = op.run(arrays, attrs)
+            out.flags.writeable = False
+        self.steps[key] = Instruction(op, tuple(arrays), attrs, (out,))
+        return out
 
     def needed(self, outputs: Sequence[Any], known: Sequence[Any] = ()) -> list[Instruction]:
         """The steps that lead from what is `known` to the outputs, and those that check values."""
@@ -140,8 +151,11 @@ def _written(op: Composite, inputs: list[Any], attrs: Attrs, wanted: Any, writer
 
 
 @lru_cache(1024)
-def _scripts(op: Composite, attrs: tuple[Any, ...], *types: Any) -> _Scripts | None:
-    """For operands that are None or `(shape, dtype, whether its gradient is wanted)`."""
+def _scripts(op: Composite, revision: int, attrs: tuple[Any, ...], *types: Any) -> _Scripts | None:
+    """For operands that are None or `(shape, dtype, whether its gradient is wanted)`.
+
+    The very first call gets a script too, so that no rounding depends on how often a shape has come.
+    """
     writer = _Writer()
     inputs = [one and Var(one[0], one[1], level=writer.token) for one in types]
     if not op.is_large(inputs) and not any(x and x.dtype in COMPLEXES for x in inputs):
@@ -175,7 +189,7 @@ class Scripted(Composite):
             nodes.append(node)
             types.append(None if x is None else (x.shape, x.dtype, node is not None))
         try:
-            if scripts := _scripts(self, tuple(attrs.items()), *types):
+            if scripts := _scripts(self, running.revision, tuple(attrs.items()), *types):
                 forward, has_several, backward = scripts
                 made = (
                     forward(*arrays)
@@ -197,7 +211,8 @@ class Scripted(Composite):
     def pullback(self, grad: Any, saved: Sequence[Any], attrs: Attrs, wanted: Sequence[Any]) -> list[Any]:
         if not saved or type(saved[-1]) is not _Rest:
             return super().pullback(grad, saved, attrs, wanted)
-        return list(saved[-1](grad))  # only a pass on bare arrays hands it over
+        # Only a pass on bare arrays hands it over. That leaves a large gradient in 16 bits, to be compiled.
+        return list(saved[-1](widen(grad) if self.family.computes else grad))
 
 
 def _timed(script: Callable[..., Any]) -> Callable[..., Any]:

@@ -14,8 +14,9 @@ from gradmaker.autograd.gradients import from_tensors
 from gradmaker.autograd.level import Level
 from gradmaker.autograd.mode import current_mode, using
 from gradmaker.autograd.node import Node
-from gradmaker.autograd.op import Attrs, made_up
+from gradmaker.autograd.op import Attrs
 from gradmaker.autograd.program import Instruction
+from gradmaker.autograd.running import made_up
 from gradmaker.autograd.tensor import local, wrap
 from gradmaker.autograd.tree import flatten, map_tree
 from gradmaker.autograd.var import Var

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import gradmaker as gm
-from gradmaker.autograd.op import LARGE
+from gradmaker.autograd import running
+from gradmaker.autograd.running import LARGE
 from gradmaker.compiler.eager import _spans
 from gradmaker.compiler.pipeline import compilations
 
@@ -39,7 +40,7 @@ def test_it_agrees_with_numpy(name, dtype, layout, tolerance, monkeypatch):
     )
     x, y, seed = (views[layout](gm.tensor(rng.uniform(-1, 1, (521, 509)), dtype)) for _ in range(3))
     ours = results(FUNCTIONS[name], x, y, seed)
-    monkeypatch.setattr(gm.autograd.Op, "in_machine_code", lambda *_: NotImplemented)
+    monkeypatch.setattr(running, "as_loop", lambda *_: NotImplemented)
     for found, expected in zip(ours, results(FUNCTIONS[name], x, y, seed)):
         assert np.isfinite(found).all()
         np.testing.assert_allclose(found, expected, rtol=tolerance, atol=tolerance)
@@ -83,3 +84,15 @@ def test_large_casts_give_numpys_bits(half):
         for view in (x, x.T, x[:, ::-1], gm.broadcast_to(x[0], (500, 71))):
             rounded, expected = view.astype(half), view.numpy().astype(getattr(gm, half))
             np.testing.assert_array_equal(rounded.astype(gm.float32).numpy(), expected.astype(np.float32))
+
+
+@pytest.mark.parametrize("function", [gm.multiply, gm.hypot])
+def test_an_empty_operand_broadcasts_as_usual(function):
+    assert function(gm.ones((1, LARGE)), gm.ones((0, 1))).shape == (0, LARGE)
+    with pytest.raises(ValueError, match="do not broadcast"):
+        function(gm.ones(LARGE), gm.ones(0))
+
+
+def test_a_power_of_zero_has_no_slope_even_at_nan():
+    x = gm.full(LARGE, np.nan, requires_grad=True)
+    assert not gm.autograd.grad((x**0).sum(), x)[0].any()

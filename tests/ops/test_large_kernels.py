@@ -68,3 +68,10 @@ def test_the_series_for_gamma_are_accurate_at_roots_poles_and_extremes(name):
     with np.errstate(over="ignore"):
         expected = getattr(scipy.special, name)(x.astype("float64")).astype("float32")
     np.testing.assert_allclose(getattr(gm.special, name)(x).numpy(), expected, 4 * 2.0**-24, strict=True)
+
+
+@pytest.mark.parametrize("condition", [0, 1, 2, -1, 0.5])
+def test_a_number_as_the_condition_of_where_counts_by_its_truth(condition):
+    x = gm.full(600, 3.0)
+    assert gm.where(condition, x, 0).tolist() == [3 if condition else 0] * 600
+    assert gm.where(condition, 0, x).tolist() == [0 if condition else 3] * 600

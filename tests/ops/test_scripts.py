@@ -90,3 +90,37 @@ def test_a_small_input_with_a_large_result_gets_no_script():
     out = F.interpolate(gm.ones((1, 1, 2, 2), requires_grad=True), 300, mode="bilinear")
     assert out.grad_fn.name != "resize_smoothly"
     np.testing.assert_allclose(out.numpy(), 1, 1e-6)
+
+
+def test_a_large_16_bit_gradient_is_summed_in_float32():
+    x = gm.ones((1, 1, 2, 2), gm.bfloat16, requires_grad=True)
+    F.interpolate(x, 64).sum().backward()
+    assert x.grad.tolist() == [[[[1024, 1024], [1024, 1024]]]]
+
+
+@pytest.mark.parametrize("size", [3, 1 << 18])
+def test_a_replaced_maker_is_used_inside_code_that_was_written_before(size):
+    x, op = gm.ones(size, requires_grad=True), gm.ops.subtract
+    usual = op.maker
+
+    def slope():
+        return gm.autograd.grad(F.mse_loss(x, gm.zeros(size), reduction="sum"), x)[0][0].item()
+
+    assert slope() == 2
+    try:
+        op.grad_maker(lambda grad: (10 * grad, None))
+        assert slope() == 20
+    finally:
+        op.grad_maker(usual.function)
+    assert slope() == 2
+
+
+def test_a_users_maker_runs_on_every_call():
+    x, op, seen = gm.ones(3, requires_grad=True), gm.ops.gelu, []
+    usual = op.maker
+    try:
+        op.grad_maker(lambda grad: seen.append(grad.sum().item()) or grad * len(seen))
+        assert [gm.autograd.grad(F.gelu(x).sum(), x)[0][0].item() for _ in range(2)] == [1, 2]
+    finally:
+        op.grad_maker(usual.function)
+    assert seen == [3, 3]

@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
 from gradmaker.autograd import Op, Program, Tensor, TraceError
+from gradmaker.autograd.family import Rule
 from gradmaker.autograd.foreign import own_tensor
 from gradmaker.autograd.gradients import pull_back
 from gradmaker.autograd.mode import current_mode
-from gradmaker.autograd.op import Attrs, Rule, family_or_plain
+from gradmaker.autograd.op import Attrs, family_or_plain
 from gradmaker.autograd.program import TRACED, Boundary, Instruction, Place
 from gradmaker.autograd.tensor import local
 from gradmaker.autograd.tracer import Tracer, outermost_level
