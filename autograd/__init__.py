@@ -1,7 +1,8 @@
 """The engine: ops and their grad makers, tensors, the tape, and programs.
 
 To read it, start at `op.py`, then `tensor.py`, `node.py` and `tape.py`. Transforms build on `level.py`
-and `tracer.py`. `explaining/` only prints programs, and can be skipped.
+and `tracer.py`. A first reading can skip `operators.py` and `running.py`, which are mostly for speed, and
+`explaining/`, which only prints programs.
 """
 
 from gradmaker.autograd.composite import Composite, composite

@@ -38,7 +38,8 @@ MANY_ROWS = 16
 
 def _has_many_rows(x: Array) -> bool:
     """Whether to take all rows a step at a time. Along one row, each step waits for the one before."""
-    return type(x) is np.ndarray and x.size >= 256 * x.shape[-1] > 0
+    waits = x.dtype.kind in "fc" or x.shape[-1] <= 12  # a step in integers is over at once
+    return type(x) is np.ndarray and x.size >= 256 * x.shape[-1] > 0 and waits
 
 
 def _running_by_columns(combine: Any, x: Array, dtype: DType) -> Array:
@@ -55,11 +56,21 @@ def _running_by_columns(combine: Any, x: Array, dtype: DType) -> Array:
     return out.reshape(x.shape)
 
 
+def _compiled_cumsum(x: Array) -> Array:
+    """Lengths are rounded up to four binary digits, so that ever new shapes seldom compile anything."""
+    shape = tuple(n + -n % (1 << max(n.bit_length() - 4, 0)) for n in x.shape)
+    if shape == x.shape:
+        return running.compiled(cumsum_op, cumsum_op, [x])
+    padded, inside = np.zeros_like(x, shape=shape), tuple(map(slice, x.shape))
+    padded[inside] = x
+    return _compiled_cumsum(padded)[inside]
+
+
 @primitive(rowwise, same, name="cumsum")
 def cumsum_op(xp: Any, x: Array) -> Array:
     """The running sum along the last axis, in the dtype of `x`."""
     if type(x) is np.ndarray and x.size >= max(LARGE, MANY_ROWS * x.shape[-1]) and x.dtype.kind == "f":
-        return running.compiled(cumsum_op, cumsum_op, [x])
+        return _compiled_cumsum(x)
     # Each term is rounded into the total so far, so a long sum in single precision would drift and stall.
     dtype = doubled(x.dtype) if x.shape[-1] > 256 else x.dtype
     if _has_many_rows(x):

@@ -5,6 +5,7 @@ import pytest
 import scipy.special
 
 import gradmaker as gm
+from gradmaker.compiler.pipeline import compilations
 
 AWKWARD = [np.nan, np.inf, -np.inf, 0.0, -0.0]
 
@@ -75,3 +76,13 @@ def test_a_number_as_the_condition_of_where_counts_by_its_truth(condition):
     x = gm.full(600, 3.0)
     assert gm.where(condition, x, 0).tolist() == [3 if condition else 0] * 600
     assert gm.where(condition, 0, x).tolist() == [0 if condition else 3] * 600
+
+
+def test_running_sums_of_new_shapes_stop_compiling():
+    def run(more):
+        x, before = np.random.default_rng(0).integers(9, size=(577 + more, 481 + more)), compilations.count
+        assert np.array_equal(gm.cumsum(gm.tensor(x, gm.float32), axis=1).numpy(), x.cumsum(1))
+        return compilations.count - before
+
+    run(0)
+    assert [run(more) for more in (1, 7, 31)] == [0, 0, 0]
