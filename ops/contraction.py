@@ -6,6 +6,7 @@ import itertools
 import math
 import string
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -126,7 +127,7 @@ def _matmul_spec(x: Shape, y: Shape) -> tuple[str, Shape, Shape]:
     return spec, tuple(left.values()), tuple(right.values())
 
 
-@composite(contraction)
+@composite(replace(contraction, computes=False))  # `contract` widens, so the tape keeps 16-bit operands
 def matmul(x: Tensor, y: Tensor) -> Tensor:
     """`x @ y`: the matrix product over the last two axes, broadcast over the others.
 

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 COMPILE_FROM = 2048
 """With this many elements to train on the CPU, a built-in optimizer steps in machine code even eagerly."""
 
-_TENSOR_COST = 128
+_TENSOR_COST = 512
 """The Python work for one more tensor, counted in elements towards `COMPILE_FROM`."""
 
 Span = tuple[int, int]

@@ -60,11 +60,6 @@ def _gap(call: Node, position: int) -> str:
     return "None" if is_asked_for and type(call.saved) is tuple else "·"
 
 
-def _widens(node: Node) -> bool:
-    is_cast = node.name == "cast" and node.dtype == float32
-    return is_cast and any(parent is not None and parent.dtype in HALVES for parent in node.inputs)
-
-
 def _owner(node: Node) -> Tensor | None:
     owner = None if node.owner is None else node.owner()
     return owner if owner is not None and owner._node is node else None
@@ -204,10 +199,5 @@ def scene_of_tape(tensors: Sequence[Tensor], names: Mapping[str, Tensor]) -> Sce
     if reader.has_gaps:
         captions.append(
             "· stands for a constant that the tape did not need to keep, or for an input left out."
-        )
-    if any(map(_widens, nodes)):
-        captions.append(
-            "An op on 16-bit floats, such as @, works in float32 and rounds once. So it may be drawn "
-            "between casts to float32 and back."
         )
     return Scene(in_order(list(reader.items.values())), heading, captions)

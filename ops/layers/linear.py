@@ -7,10 +7,11 @@ import string
 from collections.abc import Sequence
 from typing import Any
 
-from gradmaker.autograd import Op, Tensor, composite
+from gradmaker.autograd import Op, Tensor
 from gradmaker.ops.contraction import contract
 from gradmaker.ops.families import contraction
 from gradmaker.ops.reducers import sum_op
+from gradmaker.ops.scripts import scripted
 
 
 def _width_cure(shape: tuple[int, ...], weight: tuple[int, ...]) -> str:
@@ -24,7 +25,7 @@ def _width_cure(shape: tuple[int, ...], weight: tuple[int, ...]) -> str:
     return f". Make the layer with in_features={shape[-1]}{flat}"
 
 
-@composite(contraction, compile_from=1 << 15, name="linear")
+@scripted(contraction, compile_from=1 << 15, name="linear")
 def linear_op(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """`x @ weight.T + bias`."""
     if weight.ndim != 2 or x.shape[-1:] != weight.shape[1:]:

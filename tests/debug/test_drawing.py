@@ -86,13 +86,10 @@ def test_a_small_loss_is_one_box_and_shows_that_it_has_no_weight():
     assert "·" not in picture.svg
 
 
-def test_captions_explain_a_missing_bias_and_casts_to_float32():
+def test_captions_explain_a_missing_bias():
     w = leaf([[1.0, 2.0]])
     plain = words(graph(F.linear(gm.ones(2), w).sum()))
-    assert "an input left out" in plain and "16-bit" not in plain
-    with gm.amp.autocast(gm.float16):
-        product = w @ gm.ones(2)
-    assert "works in float32 and rounds once" in words(graph(product))
+    assert "an input left out" in plain
 
 
 def test_several_tensors_and_several_results():

@@ -147,3 +147,10 @@ def test_mixed_precision_training_tracks_float32(low):
         return [step().item() for _ in range(30)]
 
     np.testing.assert_allclose(losses(True), losses(False), 0.05)
+
+
+def test_a_product_saves_its_operands_in_16_bits():
+    x = gm.ones((3, 3), requires_grad=True)
+    with gm.amp.autocast(dtype=gm.bfloat16):
+        product = x @ x
+    assert [saved.dtype for saved in product.grad_fn.saved] == [gm.bfloat16] * 2
