@@ -88,6 +88,14 @@ def sum_op(xp: Any, x: Array, *, axis: Shape, keepdims: bool) -> Array:
     is_long = x.size > 1 << 14 and math.prod(x.shape[i] for i in axis if x.strides[i] != x.itemsize) > 1 << 14
     if is_long and x.dtype == dtypes.float32:
         return x.sum(axis, dtypes.float64, None, keepdims).astype(x.dtype)
+    is_narrow = (
+        type(x) is np.ndarray and x.dtype.char in "fd" and x.flags.c_contiguous and 1 < x.shape[-1] < 64
+    )
+    if (
+        is_narrow and axis and x.ndim - 1 not in axis and x.ndim < 52
+    ):  # `sum` would pay for a call on each row
+        total = np.einsum(x, range(x.ndim), [i for i in range(x.ndim) if i not in axis])
+        return total.reshape(reduced(x, axis=axis, keepdims=keepdims)[0])
     return x.sum(axis, x.dtype, None, keepdims)
 
 

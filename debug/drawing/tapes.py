@@ -28,7 +28,7 @@ from gradmaker.debug.drawing.boxes import (
     taken,
     written,
 )
-from gradmaker.devices.dtypes import FLOATS, HALVES, float32
+from gradmaker.devices.dtypes import FLOATS
 from gradmaker.ops.creation import ones_like
 
 

@@ -183,3 +183,13 @@ def test_errors(call, error, message):
 def test_an_infinite_result_gives_its_gradient_to_the_infinities(function, x, expected, run):
     assert run(gm.grad(function))(double(x)).tolist() == expected
     assert not run(gm.hessian(function))(double(x)).any()
+
+
+@pytest.mark.parametrize("axis", [0, 1, (0, 1), (0, 2)])
+@pytest.mark.parametrize("keepdims", [False, True])
+def test_sums_across_short_rows(axis, keepdims):
+    x = np.random.default_rng(0).normal(size=(9, 40, 5, 3))
+    x[0, 0, 0] = np.inf, np.nan, 0
+    np.testing.assert_allclose(
+        gm.tensor(x).sum(axis, keepdims=keepdims), x.sum(axis, keepdims=keepdims), atol=1e-13
+    )
