@@ -38,7 +38,7 @@ class Family(Protocol):
 
     @property
     def usual(self) -> Collection[DType]:
-        """Those of float32 and float64 in which operands of that one dtype need no preparing."""
+        """The common dtypes in which operands of that one dtype need no preparing."""
 
     @property
     def batch(self) -> BatchRule | None:

@@ -118,13 +118,14 @@ class Op:
         return result
 
     def on(self, args: Sequence[Any], attrs: Attrs) -> Any:
-        """The result for a caller's arguments. This is the whole of the usual call: floats on the host."""
+        """The result for a caller's arguments. This is the whole of the usual call, on the host."""
         mode = current_mode()
         if not mode.direct:
             if mode.autocast is not None:
                 return mode.autocast(self, args, attrs)
             return self.apply(self.family.prepare(self, args), attrs, mode)
         arrays: list[Any] = []
+        has_number = False
         nodes, dtype, wanted = [], None, 1  # a bit for each operand, after the first 1
         for x in args:
             if isinstance(x, Tensor):
@@ -144,11 +145,13 @@ class Op:
                     break
             elif type(x) not in self._as_they_are or len(arrays) < self._conditions:
                 break
+            else:
+                has_number = True  # which may turn integers into floats
             arrays.append(x)
             nodes.append(node)
             wanted += wanted + (node is not None)
         else:
-            if dtype is not None:
+            if dtype is not None and not (has_number and dtype.kind != "f"):
                 try:
                     out = self.kernel(np, *arrays, **attrs) if attrs else self.kernel(np, *arrays)
                 except (ValueError, TypeError, IndexError) as error:

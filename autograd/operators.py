@@ -29,7 +29,7 @@ def operator(op: Op, swapped: bool, declined: Callable[[Any], Any]) -> Callable[
             fits = type(b) is ndarray and b.dtype is a.dtype and b.size < large
         else:
             b, q = y, None
-            fits = type(y) is float or type(y) is int
+            fits = a.dtype.kind == "f" if type(y) is float else type(y) is int and a.dtype.kind != "b"
         fits = fits and type(a) is ndarray and a.dtype in usual and a.size < large
         if not (fits and mode.direct) or mode.raw:
             if not (isinstance(y, _OPERANDS) or is_array(y)):
@@ -39,7 +39,7 @@ def operator(op: Op, swapped: bool, declined: Callable[[Any], Any]) -> Callable[
             a, b, p, q = b, a, q, p
         try:
             out = op.kernel(np, a, b)
-        except ValueError:  # the long way says why
+        except (ValueError, OverflowError):  # the long way says why
             return op.on((y, x) if swapped else (x, y), NO_ATTRIBUTES)
         if type(out) is not ndarray:
             out = np.asarray(out)

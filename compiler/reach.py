@@ -183,6 +183,7 @@ class Reach:
             self._array(thing)
         elif issubclass(kind, Op):
             self._queue += thing.function, thing.rule, thing.maker and thing.maker.function
+            self.attributes += [] if thing.is_builtin else [(thing, "maker")]
         elif issubclass(kind, random.Random) or (is_numpys and kind.__name__ in ("Generator", "RandomState")):
             self.generators.append(thing)
         elif kind is not Slot:  # whose holder would count as read whole

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gradmaker.autograd import Program, Tensor
+from gradmaker.autograd import Program, Tensor, running
 from gradmaker.autograd.mode import Mode, current_mode
 from gradmaker.autograd.program import TRACED
 from gradmaker.autograd.tensor import wrap
@@ -91,6 +91,7 @@ class Trace:
         self.single_use = before.side_effect() or _why_single_use(traced.program, reach.tensors)
         self.carried = before.carried() if self.single_use else []  # what it rebinds, if it does no more
         self.guards, self._kept = Guards(reach), set(map(id, reach.tensors))
+        self.guards.watch(running, "revision")
         captured = [one.tensor for one in traced.tracer.outsiders.values() if one.holder is one.tensor]
         for tensor in captured:
             if tensor.dtype in INEXACT:

@@ -31,7 +31,8 @@ Shape = tuple[int, ...]
 COMPILE_FROM = 1 << 14
 """From this many elements, a light composite repays its compile time within a short training run."""
 
-_USUAL = frozenset({dtypes.float32, dtypes.float64})
+_FLOATS = frozenset({dtypes.float32, dtypes.float64})
+_USUAL = _FLOATS | {dtypes.int64, dtypes.bool_}
 
 
 def operand(x: Any) -> Tensor:
@@ -153,7 +154,7 @@ class Promoting(Plain):
 
     @property
     def usual(self) -> Collection[DType]:
-        return _USUAL & self.accepts
+        return (_FLOATS if self.floating else _USUAL) & self.accepts
 
     def prepare(self, op: Op, args: Sequence[Any]) -> Sequence[Any]:
         for arg in args:
@@ -209,7 +210,7 @@ class Elementwise:
 
     @property
     def usual(self) -> Collection[DType]:
-        return _USUAL & self.accepts
+        return (_FLOATS if self.floating else _USUAL) & self.accepts
 
     def rule(self, *operands: Any, **_: Any) -> tuple[Shape, DType]:
         dtype = next(x.dtype for x in operands[self.conditions :] if hasattr(x, "dtype"))

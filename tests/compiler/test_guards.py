@@ -422,3 +422,19 @@ def test_a_deque_whose_new_item_has_the_address_or_the_value_of_the_old():
         window.clear()
         window.append((value, value))
         assert repr(f().item()) == repr(value)
+
+
+def test_a_replaced_maker_is_noticed():
+    op = gm.autograd.primitive(gm.ops.families.floating, name="twice")(lambda xp, x: 2 * x)
+    op.grad_maker(lambda grad: 3 * grad)
+    slopes, x = gm.jit(lambda x: (gm.grad(op)(x), gm.grad(gm.exp)(x))), gm.zeros(())
+    assert [[y.item() for y in slopes(x)] for _ in range(2)] == [[3, 1]] * 2
+    op.grad_maker(lambda grad: 2 * grad)
+    assert [y.item() for y in slopes(x)] == [2, 1]
+    original = gm.exp.maker.function
+    try:
+        gm.exp.grad_maker(lambda grad: -grad)
+        assert [y.item() for y in slopes(x)] == [2, -1]
+    finally:
+        gm.exp.grad_maker(original)
+        del gm.autograd.registry["twice"]
