@@ -29,8 +29,3 @@ def is_aligned_array(array: Array) -> bool:
 def result_array(shape: tuple[int, ...], dtype: DType) -> Array:
     """An array for a result. Aligning it costs a microsecond, which only a large one repays."""
     return np.empty(shape, dtype) if math.prod(shape) < 8192 else aligned_empty(shape, dtype)
-
-
-def dense(array: Array) -> Array:
-    """`array` with its elements one after another, copied if they are not."""
-    return array if array.flags.c_contiguous else array.copy()

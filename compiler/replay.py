@@ -16,11 +16,11 @@ from gradmaker.autograd.node import Node
 from gradmaker.autograd.program import TRACED, Boundary, Place
 from gradmaker.autograd.tensor import next_version, wrap
 from gradmaker.autograd.var import Var, refuse_leaked, user_line
-from gradmaker.compiler.arrays import aligned_empty, dense, is_aligned_array, result_array
+from gradmaker.compiler.arrays import aligned_empty, is_aligned_array, result_array
 from gradmaker.compiler.cpu.checklist import Checklist, Wanted
 from gradmaker.compiler.functions import Function, compiled_call
 from gradmaker.compiler.pipeline import compile_program, raise_failure
-from gradmaker.compiler.placement import can_compile, gpu_of
+from gradmaker.compiler.placement import can_compile, dense, gpu_of
 from gradmaker.devices import CPU, Array, Device, as_device, as_dtype, device_of, transfer
 from gradmaker.devices.backends import gpus, uses_gpus
 from gradmaker.devices.locks import new_lock

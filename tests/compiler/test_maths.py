@@ -239,6 +239,9 @@ def test_whole_powers_and_their_logarithms_are_exact(dtype, target):
     n = np.arange(info.minexp - info.nmant, info.maxexp)
     assert_same(run(maths.exp2, target, n.astype(dtype)), np.ldexp(dtype(1), n))
     assert_same(run(maths.log2, target, np.ldexp(dtype(1), n)), n.astype(dtype))
+    cases = [(b, k, b**k) for b in range(-300, 300) for k in range(53) if abs(b**k) < 2**info.nmant]
+    base, exponent, power = np.array(cases, dtype).T.copy()
+    assert_same(run(maths.power, target, base, exponent), power)
     n = np.arange(-30, 31)
     assert_same(run(maths.log10, target, np.array([f"1e{k}" for k in n], dtype)), n.astype(dtype))
 

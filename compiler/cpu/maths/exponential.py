@@ -9,6 +9,7 @@ from gradmaker.compiler.cpu.maths.floats import (
     EXPONENT_BIAS,
     at_least,
     at_most,
+    exact_sum,
     from_exponent,
     magnitude,
     multiply_add,
@@ -19,7 +20,7 @@ from gradmaker.compiler.cpu.maths.floats import (
 )
 
 # ln 2 in two parts. The first has 15 bits, so its product with any `n` is exact.
-_LN2_HIGH, _LN2_LOW = 22713 / 2**15, 1.4286068203094173e-06
+LN2_HIGH, LN2_LOW = 22713 / 2**15, 1.4286068203094173e-06
 
 # Past this, exp has long overflowed or underflowed, but `scale` still works.
 _OUT_OF_RANGE = {32: 160, 64: 1300}
@@ -40,7 +41,7 @@ _EXPM1 = {
 
 def _reduce(x: Value) -> tuple[Value, Value]:
     n, _ = nearest_integer(x, 1 / math.log(2))
-    return n, multiply_add(n, -_LN2_LOW, multiply_add(n, -_LN2_HIGH, x))
+    return n, multiply_add(n, -LN2_LOW, multiply_add(n, -LN2_HIGH, x))
 
 
 def _small_exp(r: Value) -> Value:
@@ -72,6 +73,17 @@ def exp(x: Value) -> Value:
     limit = _OUT_OF_RANGE[x.type.bits]
     n, r = _reduce(at_most(at_least(x, -limit), limit))
     return scale(_small_exp(r), n)
+
+
+def long_exp(x: Value, tail: Value) -> Value:
+    """`exp(x + tail)` in float64, so close to correctly rounded that a result that fits is exact."""
+    x = at_most(at_least(x, -_OUT_OF_RANGE[64]), _OUT_OF_RANGE[64])
+    n, _ = nearest_integer(x, 1 / math.log(2))
+    head, small = multiply_add(n, -LN2_HIGH, x), multiply_add(n, -LN2_LOW, tail)
+    r = head + small
+    total, lost = exact_sum(x.like(1), head)
+    higher = polynomial(r, [1 / math.factorial(k) for k in range(2, 15)])
+    return scale(total + multiply_add(r * r, higher, small + lost), n)
 
 
 def exp2(x: Value) -> Value:

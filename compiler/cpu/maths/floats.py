@@ -27,6 +27,16 @@ def multiply_add(a: Value, b: Value | float, c: Value | float) -> Value:
     return a.call("fma", b, c) if has_fma(a) else a * b + c
 
 
+def exact_product(a: Value, b: Value) -> tuple[Value, Value]:
+    """`a * b`, and what rounding took from it, if `multiply_add` rounds once."""
+    return a * b, multiply_add(a, b, -(a * b))
+
+
+def exact_sum(large: Value, small: Value) -> tuple[Value, Value]:
+    """The sum, and what rounding took from it. `large` may also be 0."""
+    return large + small, (large - (large + small)) + small
+
+
 def polynomial(x: Value, coefficients: Sequence[Value | float]) -> Value:
     """`coefficients[0] + coefficients[1] * x + ...`, by Horner's rule."""
     total = x.like(coefficients[-1])

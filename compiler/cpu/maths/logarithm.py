@@ -6,11 +6,14 @@ import math
 
 from gradmaker.compiler.cpu.ir import Builder, Value
 from gradmaker.compiler.cpu.maths import avx512
-from gradmaker.compiler.cpu.maths.exponential import exp
+from gradmaker.compiler.cpu.maths.exponential import LN2_HIGH, LN2_LOW, exp, long_exp
 from gradmaker.compiler.cpu.maths.floats import (
     EXPONENT_BIAS,
     FRACTION_BITS,
+    exact_product,
+    exact_sum,
     floor,
+    has_fma,
     magnitude,
     multiply_add,
     polynomial,
@@ -93,13 +96,42 @@ def logaddexp(x: Value, y: Value) -> Value:
     return high + log1p((magnitude(rounded_away) < 1).select(multiply_add(ratio, rounded_away, ratio), ratio))
 
 
+def _long_log(x: Value) -> tuple[Value, Value]:
+    """The logarithm of a float64 as the sum of two floats, good to 62 bits. It needs `multiply_add` fused."""
+    n, m = _split(x)
+    f, d = m - 1, m + 1
+    s = f / d
+    s_tail = (multiply_add(-s, d, f) - s * ((1 - d) + m)) / d
+    # log(m) = 2 s + 2/3 s**3 + 2/5 s**5 + ..., where the first two terms need their tails.
+    square, square_tail = exact_product(s, s)
+    cube, cube_tail = exact_product(square, s)
+    second, second_tail = exact_product(cube, s.like(2 / 3))
+    second_tail += multiply_add(multiply_add(square_tail, s, cube_tail), 2 / 3, cube * (2.0**-53 / 3))
+    rest = cube * square * polynomial(square, [2 / k for k in range(5, 29, 2)])
+    rest += multiply_add(s_tail + s_tail, 1 + multiply_add(square, square, square), second_tail)
+    head, head_tail = exact_sum(s + s, second)
+    total, total_tail = exact_sum(n * LN2_HIGH, head)
+    return exact_sum(total, multiply_add(n, LN2_LOW, rest + head_tail) + total_tail)
+
+
+def _long_power(x: Value, y: Value) -> Value:
+    """`x**y` for a float64 `x` that is not negative."""
+    high, low = _long_log(x)
+    product, tail = exact_product(y, high)
+    is_modest = magnitude(product) < 800  # or else the result is 0, infinite or NaN
+    return long_exp(is_modest.select(product, y * log(x)), is_modest.select(multiply_add(y, low, tail), 0))
+
+
 def power(x: Value, y: Value) -> Value:
     """`x**y`, with the special cases of C's `pow`."""
-    if x.type.bits == 64:
+    # The product magnifies the logarithm's error by up to a thousand, so it is taken with more digits.
+    if x.type.bits == 32:
+        size = exp(y.to("f", 64) * log(magnitude(x).to("f", 64))).to("f", 32)
+    elif has_fma(x):
+        size = _long_power(magnitude(x), y)
+    else:
         function = x.builder.module.function(("pow", x.type), [x.type, x.type], _power_by_lane, "pow")
         return x.builder.call(function, x.type, x, y, pure=True)
-    # The product magnifies the logarithm's error a hundredfold, which float64 has the digits to absorb.
-    size = exp(y.to("f", 64) * log(magnitude(x).to("f", 64))).to("f", 32)
     size = (y.eq(0) | magnitude(x).eq(1)).select(1, size)
     whole, half = floor(y).eq(y), y * 0.5
     signed = (whole & floor(half).ne(half)).select(with_sign_of(size, x), size)
