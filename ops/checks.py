@@ -38,6 +38,6 @@ def require(xp: Any, condition: Array, *shown: Array, message: str) -> Array:
     """`condition` itself, or a ValueError unless it holds everywhere, with `shown` where it first fails."""
     if xp is not np:
         gpus().fail_if(~condition, ValueError, f"require: {message}")
-    elif not xp.all(condition):
+    elif np.count_nonzero(condition) < np.size(condition):
         raise ValueError(message + "".join(f", got {x[~condition].ravel()[0]}" for x in shown))
     return condition

@@ -10,11 +10,13 @@ from __future__ import annotations
 import math
 import operator
 import os
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from gradmaker.autograd import Tensor, composite, no_grad, zero_maker
+from gradmaker.autograd import Tensor, composite, no_grad, running, zero_maker
 from gradmaker.autograd.mode import current_mode
 from gradmaker.autograd.tensor import assign, wrap
 from gradmaker.devices import Device, DeviceLike, DTypeLike, as_device, as_dtype, device_of, dtypes
@@ -22,6 +24,7 @@ from gradmaker.devices.locks import new_lock
 from gradmaker.ops.casting import astype, clone, detach, to
 from gradmaker.ops.creation import ShapeLike, as_shape, asarray, iota
 from gradmaker.ops.families import Shape, movement
+from gradmaker.ops.scripts import MOST_ELEMENTS, script_of
 
 STEP = 0x9E3779B97F4A7C15
 counter = wrap(np.array(int.from_bytes(os.urandom(8)), np.uint64))
@@ -104,9 +107,38 @@ def fractions(bits: Tensor, dtype: dtypes.DType) -> Tensor:
     return astype(astype(whole, dtypes.compute_dtype(dtype)) * 2.0**-digits, dtype)
 
 
-def draw_bits(shape: Shape, device: DeviceLike | None) -> Tensor:
-    """64 fresh bits for each element. Every distribution starts from these."""
-    return random_bits(reserve(shape, as_device(device)), shape=shape)
+def inner_fractions(bits: Tensor, dtype: dtypes.DType) -> Tensor:
+    """`fractions` whose last digit is 1, so that they are never 0."""
+    return fractions(bits | 1 << (63 - int(dtypes.float_info(dtype).nmant)), dtype)
+
+
+def _drawn(start: Tensor, *, shape: Shape, into: Callable[..., Tensor] | None, dtype: Any) -> Tensor:
+    bits = random_bits(start, shape=shape)
+    return bits if into is None else into(bits, dtype)
+
+
+def draw_bits(
+    shape: Shape, device: DeviceLike | None, into: Callable[..., Tensor] | None = None, dtype: Any = None
+) -> Tensor:
+    """64 fresh bits for each element, or `into(bits, dtype)`, which is elementwise and rounds nothing.
+
+    Every distribution starts from these. A draw is the beginning of any longer one, so scripts and machine
+    code for a few lengths serve all shapes.
+    """
+    start, size, mode = reserve(shape, as_device(device)), math.prod(shape), current_mode()
+    if mode.direct and mode.plain and type(first := start._data) is np.ndarray:
+        if size <= MOST_ELEMENTS:
+            unit = 1 << max(size.bit_length() - 3, 5)
+            if script := script_of(_drawn, first, shape=(-(-size // unit) * unit,), into=into, dtype=dtype):
+                return wrap(script(first)[0][:size].reshape(shape).copy())
+        elif into and size >= (length := running.LARGE):  # bits alone would not repay loading the compiler
+            name, run = (_drawn, into, dtype), partial(_drawn, shape=(length,), into=into, dtype=dtype)
+            runs = [
+                running.compiled(name, run, [np.array((int(first) + done * STEP) % 2**64, np.uint64)])
+                for done in range(0, size, length)
+            ]
+            return wrap(np.concatenate([*runs[:-1], runs[-1][: size % length or length]]).reshape(shape))
+    return _drawn(start, shape=shape, into=into, dtype=dtype)
 
 
 def as_size(size: ShapeLike | None) -> Shape:
@@ -131,4 +163,4 @@ def random(
     0.5
     """
     dtype = float_dtype(dtype)
-    return fractions(draw_bits(as_size(size), device), dtype)
+    return draw_bits(as_size(size), device, fractions, dtype)

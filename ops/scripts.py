@@ -240,6 +240,11 @@ def _maker_script(
     return None
 
 
+def script_of(function: Callable[..., Any], x: Any, **attrs: Any) -> Callable[..., Any] | None:
+    """The script, if it gets one, of a function from one array like `x` to one array."""
+    return _maker_script(function, (tuple, (), (None,)), tuple(attrs.items()), (x.shape, x.dtype))
+
+
 def scripted_maker(maker: F) -> F:
     """Decorate the maker of a primitive, or a part of one, that calls many ops to make one array."""
 

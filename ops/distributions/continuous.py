@@ -30,7 +30,7 @@ def unit_exponential(draw: Request, *lengths: int) -> Tensor:
 
 def _refuse_disorder(name: str, **bounds: Any) -> None:
     known = [x for x in bounds.values() if is_plain(x)]
-    if any(np.greater(low, high).any() for low, high in itertools.pairwise(known)):
+    if any(np.count_nonzero(np.greater(low, high)) for low, high in itertools.pairwise(known)):
         raise ValueError(f"{name} needs {' <= '.join(bounds)}, got {', '.join(map(str, bounds.values()))}")
 
 

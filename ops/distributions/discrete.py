@@ -66,7 +66,8 @@ def integers(
         raise ValueError(f"integers cannot draw evenly from {span} values; use up to 2**48, or a power of 2")
     bits = draw_bits(as_size(size), device)
     offsets = bits % span if span < 2**64 else bits
-    return astype(offsets + low % 2**64, dtype)  # the sum and the cast wrap round, which restores the sign
+    # The sum and the cast wrap round, which restores the sign.
+    return astype(offsets + low % 2**64 if low else offsets, dtype)
 
 
 def _between_arrays(

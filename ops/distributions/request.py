@@ -23,7 +23,7 @@ from gradmaker.ops import checks
 from gradmaker.ops.casting import astype, detach
 from gradmaker.ops.creation import ShapeLike, as_shape, asarray, full
 from gradmaker.ops.families import Shape, holds_tensors, operand, plain_number
-from gradmaker.ops.random import draw_bits, float_dtype, fractions
+from gradmaker.ops.random import draw_bits, float_dtype, fractions, inner_fractions
 
 
 class Domain(NamedTuple):
@@ -97,6 +97,8 @@ def fitted_size(name: str, size: ShapeLike | None, *shapes: Shape) -> Shape:
 
 
 def _checked(name: str, key: str, value: Any, domain: Domain) -> Any:
+    if type(value) in (int, float) and not domain.axes and domain.test(float(value)):
+        return value
     plain = is_plain(value)
     value = plain_number(value) if plain else operand(value)
     array = np.asarray(value, float if type(value) is int else None) if plain else value
@@ -154,12 +156,11 @@ class Request:
 
     def fractions(self, *lengths: int) -> Tensor:
         """Fresh uniform floats from 0 up to, but not including, 1."""
-        return fractions(self.bits(*lengths), self.working)
+        return draw_bits((*self.shape, *lengths), self.device, fractions, self.working)
 
     def inner_fractions(self, *lengths: int) -> Tensor:
         """Fresh uniform floats that are neither 0 nor 1, and so have logarithms."""
-        last_digit = 1 << (63 - int(np.finfo(self.working).nmant))
-        return fractions(self.bits(*lengths) | last_digit, self.working)
+        return draw_bits((*self.shape, *lengths), self.device, inner_fractions, self.working)
 
     def result(self, x: Tensor) -> Tensor:
         """The draw in the dtype that was asked for."""

@@ -8,6 +8,7 @@ import scipy.stats
 
 import gradmaker as gm
 import gradmaker.nn.functional as F
+from gradmaker.ops import random, scripts
 
 COUNT = 20_000
 FLOATS = [gm.float16, gm.bfloat16, gm.float32, gm.float64]
@@ -38,6 +39,24 @@ def test_a_seed_fixes_the_draws():
 def test_the_bits_are_those_of_split_mix_64():
     gm.random.set_state(np.uint64(0))
     assert gm.random.random(dtype=gm.float64).item() == (0xE220A8397B1DCDAF >> 11) / 2**53
+
+
+@pytest.mark.parametrize("shape", [(), (0, 3), (5, 13), (1 << 16,), (70_001,), (1 << 18,), (3, 100_001)])
+@pytest.mark.parametrize("dtype", [gm.bfloat16, gm.float64])
+def test_draws_of_any_size_are_the_next_bits(shape, dtype):
+    for into in (None, random.fractions, random.inner_fractions):
+        start = gm.random.get_state()
+        bits = gm.ops.random_bits(start, shape=shape)
+        drawn, wanted = random.draw_bits(shape, None, into, dtype), into(bits, dtype) if into else bits
+        np.testing.assert_array_equal(drawn.numpy(), wanted.numpy(), strict=True)
+        assert gm.random.get_state().item() == (start.item() + bits.size * random.STEP) % 2**64
+
+
+def test_new_sizes_share_a_few_scripts():
+    written = scripts._maker_script.cache_info().misses
+    for size in range(1000, 2000):
+        gm.random.random(size)
+    assert scripts._maker_script.cache_info().misses - written <= 5
 
 
 def test_neighbouring_seeds_share_no_draws():
