@@ -9,9 +9,12 @@ from typing import Any, Never, NoReturn, SupportsIndex, TypeAlias
 
 import numpy as np
 
-from gradmaker.autograd import Tensor, primitive, zero_maker
+from gradmaker.autograd import Op, Tensor, primitive, zero_maker
+from gradmaker.autograd.mode import current_mode
+from gradmaker.autograd.tensor import wrap
 from gradmaker.autograd.tracer import Varying, constant
 from gradmaker.devices import (
+    CPU,
     Array,
     Device,
     DeviceLike,
@@ -40,7 +43,7 @@ from gradmaker.ops.families import (
 )
 from gradmaker.ops.logic import where
 from gradmaker.ops.mistakes import takes_one_shape
-from gradmaker.ops.movement import broadcast_to, moveaxis
+from gradmaker.ops.movement import broadcast_to, moveaxis, reshape_op
 from gradmaker.ops.porting import refuse_keywords
 
 ShapeLike: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
@@ -63,10 +66,17 @@ full_op.grad_maker(zero_maker)
 iota.grad_maker(zero_maker)
 
 
+def _made(op: Op, **attrs: Any) -> Tensor:
+    """The result of `full` or `iota`. With no operands, an eager call on the host is its kernel alone."""
+    mode = current_mode()
+    is_eager = mode.direct and mode.plain and attrs["device"] is CPU
+    return wrap(op.kernel(np, **attrs)) if is_eager else op(**attrs)
+
+
 def as_shape(shape: ShapeLike) -> Shape:
     """A length or a sequence of lengths, as a tuple."""
-    given: Any = shape
-    given = given if isinstance(given, Sequence) or np.ndim(given) else [given]
+    given: Any = (shape,) if type(shape) is int else shape
+    given = given if isinstance(given, (tuple, Sequence)) or np.ndim(given) else [given]
     try:
         lengths = tuple(map(operator.index, given))
     except TypeError:
@@ -184,26 +194,30 @@ def full(
     [[7, 7], [7, 7]]
     """
     shape = as_shape(shape)
-    if isinstance(fill_value, Varying) and isinstance(fill_value, float) and abs(fill_value) < 6e4:
-        fill_value = tensor(fill_value, dtype, device)  # which is within the range of every float dtype
-    is_numpy_number = isinstance(fill_value, np.generic | np.ndarray) and fill_value.ndim == 0
-    value = fill_value.item() if is_numpy_number else plain_number(fill_value)
+    value = fill_value
+    if type(value) not in dtypes.SCALAR_TYPES:
+        if isinstance(value, Varying) and isinstance(value, float) and abs(value) < 6e4:
+            value = tensor(value, dtype, device)  # which is within the range of every float dtype
+        if isinstance(value, np.generic | np.ndarray) and value.ndim == 0:
+            value, natural = value.item(), value.dtype
+            dtype = natural if dtype is None and type(value) in dtypes.SCALAR_TYPES else dtype
+        value = plain_number(value)
     if type(value) not in dtypes.SCALAR_TYPES:
         if dtype is not None and 0 not in shape:
             _check_ranges(value, as_dtype(dtype))
         source = asarray(value, dtype, device)
         return _leaf(astype(broadcast_to(source, shape), source.dtype, copy=True), requires_grad)
-    if dtype is None:
-        dtype = fill_value.dtype if is_numpy_number else dtypes.scalar_dtype(type(value))
-    dtype = as_dtype(dtype)
+    dtype = dtypes.scalar_dtype(type(value)) if dtype is None else as_dtype(dtype)
     if 0 in shape:
         value = 0
-    dtypes.check_range(value, dtype)
+    if type(value) is complex or value not in (0, 1):
+        dtypes.check_range(value, dtype)
     if dtype in dtypes.FLOATS:
         value = float(value)
     elif dtype not in dtypes.COMPLEXES:
         value = bool(value) if dtype == dtypes.bool_ else int(value)
-    return _leaf(full_op(shape=shape, value=value, dtype=dtype, device=as_device(device)), requires_grad)
+    made = _made(full_op, shape=shape, value=value, dtype=dtype, device=as_device(device))
+    return _leaf(made, requires_grad)
 
 
 def _check_ranges(values: Any, dtype: DType) -> None:
@@ -290,8 +304,8 @@ empty, empty_like = zeros, zeros_like  # so that no program can read memory that
 def positions(length: int, beside: Any, trailing: int = 0) -> Tensor:
     """The integers below `length` on the device of `beside`, followed by `trailing` axes of length 1."""
     dtype = dtypes.int32 if length < 2**31 else dtypes.int64
-    counted = iota(length=length, dtype=dtype, device=device_of(beside).runner)
-    return counted.reshape((length,) + (1,) * trailing) if trailing else counted
+    counted = _made(iota, length=length, dtype=dtype, device=device_of(beside).runner)
+    return reshape_op(counted, shape=(length,) + (1,) * trailing) if trailing else counted
 
 
 def arange(
@@ -308,10 +322,10 @@ def arange(
     [1, 4, 7]
     """
     start, stop = (0, start) if stop is None else (start, stop)
-    start, stop, step = (np.asarray(n).item() for n in (start, stop, step))
+    start, stop, step = [n if type(n) is int else np.asarray(n).item() for n in (start, stop, step)]
     if step == 0:
         raise ValueError("arange needs a step other than 0")
-    whole = all(isinstance(n, int) for n in (start, stop, step))
+    whole = isinstance(start, int) and isinstance(stop, int) and isinstance(step, int)
     dtype = dtypes.scalar_dtype(int if whole else float) if dtype is None else as_dtype(dtype)
     length = max(int(-((start - stop) // step)) if whole else math.ceil((stop - start) / step), 0)
     for end in (start, start + (length - 1) * step) if length else ():
@@ -322,7 +336,7 @@ def arange(
         working, start, step = dtypes.uint64, start % 2**64, step % 2**64
     else:
         working, start, step = dtypes.float64, float(start), float(step)
-    values = iota(length=length, dtype=working, device=as_device(device))
+    values = _made(iota, length=length, dtype=working, device=as_device(device))
     return _leaf(astype(values if (start, step) == (0, 1) else values * step + start, dtype), requires_grad)
 
 
@@ -361,7 +375,7 @@ def linspace(
     first, last = (asarray(end, wide, device) for end in ends)
     span, intervals = last - first, num - 1 if endpoint else num
     step = span / intervals if intervals > 0 else span * math.nan
-    counts = positions(operator.index(num), span, span.ndim)
+    counts = astype(positions(operator.index(num), span, span.ndim), dtypes.float64)
     values = first + counts * (step if intervals > 0 else span)
     if endpoint and intervals > 0:
         values = where(counts == intervals, last, values)
@@ -385,5 +399,8 @@ def eye(
     """
     n_rows, n_cols = as_shape((n_rows, n_rows if n_cols is None else n_cols))
     k = max(-n_rows, min(operator.index(k), n_cols))  # so that the sum cannot overflow
-    on_diagonal = arange(n_rows, device=device)[:, None] + k == arange(n_cols, device=device)
+    rows, columns = (
+        _made(iota, length=n, dtype=dtypes.int64, device=as_device(device)) for n in (n_rows, n_cols)
+    )
+    on_diagonal = reshape_op(rows + k if k else rows, shape=(n_rows, 1)) == columns
     return _leaf(astype(on_diagonal, dtypes.get_default_dtype() if dtype is None else dtype), requires_grad)
