@@ -44,12 +44,15 @@ class Nest:
     """The leaves of a tree, apart from None, and the way to nest others alike."""
 
     def __init__(self, tree: Any) -> None:
-        self._all, self._structure = flatten(tree)
-        self.leaves = [leaf for leaf in self._all if leaf is not None]
+        self._is_leaf = isinstance(tree, Tensor)  # the usual tree, which needs no walk
+        self._all, self._structure = ([tree], None) if self._is_leaf else flatten(tree)
+        self.leaves = [tree] if self._is_leaf else [leaf for leaf in self._all if leaf is not None]
 
     def rebuild(self, leaves: Iterable[Any]) -> Any:
         """The tree with these leaves."""
         given = iter(leaves)
+        if self._is_leaf:
+            return next(given)
         return unflatten(self._structure, [None if leaf is None else next(given) for leaf in self._all])
 
     def matching(
@@ -68,7 +71,7 @@ class Nest:
 
 def is_module(value: Any) -> bool:
     """Whether `value` has parameters, as a `Module` does."""
-    return hasattr(type(value), "named_parameters")
+    return type(value) is not Tensor and hasattr(type(value), "named_parameters")
 
 
 def trainable(module: Any) -> dict[str, Tensor]:
@@ -102,8 +105,8 @@ class Arguments(Nest):
             raise TypeError(
                 f"argnums={argnums} does not name different ones of the {len(args)} positional arguments"
             )
-        picked = tuple(args[i] for i in self._positions)
-        self._given = Nest(picked[0] if self._is_single else picked)
+        picked = [args[i] for i in self._positions]
+        self._given = Nest(picked[0] if self._is_single else tuple(picked))
         self._parts = [trainable(x) if is_module(x) else x for x in self._given.leaves]
         self.taken_out: set[Any] = set()  # by the call
         super().__init__(self._given.rebuild(self._parts))
@@ -153,6 +156,8 @@ def _differentiable(x: Any) -> Tensor:
 
 def as_result(value: Any) -> Tensor:
     """A leaf of what a function gave, as a tensor."""
+    if isinstance(value, Tensor):
+        return local(value)
     if not (isinstance(value, int | float | complex) or hasattr(value, "dtype")):
         raise TypeError(f"the function gave a {type(value).__name__}, which has no derivative; see has_aux")
     return local(asarray(value))

@@ -62,6 +62,8 @@ class Taped:
         """`tree`, with each tensor off the tape unless it depends on something else that is recorded."""
         leaves, structure = flatten(tree)
         nodes = [local(x)._node if isinstance(x, Tensor) else None for x in leaves]
+        if not any(nodes):
+            return tree
         if not current_mode().recording:
             return unflatten(structure, [detach(x) if node else x for x, node in zip(leaves, nodes)])
         if any(target.inputs for target in self.targets):
@@ -75,15 +77,24 @@ class Taped:
 
 
 def _seed(call: Taped) -> Tensor:
-    if len(call.outputs) != 1 or isinstance(value := call.value(), list | tuple | dict):
+    if len(call.outputs) != 1 or isinstance(call.value(), (list, tuple, dict)):
         cure = "add the missing `return`" if call.value() is None else "see has_aux"
         raise TypeError(f"grad needs one number, and the function gave {type(call.value()).__name__}; {cure}")
+    (value,) = call.outputs
     if value.size != 1 or value.dtype not in dtypes.FLOATS:
         raise TypeError(
             f"grad needs one real float, and the function gave {value.dtype} of shape {value.shape}; "
             "sum it, or use gm.jacobian"
         )
     return ones_like(value)
+
+
+def _differentiate(
+    function: Callable[..., Any], arguments: Arguments, kwargs: Mapping[str, Any], has_aux: bool
+) -> tuple[Taped, Any]:
+    call = Taped(function, arguments, kwargs, has_aux)
+    # What comes with the value may share its graph, and be differentiated later.
+    return call, arguments.rebuild(call.pull([_seed(call)], retain=has_aux))
 
 
 @keeps_compiled
@@ -101,10 +112,7 @@ def value_and_grad(
 
     @functools.wraps(function, updated=())
     def differentiated(*args: Any, **kwargs: Any) -> Any:
-        arguments = Arguments(args, argnums)
-        call = Taped(function, arguments, kwargs, has_aux)
-        # What comes with the value may share its graph, and be differentiated later.
-        grads = arguments.rebuild(call.pull([_seed(call)], retain=has_aux))
+        call, grads = _differentiate(function, Arguments(args, argnums), kwargs, has_aux)
         return call.released(((call.value(), call.aux) if has_aux else call.value(), grads))
 
     return differentiated
@@ -122,12 +130,11 @@ def grad(function: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = Fal
     >>> gm.grad(lambda model: model(gm.ones(2)).sum())(gm.nn.Linear(2, 1))["weight"].tolist()
     [[1.0, 1.0]]
     """
-    both = value_and_grad(function, argnums, has_aux)
 
     @functools.wraps(function, updated=())
     def gradient(*args: Any, **kwargs: Any) -> Any:
-        value, grads = both(*args, **kwargs)
-        return (grads, value[1]) if has_aux else grads
+        call, grads = _differentiate(function, Arguments(args, argnums), kwargs, has_aux)
+        return call.released((grads, call.aux) if has_aux else grads)
 
     return gradient
 
