@@ -72,7 +72,7 @@ def as_rows(x: Tensor, axis: Axes | None) -> Tensor:
     if axes == (x.ndim - 1,):
         return x
     shape = [*(x.shape[i] for i in others), count_along(x.shape, axes)]
-    return permute(x, axes=(*others, *axes)).reshape(shape)
+    return reshape_op(permute(x, axes=(*others, *axes)), shape=tuple(shape))
 
 
 def on_last_axis(function: Callable[[Tensor], Tensor], x: Tensor, axis: int | None) -> Tensor:

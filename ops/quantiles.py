@@ -8,19 +8,20 @@ from dataclasses import replace
 from typing import Any, Never
 
 from gradmaker.autograd import Tensor, composite
-from gradmaker.devices import dtypes
+from gradmaker.devices import device_of, dtypes
 from gradmaker.ops.arithmetic import clip, floor, maximum, minimum
 from gradmaker.ops.axes import as_rows, axes_of, inexact, refuse_extras
 from gradmaker.ops.casting import astype, detach
 from gradmaker.ops.checks import require
-from gradmaker.ops.creation import full_like, positions
-from gradmaker.ops.families import filled, operand, reduced, rowwise
+from gradmaker.ops.creation import full, positions
+from gradmaker.ops.families import filled, movement, operand, reduced, rowwise
 from gradmaker.ops.gathering import scatter_add
 from gradmaker.ops.indexing import take_along_axis
 from gradmaker.ops.logic import isnan, times, where
-from gradmaker.ops.movement import Axes, concat, moveaxis
+from gradmaker.ops.movement import Axes, concat, get_slice, moveaxis, reshape_op
 from gradmaker.ops.reduction import any, sum
 from gradmaker.ops.rounding import ceil, rint
+from gradmaker.ops.scripts import scripted
 from gradmaker.ops.searching.bisection import beside, searchsorted_op
 from gradmaker.ops.sorting import sort_op
 
@@ -76,14 +77,31 @@ def ranked_grad(grad: Tensor, rows: Tensor, out: Tensor) -> Any:
     return where(hits, take_along_axis(shares, slots), 0), None
 
 
-def _between(rows: Tensor, places: Tensor, last: Tensor) -> Tensor:
-    """Each sorted row at fractional places, up to `last`."""
+@scripted(movement)
+def quantile_places(count: Tensor, q: Tensor, *, function: str, method: str, whole: int) -> Any:
+    """Which of `count` sorted elements each `q / whole` lies between, and the weights of those two.
+
+    The lower places come before the upper ones. A method that picks has only places.
+    """
+    require((q >= 0) & (q <= whole), message=f"{function} needs q from 0 to {whole}")
+    last = count - 1
+    places = clip(METHODS[method](count, q.reshape(q.size) / whole), 0, last)
+    if method in _PICKING:
+        return astype(places, dtypes.int64)
     below = minimum(floor(detach(places)), maximum(last - 1, 0))
-    both = ranked(rows, astype(concat([below, minimum(below + 1, last)], -1), dtypes.int64))
-    low, high = both[..., : places.shape[-1]], both[..., places.shape[-1] :]
+    return (
+        astype(concat([below, minimum(below + 1, last)], -1), dtypes.int64),
+        below + 1 - places,
+        places - below,
+    )
+
+
+def _between(rows: Tensor, places: Tensor, of_low: Tensor, of_high: Tensor) -> Tensor:
+    """The weighted means of two elements of each sorted row."""
+    both, count = ranked(rows, places), of_low.shape[-1]
+    low, high = (get_slice(both, key=(..., half)) for half in (slice(count), slice(count, None)))
     # Unlike `high - low`, a weighted mean cannot overflow; an infinity with no weight must not count.
-    of_low, of_high = astype(below + 1 - places, rows.dtype), astype(places - below, rows.dtype)
-    mixed = times(of_low, low) + times(of_high, high)
+    mixed = times(astype(of_low, rows.dtype), low) + times(astype(of_high, rows.dtype), high)
     return where(low == high, low, mixed)
 
 
@@ -104,20 +122,20 @@ def quantiles(
     if function.startswith("nan"):
         count = maximum(sum(~missing, -1, dtypes.float64, keepdims=True), 1)
     else:
-        count = full_like(missing[..., :1], rows.shape[-1], dtypes.float64)
+        count = full((1,), rows.shape[-1], dtypes.float64, device_of(rows).runner)
     q = astype(beside(q, count), dtypes.float64)
-    require((q >= 0) & (q <= whole), message=f"{function} needs q from 0 to {whole}")
-    places = clip(METHODS[method](count, q.reshape(q.size) / whole), 0, count - 1)
+    made: Any = quantile_places(count, q, function=function, method=method, whole=whole)
+    places, *weights = (made,) if method in _PICKING else made
     if not function.startswith("nan"):  # a NaN is sorted last
-        places = where(any(missing, -1, keepdims=True), count - 1, places)
+        has_nan = any(missing, -1, keepdims=True)
+        places = where(has_nan, rows.shape[-1] - 1, places)
+        weights = [where(has_nan, 1, weight) for weight in weights]
     if method in _PICKING:
-        found = ranked(rows, astype(places, dtypes.int64))
+        found = ranked(rows, places)
     else:
-        found = astype(
-            _between(astype(rows, dtypes.compute_dtype(rows.dtype)), places, count - 1), rows.dtype
-        )
+        found = astype(_between(astype(rows, dtypes.compute_dtype(rows.dtype)), places, *weights), rows.dtype)
     shape, _ = reduced(x, axis=axes_of(x, axis), keepdims=keepdims)
-    return moveaxis(found, -1, 0).reshape(q.shape + shape)
+    return reshape_op(found if q.size == 1 else moveaxis(found, -1, 0), shape=q.shape + shape)
 
 
 def median(

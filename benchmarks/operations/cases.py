@@ -54,6 +54,11 @@ CASES = {
     "cumsum": Case("x.cumsum(1)"),
     "sort": Case("xp.sort(x)", "xp.sort(x).values"),
     "topk": Case("xp.topk(x, 3).values"),
+    "median": Case("xp.median(x, 1)", "xp.median(x, 1).values"),
+    "zeros": Case("xp.zeros(x.shape, dtype=x.dtype)", skips=("both",)),
+    "normal draws": Case(
+        "xp.random.normal(size=x.shape, dtype=x.dtype)", "xp.randn(x.shape, dtype=x.dtype)", skips=("both",)
+    ),
     "transpose and copy": Case("x.T.reshape(-1)"),
     "slice": Case("x[1:, ::2]"),
     "concat": Case("xp.concat([x, y], 1)"),

@@ -138,3 +138,8 @@ def test_correlations_stay_within_one_and_keep_their_curvature():
 def test_errors(call, error, message, run):
     with pytest.raises(error, match=message):
         run(call)(gm.ones((2, 3)))
+
+
+def test_a_row_with_nan_gives_q_no_gradient():
+    rows = gm.tensor([[1.0, 3.0, 7.0], [2.0, gm.nan, 5.0]])
+    assert gm.grad(lambda q: gm.quantile(rows, q, 1).sum())(0.25).item() == 4

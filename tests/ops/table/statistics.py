@@ -42,6 +42,7 @@ RECORDS = [
         REALS,
         floating,
     ),
+    Record("quantile_places", gm.quantile, np.quantile, [Sample(Data(2, 5), 0.3, 1)], REALS, floating),
     Record(
         "quantile",
         gm.quantile,
