@@ -32,7 +32,7 @@ COMPILE_FROM = 1 << 14
 """From this many elements, a light composite repays its compile time within a short training run."""
 
 _FLOATS = frozenset({dtypes.float32, dtypes.float64})
-_USUAL = _FLOATS | {dtypes.int64, dtypes.bool_}
+_USUAL = _FLOATS | {dtypes.int32, dtypes.int64, dtypes.bool_}
 
 
 def operand(x: Any) -> Tensor:

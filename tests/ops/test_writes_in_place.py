@@ -35,6 +35,7 @@ STEPS = pytest.mark.parametrize("step", [assigned, added, chained])
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
 def test_a_recurrence_makes_few_whole_arrays(step, dtype, monkeypatch):
     w, length, made = gm.full(512, 0.25, dtype, requires_grad=True), 80, []
+    recurrence(w, step, length).sum().backward()  # so that the compiler, which large casts use, is loaded
     for op in (gm.ops.set_slice, gm.ops.assemble, gm.ops.cast):
 
         def counted(*args, kernel=op.kernel, **attrs):
