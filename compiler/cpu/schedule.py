@@ -163,8 +163,8 @@ class Job:
         """How many units each chunk has; the last may have fewer."""
         if self.units == 1 or self.cycles < WORTH_SHARING:
             return self.units
-        cut = self.cuts[-1]
-        if cut.is_wide and cut.length == self.units and (step := cut.step(cut.kernel.writes[0])) <= 1:
+        cut = self.cuts[0]
+        if len(self.cuts) == 1 and cut.is_wide and (step := cut.step(cut.kernel.writes[0])) <= 1:
             # Several panels of whole vectors each or, of a sum, as few parts as there can be.
             chunks = CORES * max(1, step * self.units // (CORES * 384))
             size = math.ceil(self.units / chunks)

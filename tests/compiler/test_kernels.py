@@ -58,6 +58,16 @@ def test_layers_run_sample_by_sample_in_memory_that_does_not_grow_with_the_batch
     assert plan.shared_bytes + plan.thread_bytes < x.nbytes / 8
 
 
+@pytest.mark.parametrize("inputs", [8, 200])
+def test_so_do_their_gradients(monkeypatch, inputs):
+    def loss(weights, x):
+        return gm.square(gm.tanh(gm.tanh(x @ weights[0]) @ weights[1]) @ weights[2]).sum()
+
+    weights, x = [normal(inputs, 64), normal(64, 32), normal(32, 16)], normal(1 << 16, inputs)
+    plan = plan_of(monkeypatch, gm.grad(loss), weights, x)
+    assert plan.shared_bytes + plan.thread_bytes < len(x) * 64 * 4 / 2
+
+
 @settings(derandomize=True, max_examples=100, deadline=None)
 @given(st.lists(st.tuples(st.integers(0, 9), st.integers(0, 4), st.integers(0, 500)), max_size=25))
 def test_buffers_alive_together_never_overlap(things):
