@@ -81,6 +81,10 @@ class Maker:
         if reads and (set(reads) != set(inputs) or not set(" ".join(reads.values()).split()) <= set(names)):
             raise TypeError(f"say for each of {', '.join(inputs)} which of {names} it reads; got {reads}")
 
+    def takes_all_or_none(self, attrs: Sequence[str]) -> bool:
+        """Whether it can be called without picking among these attributes."""
+        return self._attrs is None or set(self._attrs) in (set(), set(attrs))
+
     def _is_shape(self, name: str) -> bool:
         return name not in self._inputs and name.removesuffix("_shape") in self._inputs
 

@@ -87,7 +87,7 @@ class Op:
         if self.is_builtin and old is not None and not (old.is_ours and self.maker.is_ours):
             running.revision += 1
         self.constant = function is zero_maker
-        is_short = type(self) is Op and self.maker.takes_arrays and not self.maker.takes_keywords
+        is_short = type(self) is Op and self.maker.takes_arrays and self.maker.takes_all_or_none(self.attrs)
         self.short_maker = function if is_short else None
         self.guarded = self.family.pointwise and not selects and bool(self.maker.needs)
         return function

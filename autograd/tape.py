@@ -132,7 +132,10 @@ class Backward:
         try:
             is_usual = type(grad) is ndarray and (node.dtype is float32 or node.dtype is float64)
             if is_usual and op.short_maker and grad.size < op.compile_from:
-                gradients = op.short_maker(grad, *saved)
+                if op.maker.takes_keywords:
+                    gradients = op.short_maker(grad, *saved, **node.attrs)
+                else:
+                    gradients = op.short_maker(grad, *saved)
                 if type(gradients) is not tuple and type(gradients) is not list:
                     gradients = (gradients,)
             else:
@@ -145,7 +148,9 @@ class Backward:
                 if type(made) is FunctionType:
                     made = made()
                 is_ready = type(made) is ndarray and made.dtype is parent.dtype and made.shape == parent.shape
-                if not is_ready or (guarded and not is_surely_finite(made)):
+                if type(made) is Patch:
+                    self._add_patch(parent, made)
+                elif not is_ready or (guarded and not is_surely_finite(made)):
                     self._add_fitted(node, parent, made, grad if guarded else None)
                 elif parent in self.sums:
                     self._add(parent, made)
@@ -185,9 +190,6 @@ class Backward:
     def _add_fitted(self, node: Node, parent: Node, made: Any, guard: Any) -> None:
         """Add a gradient that has yet to be kept zero where `guard` is, un-broadcast or converted."""
         if made is None:
-            return
-        if type(made) is Patch:
-            self._add_patch(parent, made)
             return
         summed = None
         if guard is not None and made.shape == node.shape:

@@ -10,6 +10,8 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from gradmaker.autograd import Op, Tensor, composite, primitive
 from gradmaker.devices import Array, DType
 from gradmaker.ops.families import Shape, contraction
@@ -69,6 +71,11 @@ def _as_matrices(spec: str) -> tuple[bool, bool, bool] | None:
     return first[0] != out[0], second[1] != out[1], out[0] not in x
 
 
+def _is_small(x: Array, y: Array) -> bool:
+    """Whether OpenBLAS would multiply these with its kernel for small matrices, were it not for `y.T`."""
+    return bool(len(x) * y.shape[1] > 1200 and len(x) * y.size <= 10**6)
+
+
 def _contract_rule(x: Array, y: Array, *, spec: str) -> tuple[Shape, DType]:
     plan = _plan(spec, x.shape, y.shape)
     return tuple(plan.product_shape[axis] for axis in plan.out_axes), x.dtype
@@ -81,6 +88,13 @@ def contract(xp: Any, x: Array, y: Array, *, spec: str) -> Array:
     if turns and x.ndim == y.ndim == 2:
         first, second = (y, x) if turns[2] else (x, y)
         first, second = first.T if turns[0] else first, second.T if turns[1] else second
+        if (
+            turns[:2] == (False, True)
+            and xp is np
+            and 4 * len(first) <= second.shape[1]
+            and _is_small(first, second)
+        ):
+            first = first.copy("F")
         return first * second if first.shape[1] == second.shape[0] == 1 else first @ second
     x_axes, x_shape, y_axes, y_shape, product_shape, out_axes = _plan(spec, x.shape, y.shape)
     x, y = x.transpose(x_axes).reshape(x_shape), y.transpose(y_axes).reshape(y_shape)
