@@ -43,7 +43,7 @@ class Mode:
 
 
 _mode: ContextVar[Mode] = ContextVar("gradmaker.mode", default=Mode(True))  # noqa: B039
-current_mode = _mode.get
+current_mode, restore_mode = _mode.get, _mode.set
 _BARE = Mode(False, raw=True)
 
 
@@ -69,7 +69,7 @@ def on_bare_arrays(function: Callable[..., Any], takes_xp: bool = False) -> Call
 class using:
     """Run a block in another mode. Autocast is off unless it is given: it is for users' code alone."""
 
-    __slots__ = ("_settings",)
+    __slots__ = ("_outer", "_settings")
 
     def __init__(
         self, recording: bool, level: Level | None = None, raw: bool = False, autocast: Any = None
@@ -77,10 +77,11 @@ class using:
         self._settings = recording, level, raw, autocast
 
     def __enter__(self) -> None:
-        _mode.set(Mode(*self._settings, current_mode()))
+        self._outer = current_mode()
+        _mode.set(Mode(*self._settings, self._outer))
 
     def __exit__(self, *_: object) -> None:
-        _mode.set(current_mode().outer or Mode(True))
+        _mode.set(self._outer)  # even if Ctrl-C has kept a block inside from ending
 
 
 def under(level: Level | None, recording: bool | None = None) -> using:
@@ -127,6 +128,9 @@ class switching(using):
 
     def __enter__(self) -> None:
         _mode.set(self.changed(current_mode()))
+
+    def __exit__(self, *_: object) -> None:
+        _mode.set(current_mode().outer or Mode(True))
 
     def __call__(self, function: F) -> F:
         kind = next((kind for kind, is_kind in _SUSPENDING.items() if is_kind(function)), None)

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from gradmaker.autograd import Tensor
-from gradmaker.autograd.mode import Mode, current_mode, is_transformed
+from gradmaker.autograd.mode import Mode, current_mode, is_transformed, restore_mode
 from gradmaker.autograd.tree import Structure, flatten, map_tree
 from gradmaker.autograd.var import Var, refuse_leaked
 from gradmaker.compiler.carried import Carrier, Hosted, Slot, is_number
@@ -244,6 +244,7 @@ class Jitted:
                     on_failure.pop_all()
                     return result
             finally:
+                restore_mode(mode)  # Ctrl-C may have come just as the trace began or ended
                 self._log.compiles += compilations.count - compiled
                 self._finished += 1
 

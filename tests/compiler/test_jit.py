@@ -197,3 +197,14 @@ def test_a_transform_of_a_compiled_function_is_compiled_once(transform):
         for got, wanted in zip(transform(compiled)(x), transform(plain)(x), strict=True):
             assert_allclose(got, wanted, rtol=1e-5, atol=1e-6)
     assert transform(compiled).traces == 1
+
+
+def test_an_interrupt_that_skips_the_end_of_a_block_leaves_no_trace_in_progress():
+    def interrupted(x):
+        gm.no_grad().__enter__()
+        raise KeyboardInterrupt
+
+    for transform in (gm.jit, lambda f: lambda x: gm.trace(f, x), gm.vmap):
+        with pytest.raises(KeyboardInterrupt):
+            transform(interrupted)(gm.ones(2))
+        assert (gm.ones((), requires_grad=True) * 2).grad_fn.name == "multiply" and gm.ones(()).item() == 1
