@@ -39,7 +39,7 @@ class Composite(Op):
         self.compile_from = sys.maxsize if compile_from is None else compile_from
         self.kernel = on_bare_arrays(function)
         self.grad_maker(self._derived_maker(), selects=True)  # its ops guard themselves
-        self.has_own_maker = False
+        self.has_own_maker, self.short_maker = False, None
 
     @staticmethod
     def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
@@ -54,8 +54,12 @@ class Composite(Op):
     def grad_maker(self, function: F, reads: Mapping[str, str] | None = None, selects: bool = False) -> F:
         self.has_own_maker = True  # whether its gradient is anything other than that of its decomposition
         if self.is_builtin:
-            self._usual = self.family.usual
-        return super().grad_maker(function, reads, selects)
+            self._shorten(halves=True)
+        super().grad_maker(function, reads, selects)
+        # The gradient alone must show that the call is small.
+        if self.is_builtin and (self.family.pointwise or self.compile_from == sys.maxsize):
+            self.short_maker = None if self.maker is None else self.maker.short(self.attrs)
+        return function
 
     def small_kernel(self, kernel: F) -> F:
         """Decorate a kernel `(xp, ...)` that is quicker than the decomposition where that is not compiled."""

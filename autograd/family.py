@@ -38,7 +38,10 @@ class Family(Protocol):
 
     @property
     def usual(self) -> Collection[DType]:
-        """The common dtypes in which operands of that one dtype need no preparing."""
+        """The common dtypes in which operands of that one dtype need no preparing.
+
+        Among them, float16 stands for bfloat16 too, which may not have been loaded yet.
+        """
 
     @property
     def batch(self) -> BatchRule | None:

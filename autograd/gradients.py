@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, cast
+from itertools import repeat
+from typing import Any
 
 import numpy as np
 
@@ -13,18 +14,22 @@ from gradmaker.autograd.op import Attrs, Op, registry
 from gradmaker.autograd.tape import Backward, between, conjugate
 from gradmaker.autograd.tensor import Tensor, local, wrap
 from gradmaker.devices import to_array
-from gradmaker.devices.dtypes import COMPLEXES
+from gradmaker.devices.dtypes import COMPLEXES, FLOATS
 
 
 def _seed(output: Tensor, grad: Any) -> Tensor:
     """The gradient that `output` starts with."""
     data, mode = output._data, current_mode()
     if type(data) is np.ndarray and mode.direct:  # the usual cases, which need no op
-        if grad is None and data.size == 1 and data.dtype.kind == "f":
+        if grad is None and data.size == 1 and data.dtype in FLOATS:
             return wrap(np.array(1, data.dtype, ndmin=data.ndim))
-        given = getattr(grad, "_data", None)
-        if type(given) is np.ndarray and given.dtype is data.dtype and given.shape == data.shape:
-            return cast(Tensor, grad)
+        if (
+            isinstance(grad, Tensor)
+            and type(given := grad._data) is np.ndarray
+            and given.dtype is data.dtype
+            and given.shape == data.shape
+        ):
+            return grad
     if grad is None:
         if output.size != 1 or output.dtype in COMPLEXES:
             raise RuntimeError(
@@ -65,8 +70,10 @@ def backward(output: Tensor, grad: Any, retain_graph: bool | None, create_graph:
 
 
 def _tensors(value: Tensor | Sequence[Tensor], role: str) -> list[Tensor]:
-    tensors = [value] if isinstance(value, Tensor) else list(value)
-    if not tensors or not all(isinstance(tensor, Tensor) for tensor in tensors):
+    if isinstance(value, Tensor):
+        return [value]
+    tensors = list(value)
+    if not tensors or not all(map(isinstance, tensors, repeat(Tensor))):
         raise TypeError(f"{role} must be a tensor or a sequence of tensors")
     return tensors
 
@@ -90,13 +97,17 @@ def grad(
     results = _tensors(outputs, "outputs")
     if grad_outputs is None:
         grad_outputs = [None] * len(results)
-    elif not isinstance(grad_outputs, list | tuple):
+    elif not isinstance(grad_outputs, (list, tuple)):
         grad_outputs = [grad_outputs]
     if len(grad_outputs) != len(results):
         raise ValueError(f"got {len(grad_outputs)} grad_outputs for {len(results)} outputs")
-    seeds = [(y._tracked_node("gm.autograd.grad"), _seed(y, g)) for y, g in zip(results, grad_outputs)]
-    targets = [x._tracked_node("each input of gm.autograd.grad") for x in _tensors(inputs, "inputs")]
-    useful, _ = between([node for node, _ in seeds], targets)
+    roots, seeds, targets = [], [], []
+    for y, given in zip(results, grad_outputs):
+        roots.append(y._tracked_node("gm.autograd.grad"))
+        seeds.append((roots[-1], _seed(y, given)))
+    for x in _tensors(inputs, "inputs"):
+        targets.append(x._tracked_node("each input of gm.autograd.grad"))
+    useful, _ = between(roots, targets)
     retain = create_graph if retain_graph is None else retain_graph
     found = Backward(useful, retain, create_graph).run(seeds, set(targets))
     for position, target in enumerate(targets):

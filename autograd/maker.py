@@ -81,9 +81,14 @@ class Maker:
         if reads and (set(reads) != set(inputs) or not set(" ".join(reads.values()).split()) <= set(names)):
             raise TypeError(f"say for each of {', '.join(inputs)} which of {names} it reads; got {reads}")
 
-    def takes_all_or_none(self, attrs: Sequence[str]) -> bool:
-        """Whether it can be called without picking among these attributes."""
-        return self._attrs is None or set(self._attrs) in (set(), set(attrs))
+    def short(self, attrs: Sequence[str]) -> Callable[..., Any] | None:
+        """The function, taking all these attributes or none, if bare arrays can go straight to it."""
+        function, names = self.function, self._attrs
+        if not self.takes_arrays or self._asks_wanted:
+            return None
+        if not names or set(names) == set(attrs):
+            return function
+        return lambda *args, **given: function(*args, **{name: given[name] for name in names})
 
     def _is_shape(self, name: str) -> bool:
         return name not in self._inputs and name.removesuffix("_shape") in self._inputs

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import itertools
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from gradmaker.devices import DType
@@ -70,6 +71,13 @@ class Node:
             return "<leaf>"
         inputs = ", ".join("constant" if node is None else node.name for node in self.call.inputs)
         return f"<{self.name}({inputs}), maker {self.maker.__name__}>"
+
+
+class Rest(partial[Sequence[Any]]):
+    """What is left to do of a call's backward pass, from one bare gradient to those of the inputs.
+
+    If a node has saved one, after all else, it stands for the maker and its guard in a pass on bare arrays.
+    """
 
 
 class Finisher:

@@ -21,7 +21,7 @@ from gradmaker.autograd.running import LARGE, as_arrays, in_float32, made_up, na
 from gradmaker.autograd.tensor import Tensor, wrap
 from gradmaker.autograd.var import Var, refuse_leaked
 from gradmaker.devices import CPU, Array, Device, DType, backend, device_of
-from gradmaker.devices.dtypes import HALVES, INEXACT, bool_, float32
+from gradmaker.devices.dtypes import HALVES, INEXACT, bool_, float16, float32
 
 F = TypeVar("F", bound=Callable[..., Any])
 Attrs = dict[str, Any]
@@ -53,10 +53,14 @@ class Op:
         self.kernel: Callable[..., Array] = function
         self.maker: Maker | None = None
         self.short_maker: Callable[..., Any] | None = None  # its function, if that needs no `pullback`
-        self._usual: Collection[DType] = family.usual if type(self).apply is Op.apply else frozenset()
+        self._usual: Collection[DType] = ()  # the dtypes that take the short way through `on`
+        self._halves: Collection[DType] = ()
+        if type(self).apply is Op.apply:
+            self._shorten(halves=type(self).run is Op.run)
         # From how many elements an eager call runs as machine code.
         self.compile_from = LARGE if self.is_builtin and family.pointwise and not self.attrs else sys.maxsize
         self._conditions: int = getattr(family, "conditions", 0)  # how many leading operands are booleans
+        self._takes_indices: bool = getattr(family, "takes_indices", False)  # after the first operand
         self._as_they_are = {float, int} if family.pointwise else {type(None)}
         self.batch = family.batch
         self.forward: Callable[..., Any] | None = None
@@ -65,6 +69,10 @@ class Op:
         self.constant = False  # whether it has the zero maker
         self.guarded = False  # whether its maker could turn a zero gradient into NaN
         self._register()
+
+    def _shorten(self, halves: bool) -> None:
+        self._usual = frozenset(self.family.usual) - HALVES
+        self._halves = HALVES if halves and float16 in self.family.usual else ()
 
     def _register(self) -> None:
         """Names are unique. A user's op that meets another module's gets its own module's name in front."""
@@ -87,8 +95,7 @@ class Op:
         if self.is_builtin and old is not None and not (old.is_ours and self.maker.is_ours):
             running.revision += 1
         self.constant = function is zero_maker
-        is_short = type(self) is Op and self.maker.takes_arrays and self.maker.takes_all_or_none(self.attrs)
-        self.short_maker = function if is_short else None
+        self.short_maker = self.maker.short(self.attrs) if type(self) is Op else None
         self.guarded = self.family.pointwise and not selects and bool(self.maker.needs)
         return function
 
@@ -125,7 +132,7 @@ class Op:
                 return mode.autocast(self, args, attrs)
             return self.apply(self.family.prepare(self, args), attrs, mode)
         arrays: list[Any] = []
-        has_number = False
+        has_number, kernel, large = False, self.kernel, self.compile_from
         nodes, dtype, wanted = [], None, 1  # a bit for each operand, after the first 1
         for x in args:
             if isinstance(x, Tensor):
@@ -139,21 +146,30 @@ class Op:
                     if len(arrays) < self._conditions:
                         if x.dtype is not bool_:
                             break
-                    elif dtype is not None or (dtype := x.dtype) not in self._usual:
-                        break
-                if x.size >= self.compile_from:
+                    elif dtype is not None:
+                        if not (self._takes_indices and x.dtype.kind == "i"):
+                            break
+                    elif (dtype := x.dtype) not in self._usual:
+                        if dtype not in self._halves:
+                            break
+                        if self.family.computes:
+                            kernel, large = partial(in_float32, kernel, dtype), large >> 4
+                if x.size >= large:
                     break
             elif type(x) not in self._as_they_are or len(arrays) < self._conditions:
                 break
             else:
-                has_number = True  # which may turn integers into floats
+                has_number = True
             arrays.append(x)
             nodes.append(node)
             wanted += wanted + (node is not None)
         else:
-            if dtype is not None and not (has_number and dtype.kind != "f"):
+            # A number may turn integers into floats, and is rounded before a comparison with 16-bit floats.
+            if dtype is not None and not (
+                has_number and (dtype.kind in "bi" or (self.constant and dtype in HALVES))
+            ):
                 try:
-                    out = self.kernel(np, *arrays, **attrs) if attrs else self.kernel(np, *arrays)
+                    out = kernel(np, *arrays, **attrs) if attrs else kernel(np, *arrays)
                 except (ValueError, TypeError, IndexError) as error:
                     raise self._explained(error, arrays, attrs) from None
                 if type(out) is not ndarray:

@@ -16,6 +16,9 @@ from gradmaker.devices.dtypes import HALVES, float32
 LARGE = 1 << 18
 """From this many elements, generated code on all cores beats NumPy at any elementwise op."""
 
+LARGE_HALVES = LARGE >> 4
+"""The same for 16-bit floats, which NumPy is slow to convert."""
+
 compiled: Any = None
 """Set by the compiler: `(name, function, arrays)` runs a function of tensors as machine code."""
 
@@ -41,16 +44,21 @@ def made_up(operands: Sequence[Any], seed: int = 0) -> list[Any]:
 
 def in_float32(kernel: Callable[..., Any], half: DType, xp: Any, /, *arrays: Any, **attrs: Any) -> Any:
     """Call a kernel with 16-bit floats widened, and round its result once."""
-    return recast(kernel(xp, *recast(arrays, half, float32), **attrs), float32, half)
+    wide = []
+    for x in arrays:
+        wide.append(recast(x, half, float32))
+    return recast(kernel(xp, *wide, **attrs) if attrs else kernel(xp, *wide), float32, half)
 
 
 def recast(x: Any, old: DType, new: DType) -> Any:
     """A value, or each in a tuple, in the dtype `new` if it is in `old`. One is float32, and one a half."""
+    if type(x) is ndarray and x.dtype is old and x.size < LARGE_HALVES:
+        return x.astype(new)
     if type(x) is tuple:
         return tuple([recast(one, old, new) for one in x])
     if not (hasattr(x, "dtype") and x.dtype == old):
         return x
-    if type(x) is not ndarray or x.size << 4 < LARGE:
+    if type(x) is not ndarray or x.size < LARGE_HALVES:
         return x.astype(new)
     if 0 in x.strides:
         return np.broadcast_to(

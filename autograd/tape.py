@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterable, Sequence
-from contextlib import nullcontext
 from functools import partial
 from heapq import heappop, heappush
 from operator import attrgetter
@@ -17,10 +16,10 @@ from numpy import ndarray
 from gradmaker.autograd import running
 from gradmaker.autograd.foreign import foreign_pullback
 from gradmaker.autograd.maker import OUT, Patch
-from gradmaker.autograd.mode import current_mode, using
-from gradmaker.autograd.node import Node, unrounded
+from gradmaker.autograd.mode import Mode, current_mode, restore_mode, using
+from gradmaker.autograd.node import Node, Rest, unrounded
 from gradmaker.autograd.op import Op, registry, results_of
-from gradmaker.autograd.running import LARGE
+from gradmaker.autograd.running import LARGE, LARGE_HALVES
 from gradmaker.autograd.tensor import Tensor, local, wrap
 from gradmaker.devices import DType
 from gradmaker.devices.backends import NUMPY, uses_several_gpus
@@ -28,21 +27,22 @@ from gradmaker.devices.dtypes import COMPLEXES, HALVES, compute_dtype, float32, 
 from gradmaker.devices.finite import is_surely_finite
 
 _NUMBERS = (int, float)
-_UNWATCHED = nullcontext()
+_order = attrgetter("order")
 
 
 def ancestors(roots: Iterable[Node], targets: Collection[Node]) -> list[Node]:
     """`roots` and the nodes that they depend on, oldest first, going back no further than any target."""
-    oldest = max((target.order for target in targets), default=-math.inf)
+    oldest = max(map(_order, targets)) if targets else -math.inf
     seen = set(roots)
-    stack = list(seen)
-    while stack:
-        node = stack.pop()
+    nodes = list(seen)
+    for node in nodes:  # which grows
         if node.order <= oldest:
-            fresh = [parent for parent in node.inputs if parent is not None and parent not in seen]
-            seen.update(fresh)
-            stack += fresh
-    return sorted(seen, key=attrgetter("order"), reverse=True)
+            for parent in node.inputs:
+                if parent is not None and parent not in seen:
+                    seen.add(parent)
+                    nodes.append(parent)
+    nodes.sort(key=_order, reverse=True)
+    return nodes
 
 
 def between(roots: Iterable[Node], targets: Collection[Node]) -> tuple[set[Node], bool]:
@@ -60,7 +60,7 @@ class Backward:
     If nothing records or transforms, gradients are bare arrays, and so is everything that our makers see.
     """
 
-    def __init__(self, useful: Collection[Node] | None, retain: bool, create_graph: bool) -> None:
+    def __init__(self, useful: set[Node] | None, retain: bool, create_graph: bool) -> None:
         self.useful, self.retain, self.create_graph = useful, retain, create_graph
         self.level = current_mode().level
         # The operators of bare CuPy arrays run on the current GPU, which must be the arrays' own.
@@ -77,48 +77,66 @@ class Backward:
     ) -> dict[Node, Tensor]:
         """The gradients of `targets`, or of every node whose owner wants one."""
         found: dict[Node, Tensor] = {}
-        heap, sums, patches = self.heap, self.sums, self.patches
-        writes, level = {registry["set_slice"], registry["set_items"]}, self.level
-        watcher, timer = (None, current_mode().timer) if level is None else (level.watcher(), None)
-        watched = _UNWATCHED if watcher is None else watcher.in_backward(seeds, found)
-        with using(self.create_graph, level, self.raw), np.errstate(all="ignore"), watched:
-            for node, seed in seeds:
-                self._add(node, self.shown(seed._data if self.raw else seed))
-            while heap:
-                node = heappop(heap)[1]
-                if watcher is not None:
-                    watcher.before_node(node)
-                if patches and node in patches:
-                    self._assemble(node)
-                grad = sums.pop(node)
-                is_target = node.owner is not None if targets is None else node in targets
-                if node.op in writes and type(grad) is ndarray and not (is_target or node.hooks):
-                    self._step_in_place(node, grad)
-                    continue
-                if node.dtype is not float32 and node.dtype in HALVES:
-                    grad = _cast(grad, float32 if unrounded in node.hooks else node.dtype)
-                if node.hooks:
-                    grad = self._call_hooks(node, grad)
-                if is_target:
-                    found[node] = self._tensor(grad)
-                if node.op is None:
-                    if node.inputs:  # one result of several
-                        self._add_result(node, grad)
-                elif watcher is not None:
-                    with watcher.in_maker(node, grad):
-                        self._step(node, grad)
-                elif timer is not None:
-                    timer(node, self._step, node, grad)
-                else:
-                    self._step(node, grad)
+        outer, level = current_mode(), self.level
+        watcher = None if level is None else level.watcher()
+        try:
+            restore_mode(Mode(self.create_graph, level, self.raw, None, outer))
+            if watcher is None:
+                self._visit(seeds, targets, found, None, outer.timer if level is None else None)
+            else:
+                with np.errstate(all="ignore"), watcher.in_backward(seeds, found):
+                    self._visit(seeds, targets, found, watcher, None)
+        finally:
+            restore_mode(outer)
         return found
+
+    @np.errstate(all="ignore")
+    def _visit(
+        self,
+        seeds: Sequence[tuple[Node, Tensor]],
+        targets: Any,
+        found: dict[Node, Tensor],
+        watcher: Any,
+        timer: Any,
+    ) -> None:
+        heap, sums, patches = self.heap, self.sums, self.patches
+        writes = registry["set_slice"], registry["set_items"]
+        for node, seed in seeds:
+            self._add(node, self.shown(seed._data if self.raw else seed))
+        while heap:
+            node = heappop(heap)[1]
+            if watcher is not None:
+                watcher.before_node(node)
+            if patches and node in patches:
+                self._assemble(node)
+            grad = sums.pop(node)
+            is_target = node.owner is not None if targets is None else node in targets
+            if node.op in writes and type(grad) is ndarray and not (is_target or node.hooks):
+                self._step_in_place(node, grad)
+                continue
+            if node.dtype is not float32 and node.dtype in HALVES:
+                grad = _cast(grad, float32 if unrounded in node.hooks else node.dtype)
+            if node.hooks:
+                grad = self._call_hooks(node, grad)
+            if is_target:
+                found[node] = self._tensor(grad)
+            if node.op is None:
+                if node.inputs:  # one result of several
+                    self._add_result(node, grad)
+            elif watcher is not None:
+                with watcher.in_maker(node, grad):
+                    self._step(node, grad)
+            elif timer is not None:
+                timer(node, self._step, node, grad)
+            else:
+                self._step(node, grad)
 
     def _step(self, node: Any, grad: Any) -> None:
         """Call the maker of `node`, and add what it gives to the sums of its inputs."""
         op, saved, wanted = node.op, node.saved, node.inputs
         if saved is None:
             raise _freed(node)
-        if (useful := self.useful) is not None:
+        if (useful := self.useful) is not None and not useful.issuperset(wanted):
             wanted = tuple([parent if parent in useful else None for parent in wanted])
             if not any(wanted):
                 return
@@ -130,8 +148,12 @@ class Backward:
                 if x is not None and not (type(x) in _NUMBERS and 1e-30 < abs(x) < 1e30):
                     guarded = True
         try:
-            is_usual = type(grad) is ndarray and (node.dtype is float32 or node.dtype is float64)
-            if is_usual and op.short_maker and grad.size < op.compile_from:
+            is_short = type(grad) is ndarray and op.short_maker and grad.size < op.compile_from
+            if saved and type(saved[-1]) is Rest and self.raw:
+                gradients, guarded = saved[-1](grad), False
+            elif is_short and (node.dtype is float32 or node.dtype is float64 or _is_small_half(op, grad)):
+                if grad.itemsize == 2 and op.family.computes:
+                    grad, saved = grad.astype(float32), map(widen, saved)
                 if op.maker.takes_keywords:
                     gradients = op.short_maker(grad, *saved, **node.attrs)
                 else:
@@ -147,7 +169,11 @@ class Backward:
                     continue
                 if type(made) is FunctionType:
                     made = made()
-                is_ready = type(made) is ndarray and made.dtype is parent.dtype and made.shape == parent.shape
+                is_ready = (
+                    type(made) is ndarray
+                    and (made.dtype is parent.dtype or (made.dtype is float32 and parent.dtype in HALVES))
+                    and made.shape == parent.shape
+                )
                 if type(made) is Patch:
                     self._add_patch(parent, made)
                 elif not is_ready or (guarded and not is_surely_finite(made)):
@@ -170,7 +196,9 @@ class Backward:
         op, dtype = node.op, node.dtype
         if not self.raw:
             saved = self._as_tensors(node, saved)
-        elif op.short_maker and op.compile_from <= LARGE and type(grad) is ndarray and saved:
+        elif (
+            op.short_maker and type(op) is Op and op.compile_from <= LARGE and type(grad) is ndarray and saved
+        ):
             flags = tuple(map(bool, wanted))
             maker = partial(_guarded_maker, op, flags)
             made = running.as_loop((op, flags), maker, (grad, *saved), op.compile_from)
@@ -313,6 +341,10 @@ class Backward:
         return conjugate(tensor._data if self.raw else tensor)
 
 
+def _is_small_half(op: Op, grad: Any) -> bool:
+    return grad.dtype in HALVES and grad.size < LARGE_HALVES and grad.size << 4 < op.compile_from
+
+
 def _guarded_maker(op: Op, wanted: tuple[bool, ...], grad: Tensor, *saved: Any) -> list[Any]:
     """An elementwise maker together with its guard, to be compiled as one loop."""
     made = op.pullback(grad, saved, {}, wanted)
@@ -335,6 +367,10 @@ def _freed(node: Node) -> RuntimeError:
 
 
 def _cast(grad: Any, dtype: DType | None) -> Any:
+    if (
+        type(grad) is ndarray and grad.dtype is float32 and grad.size < LARGE_HALVES
+    ):  # the op takes far longer
+        return grad.astype(dtype, copy=False)
     return grad if grad.dtype == dtype else registry["cast"](grad, in_dtype=grad.dtype, out_dtype=dtype)
 
 
@@ -345,6 +381,8 @@ def _for_summing(grad: Any, dtype: DType | None) -> Any:
 
 def widen(value: Any) -> Any:
     """`value`, or each value in a tuple, with 16-bit floats as float32."""
+    if type(value) is ndarray and value.size < LARGE_HALVES:
+        return value.astype(float32) if value.dtype in HALVES else value
     if type(value) is tuple:
         return tuple(map(widen, value))
     return _cast(value, float32) if hasattr(value, "dtype") and value.dtype in HALVES else value

@@ -143,7 +143,7 @@ def is_available() -> bool:
 
 def uses_gpus() -> bool:
     """Whether any array may be on a GPU. It never imports CuPy."""
-    return gpus.cache_info().currsize > 0
+    return "gradmaker.devices.gpu" in sys.modules and gpus.cache_info().currsize > 0  # the first is quicker
 
 
 def uses_several_gpus() -> bool:

@@ -31,7 +31,7 @@ Shape = tuple[int, ...]
 COMPILE_FROM = 1 << 14
 """From this many elements, a light composite repays its compile time within a short training run."""
 
-_FLOATS = frozenset({dtypes.float32, dtypes.float64})
+_FLOATS = frozenset({dtypes.float16, dtypes.float32, dtypes.float64})
 _USUAL = _FLOATS | {dtypes.int32, dtypes.int64, dtypes.bool_}
 
 
@@ -136,6 +136,11 @@ class Plain:
     @property
     def usual(self) -> Collection[DType]:
         return _USUAL
+
+    @property
+    def takes_indices(self) -> bool:
+        """Whether integers need no preparing beside an operand of another dtype."""
+        return type(self) is Plain
 
     def prepare(self, op: Op, args: Sequence[Any]) -> Sequence[Any]:
         for arg in args:

@@ -22,10 +22,9 @@ from gradmaker.autograd.family import Family
 from gradmaker.autograd.gradients import one_step
 from gradmaker.autograd.level import Level
 from gradmaker.autograd.mode import current_mode, using
-from gradmaker.autograd.node import Node
+from gradmaker.autograd.node import Node, Rest
 from gradmaker.autograd.op import Attrs, F
 from gradmaker.autograd.program import Instruction
-from gradmaker.autograd.tape import widen
 from gradmaker.autograd.tensor import wrap
 from gradmaker.autograd.tree import Structure, flatten, unflatten
 from gradmaker.autograd.var import Var
@@ -139,9 +138,11 @@ def _written(op: Composite, inputs: list[Any], attrs: Attrs, wanted: Any, writer
         is_half = hasattr(x, "dtype") and x.dtype in HALVES
         return in_dtype(x, float32) if is_half and op.family.computes else x
 
-    grad, saved = Var.like(widened(out), writer.token), map(widened, op.save(operands, out, wanted))
+    grad, saved = Var.like(out, writer.token), map(widened, op.save(operands, out, wanted))
     ends = [widened(x) if want else None for x, want in zip(operands, wanted)]
-    made = one_step(op, wrap(grad), list(saved), attrs, ends)  # what it computes again is not written again
+    made = one_step(
+        op, widened(wrap(grad)), list(saved), attrs, ends
+    )  # what it computes again is not written again
     grads = [None if g is None else g._data for g in made]
     known = [*filter(None, inputs), *(step.outputs[0] for step in forward)]
     backward = writer.needed(grads, known)
@@ -162,10 +163,6 @@ def _scripts(op: Composite, revision: int, attrs: tuple[Any, ...], *types: Any) 
         with suppress(_Unsuited), using(False, writer):
             return _written(op, inputs, dict(attrs), tuple(bool(x and x[2]) for x in types), writer)
     return None
-
-
-class _Rest(partial[Any]):
-    """A call's backward script, with what its forward one left for it. It is saved last."""
 
 
 class Scripted(Composite):
@@ -205,14 +202,8 @@ class Scripted(Composite):
             return out
         if backward is None:
             return self.call(lambda *_: out, args, attrs, mode.recording)
-        saved = (*self.save(arrays, out, tuple(map(bool, nodes))), _Rest(backward, *made[1:]))
+        saved = (*self.save(arrays, out, tuple(map(bool, nodes))), Rest(backward, *made[1:]))
         return wrap(out, Node(self, attrs, tuple(nodes), saved, out.shape, out.dtype))
-
-    def pullback(self, grad: Any, saved: Sequence[Any], attrs: Attrs, wanted: Sequence[Any]) -> list[Any]:
-        if not saved or type(saved[-1]) is not _Rest:
-            return super().pullback(grad, saved, attrs, wanted)
-        # Only a pass on bare arrays hands it over. That leaves a large gradient in 16 bits, to be compiled.
-        return list(saved[-1](widen(grad) if self.family.computes else grad))
 
 
 def _timed(script: Callable[..., Any]) -> Callable[..., Any]:

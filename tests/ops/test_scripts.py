@@ -5,6 +5,7 @@ import pytest
 
 import gradmaker as gm
 import gradmaker.nn.functional as F
+from gradmaker.autograd.node import Rest
 from gradmaker.ops import scripts
 
 LABELS = gm.tensor([1, -100, 0])
@@ -33,7 +34,7 @@ def value_and_gradient(call, x):
 @pytest.mark.parametrize("name", CALLS)
 def test_a_script_is_written_once_and_gives_the_same_bits(name, dtype, monkeypatch):
     x = images(dtype)
-    assert type(CALLS[name](x).grad_fn.saved[-1]) is scripts._Rest
+    assert type(CALLS[name](x).grad_fn.saved[-1]) is Rest
     written = scripts._scripts.cache_info().misses
     ours = value_and_gradient(CALLS[name], x)
     assert scripts._scripts.cache_info().misses == written
