@@ -49,7 +49,7 @@ class Lowering(Graph):
         self.inputs = [self.views[x].buffer for x in program.inputs]
         self.program = program
         self.starts: list[int] = []  # the first task of each op, and the end of the last op's
-        self.last_wait: Task | None = None
+        self.last_wait = 0  # the latest task that waits for all before it
         self.places: dict[tuple[View, int], View] = {}
         self.checks: list[Task] = []  # what the next library call waits for, lest it meet refused values
 
@@ -164,14 +164,24 @@ def _iota(low: Lowering, step: Instruction) -> View:
     return Buffer(step.attrs["dtype"], step.attrs["length"], "iota").whole
 
 
+def _copy_after(low: Lowering, x: Var, earlier: Sequence[Task]) -> View:
+    """A copy that waits, or what is recomputed from it would be done at the start."""
+    target = Buffer(x.dtype, x.size).whole.over(x.shape, packed(x.shape, _axis_order(low.views[x], x.shape)))
+    low.store(low.views[x], target, after=earlier)
+    return target
+
+
 @_rule("again")
 def _again(low: Lowering, step: Instruction) -> View:
-    """A copy that waits for all earlier work, or what is recomputed from it would be done at the start."""
-    (x,), first = step.inputs, low.last_wait.index if low.last_wait else 0
-    target = Buffer(x.dtype, x.size).whole.over(x.shape, packed(x.shape, _axis_order(low.views[x], x.shape)))
-    ends = [task for task in low.tasks[first:] if not task.output.buffer.readers]
-    low.last_wait = low.store(low.views[x], target, after=ends)
-    return target
+    ends = [task for task in low.tasks[low.last_wait :] if not task.output.buffer.readers]
+    copied = _copy_after(low, step.inputs[0], ends)
+    low.last_wait = len(low.tasks) - 1
+    return copied
+
+
+@_rule("later")
+def _later(low: Lowering, step: Instruction) -> View:
+    return _copy_after(low, step.inputs[0], low.tasks[-1:])
 
 
 @_rule("reshape")

@@ -11,6 +11,7 @@ from gradmaker.autograd import Op, Tensor
 from gradmaker.ops.batching import all_mapped, batch_size
 from gradmaker.ops.contraction import contract
 from gradmaker.ops.families import COMPILE_FROM, Shape, layer, operand
+from gradmaker.ops.layers import winograd
 from gradmaker.ops.layers.common import per_channel
 from gradmaker.ops.movement import Axes, assemble, flip, get_slice, moveaxis, reshape_op
 from gradmaker.ops.reducers import sum_op
@@ -90,6 +91,8 @@ def convolve(
 ) -> Tensor:
     """Each window of `x` (batch, channels, positions) times each filter of `weight`, summed."""
     (at, within, _), size = _labels(len(stride)), weight.shape[2:]
+    if winograd.pays(x, weight.shape[0], size, padding, *stride, *dilation, groups):
+        return _with_bias(winograd.convolve(x, weight, padding, transposed=False), bias)
     x = _stored_for(x, weight.shape[0], groups)
     padded = with_margins(x, _tight(x.shape[2:], size, stride, padding, dilation))
     seen = windows(padded, size=size, stride=stride, dilation=dilation)
@@ -157,6 +160,9 @@ def convolve_transposed(
     """
     rank, lengths, size = len(stride), x.shape[2:], weight.shape[2:]
     at, within, place = _labels(rank)
+    margins = tuple((k - 1 - a, k - 1 - b) for k, (a, b) in zip(size, padding))
+    if winograd.pays(x, weight.shape[1], size, margins, *stride, *dilation, groups):
+        return _with_bias(winograd.convolve(x, weight, margins, transposed=True), bias)
     shape = transposed_shape(lengths, size, stride, padding, dilation)
     # A lone window has no stride. With one as long as itself, it is a plain product.
     stride = tuple(s if m > 1 else n for s, m, n in zip(stride, lengths, shape))
@@ -206,10 +212,12 @@ def correlate_channels(
     x: Tensor, y: Tensor, *, stride: Shape, padding: Margins, dilation: Shape, groups: int
 ) -> Tensor:
     """The gradient of the filters of `convolve`, if that of its result is `y`."""
+    size = window_counts(padded_shape(x.shape[2:], padding), y.shape[2:], dilation, stride)
+    if winograd.pays(x, y.shape[1], size, padding, *stride, *dilation, groups):
+        return winograd.correlate_channels(x, y, padding)
     if y.shape[1] == groups:
         x, y = channels_last(x, len(stride)), channels_last(y, len(stride))
     (at, within, _), padded = _labels(len(stride)), with_margins(x, padding)
-    size = window_counts(padded.shape[2:], y.shape[2:], dilation, stride)
     seen = _grouped(windows(padded, size=size, stride=stride, dilation=dilation), 1, groups)
     made = contract(seen, _grouped(y, 1, groups), spec=f"ngc{at}{within},ngm{at}->g{within}cm")
     return _joined(moveaxis(made, (-1, -2), (1, 2)), 0)

@@ -7,6 +7,7 @@ arguments well inside their domains, and whatever jumps or has a kink reads only
 import hashlib
 import math
 import operator
+import string
 
 import numpy as np
 
@@ -281,8 +282,8 @@ class Builder:
 
     def einsum(self, x):
         r = self.r
-        lengths = dict(zip("abcdef", x.shape)) | {"z": r.choice(LENGTHS[:8])}
-        ours, theirs = "abcdef"[: x.ndim], r.sample(list(lengths), r.randint(0, len(lengths)))
+        lengths = dict(zip(string.ascii_lowercase, x.shape)) | {"z": r.choice(LENGTHS[:8])}
+        ours, theirs = string.ascii_lowercase[: x.ndim], r.sample(list(lengths), r.randint(0, len(lengths)))
         labels = list(dict.fromkeys([*ours, *theirs]))
         kept = r.sample(labels, r.randint(len(labels) // 2, len(labels)))
         y = self.fresh(tuple(lengths[a] for a in theirs))
@@ -299,6 +300,10 @@ class Builder:
                 F.avg_pool2d(x, size, r.choice((None, stride)))
                 + F.max_pool2d(self.fresh(x.shape), size).mean()
             )
+        if r.random() < 0.1 and 0 < x.size <= 1024 * x.shape[1]:  # large enough for Winograd's method
+            wide = gm.tile(x[:, :1], (1, 1, 3, 3)) * self.fresh((r.choice((16, 21, 64)), 1, 1))
+            weight = self.fresh((r.choice((35, 64)), wide.shape[1], 3, 3))
+            return F.conv2d(wide, weight, None, 1, r.randint(0, 2))[:, :2, ::2, ::3] / weight[0].size ** 0.5
         groups = r.choice([g for g in (1, 1, 2, x.shape[1]) if x.shape[1] % g == 0])
         weight = self.fresh(
             (groups * r.choice((1, 2, 5, 16) if groups < 3 else (1, 2)), x.shape[1] // groups, *size)

@@ -22,6 +22,7 @@ RECORDS = [
     *map(cast_to, (gm.float64, gm.complex128, gm.int16, gm.bool)),
     Record("cast/same", gm.Tensor.clone, np.copy, unary()),
     Record("identity", gm.ops.identity, np.copy, unary()),
+    Record("later", gm.ops.later, np.copy, unary()),
     Record("detach", gm.Tensor.detach, np.copy, unary(), differentiable=False),
     Record("to_device", lambda x: gm.ops.to_device(x, source=CPU, device=CPU), np.copy, unary()),
     Record("full", gm.full, np.full, [Sample(shape, 3, dtype=DTYPE) for shape in ((2, 19), (), (0, 3))]),
