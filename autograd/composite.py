@@ -57,7 +57,11 @@ class Composite(Op):
             self._shorten(halves=True)
         super().grad_maker(function, reads, selects)
         # The gradient alone must show that the call is small.
-        if self.is_builtin and (self.family.pointwise or self.compile_from == sys.maxsize):
+        if (
+            self.is_builtin
+            and type(self) is Composite
+            and (self.family.pointwise or self.compile_from == sys.maxsize)
+        ):
             self.short_maker = None if self.maker is None else self.maker.short(self.attrs)
         return function
 

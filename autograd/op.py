@@ -164,10 +164,11 @@ class Op:
             nodes.append(node)
             wanted += wanted + (node is not None)
         else:
-            # A number may turn integers into floats, and is rounded before a comparison with 16-bit floats.
-            if dtype is not None and not (
-                has_number and (dtype.kind in "bi" or (self.constant and dtype in HALVES))
-            ):
+            if dtype is None:
+                is_usual = not args and attrs.get("device") is CPU
+            else:  # a number may turn integers into floats, and is rounded to be compared with 16-bit floats
+                is_usual = not (has_number and (dtype.kind in "bi" or (self.constant and dtype in HALVES)))
+            if is_usual:
                 try:
                     out = kernel(np, *arrays, **attrs) if attrs else kernel(np, *arrays)
                 except (ValueError, TypeError, IndexError) as error:

@@ -148,18 +148,20 @@ class Backward:
                 if x is not None and not (type(x) in _NUMBERS and 1e-30 < abs(x) < 1e30):
                     guarded = True
         try:
-            is_short = type(grad) is ndarray and op.short_maker and grad.size < op.compile_from
-            if saved and type(saved[-1]) is Rest and self.raw:
-                gradients, guarded = saved[-1](grad), False
-            elif is_short and (node.dtype is float32 or node.dtype is float64 or _is_small_half(op, grad)):
-                if grad.itemsize == 2 and op.family.computes:
-                    grad, saved = grad.astype(float32), map(widen, saved)
-                if op.maker.takes_keywords:
+            is_short = op.short_maker and type(grad) is ndarray and grad.size < op.compile_from
+            if is_short and node.dtype is not float32 and node.dtype is not float64:
+                is_short = node.dtype in HALVES and grad.size < min(LARGE_HALVES, op.compile_from >> 4)
+                if is_short and op.family.computes:
+                    grad, saved = grad.astype(float32), saved and map(widen, saved)
+            if is_short:
+                if node.attrs and op.maker.takes_keywords:
                     gradients = op.short_maker(grad, *saved, **node.attrs)
                 else:
                     gradients = op.short_maker(grad, *saved)
                 if type(gradients) is not tuple and type(gradients) is not list:
                     gradients = (gradients,)
+            elif saved and type(saved[-1]) is Rest and self.raw:
+                gradients, guarded = saved[-1](grad), False
             else:
                 grad, gradients, guarded = self._call_maker(node, grad, saved, wanted, guarded)
             position = -1
@@ -341,10 +343,6 @@ class Backward:
         return conjugate(tensor._data if self.raw else tensor)
 
 
-def _is_small_half(op: Op, grad: Any) -> bool:
-    return grad.dtype in HALVES and grad.size < LARGE_HALVES and grad.size << 4 < op.compile_from
-
-
 def _guarded_maker(op: Op, wanted: tuple[bool, ...], grad: Tensor, *saved: Any) -> list[Any]:
     """An elementwise maker together with its guard, to be compiled as one loop."""
     made = op.pullback(grad, saved, {}, wanted)
@@ -368,7 +366,7 @@ def _freed(node: Node) -> RuntimeError:
 
 def _cast(grad: Any, dtype: DType | None) -> Any:
     if (
-        type(grad) is ndarray and grad.dtype is float32 and grad.size < LARGE_HALVES
+        type(grad) is ndarray and grad.dtype.kind != "c" and grad.size < LARGE_HALVES
     ):  # the op takes far longer
         return grad.astype(dtype, copy=False)
     return grad if grad.dtype == dtype else registry["cast"](grad, in_dtype=grad.dtype, out_dtype=dtype)

@@ -75,8 +75,10 @@ class Backend:
         if not (are_rows and target.size > len(target) and target.flags.c_contiguous):
             return np.add.at(target, indices, values)
         starts = np.arange(0, target.size, target[0].size)[rows]  # NumPy is far quicker with one axis
-        values = np.broadcast_to(values, starts.shape + target.shape[1:]).reshape(-1)
-        np.add.at(target.reshape(-1), np.add.outer(starts, np.arange(target[0].size)).reshape(-1), values)
+        if values.shape != (shape := starts.shape + target.shape[1:]):
+            values = np.broadcast_to(values, shape)
+        places = np.add.outer(starts, np.arange(target[0].size))
+        np.add.at(target.reshape(-1), places.reshape(-1), values.reshape(-1))
 
 
 # glibc hands large blocks back to the system until it has seen one freed, so that every step of a training

@@ -6,10 +6,12 @@ import math
 from typing import Any
 
 from gradmaker.autograd import Tensor, composite, primitive, zero_maker
+from gradmaker.autograd.composite import compiled_when_large
 from gradmaker.devices import Array, dtypes
 from gradmaker.ops.casting import astype, clone
 from gradmaker.ops.families import (
     Elementwise,
+    as_held,
     elementwise,
     filled,
     floating,
@@ -18,7 +20,7 @@ from gradmaker.ops.families import (
     ordered,
     real_numeric,
 )
-from gradmaker.ops.logic import greater, greater_equal, isnan, less, less_equal, where
+from gradmaker.ops.logic import where
 
 _to_real = Elementwise(result=dtypes.real_dtype)
 
@@ -342,20 +344,42 @@ def positive(x: Any) -> Tensor:
     return clone(x)
 
 
+@compiled_when_large
+@primitive(ordered, name="clip")
+def clip_op(xp: Any, x: Array, low: Array, high: Array) -> Array:
+    """`minimum(maximum(x, low), high)`, except that no tie shares its gradient."""
+    return xp.minimum(xp.maximum(x, low), high)
+
+
+@clip_op.grad_maker_with(selects=True)
+def clip_grad(grad: Tensor, x: Tensor, low: Any, high: Any) -> Any:
+    def to_x() -> Any:
+        return ((x >= low) & (x <= high)) | (x != x)
+
+    def to_low() -> Any:
+        return ((x < low) & (low <= high)) | ((low != low) & (x == x))
+
+    return (
+        lambda: where(to_x(), grad, 0),
+        lambda: where(to_low(), grad, 0),
+        lambda: where(to_x() | to_low(), 0, grad),
+    )
+
+
 def clip(x: Any, min: Any = None, max: Any = None) -> Tensor:
     """`x` limited to the interval from `min` to `max`. At a bound, the gradient passes to `x`.
 
     >>> gm.clip(gm.tensor([-5, 1, 5]), 0, 2).tolist()
     [0, 1, 2]
     """
-    clipped = operand(x)
-    if clipped.dtype in dtypes.INTEGERS:  # as in NumPy, a bound beyond the dtype's range binds nothing
-        lowest, highest = dtypes.limits(clipped.dtype)
+    x = operand(x)
+    if x.dtype in dtypes.INTEGERS:  # as in NumPy, a bound beyond the dtype's range binds nothing
+        lowest, highest = dtypes.limits(x.dtype)
         min = None if type(min) is int and min < lowest else min
         max = None if type(max) is int and max > highest else max
-    for bound, beyond, within in ((min, less, greater_equal), (max, greater, less_equal)):
-        if type(bound) in (int, float) and bound == bound:
-            clipped = where(beyond(clipped, bound), bound, clipped)
-        elif bound is not None:  # a NaN in either wins
-            clipped = where(within(clipped, bound) | isnan(clipped), clipped, bound)
-    return positive(clipped) if clipped is x else clipped
+    if min is None and max is None:
+        return positive(x)
+    x, low, high = ordered.prepare(clip_op, (x, False if min is None else min, False if max is None else max))
+    lowest, highest = (-math.inf, math.inf) if x.dtype in dtypes.FLOATS else dtypes.limits(x.dtype)
+    bounds = lowest if min is None else low, highest if max is None else high
+    return clip_op(x, *[as_held(bound, x.dtype) for bound in bounds])

@@ -100,6 +100,8 @@ def widened(*args: Any) -> tuple[Any, ...]:
 
     Widening here, and not op by op, lets makers start from factors that were never rounded to 16 bits.
     """
+    if len(args) == 1 and isinstance(args[0], Tensor) and (dtype := args[0].dtype) in dtypes.INEXACT:
+        return dtype, in_dtype(args[0], dtypes.compute_dtype(dtype))
     xs = operands(*args)
     dtype = dtypes.common_dtype([x.dtype for x in xs], [0.0])
     return dtype, *(in_dtype(x, dtypes.compute_dtype(dtype)) for x in xs)

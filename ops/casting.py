@@ -19,7 +19,7 @@ from gradmaker.devices import (
     device_of,
     transfer,
 )
-from gradmaker.devices.dtypes import COMPLEXES, HALVES, bool_, float32
+from gradmaker.devices.dtypes import COMPLEXES, HALVES, REALS, bool_, float32
 from gradmaker.ops import batching
 from gradmaker.ops.families import Shape, in_dtype, movement, operand, same
 
@@ -37,6 +37,8 @@ def cast(xp: Any, x: Array, *, in_dtype: DType, out_dtype: DType) -> Array:
     >>> gm.ops.cast(gm.tensor([1.75]), in_dtype=gm.float32, out_dtype=gm.int8).tolist()
     [1]
     """
+    if x.dtype is in_dtype and out_dtype in REALS and in_dtype.kind != "c" and x.size <= 1000:
+        return x.astype(out_dtype)
     _, out_dtype = _cast_rule(x, in_dtype=in_dtype, out_dtype=out_dtype)
     if (
         type(x) is np.ndarray

@@ -9,12 +9,9 @@ from typing import Any, Never, NoReturn, SupportsIndex, TypeAlias
 
 import numpy as np
 
-from gradmaker.autograd import Op, Tensor, primitive, zero_maker
-from gradmaker.autograd.mode import current_mode
-from gradmaker.autograd.tensor import wrap
+from gradmaker.autograd import Tensor, primitive, zero_maker
 from gradmaker.autograd.tracer import Varying, constant
 from gradmaker.devices import (
-    CPU,
     Array,
     Device,
     DeviceLike,
@@ -64,13 +61,6 @@ def iota(xp: Any, *, length: int, dtype: DType, device: Device) -> Array:
 
 full_op.grad_maker(zero_maker)
 iota.grad_maker(zero_maker)
-
-
-def _made(op: Op, **attrs: Any) -> Tensor:
-    """The result of `full` or `iota`. With no operands, an eager call on the host is its kernel alone."""
-    mode = current_mode()
-    is_eager = mode.direct and mode.plain and attrs["device"] is CPU
-    return wrap(op.kernel(np, **attrs)) if is_eager else op(**attrs)
 
 
 def as_shape(shape: ShapeLike) -> Shape:
@@ -216,7 +206,7 @@ def full(
         value = float(value)
     elif dtype not in dtypes.COMPLEXES:
         value = bool(value) if dtype == dtypes.bool_ else int(value)
-    made = _made(full_op, shape=shape, value=value, dtype=dtype, device=as_device(device))
+    made = full_op(shape=shape, value=value, dtype=dtype, device=as_device(device))
     return _leaf(made, requires_grad)
 
 
@@ -304,7 +294,7 @@ empty, empty_like = zeros, zeros_like  # so that no program can read memory that
 def positions(length: int, beside: Any, trailing: int = 0) -> Tensor:
     """The integers below `length` on the device of `beside`, followed by `trailing` axes of length 1."""
     dtype = dtypes.int32 if length < 2**31 else dtypes.int64
-    counted = _made(iota, length=length, dtype=dtype, device=device_of(beside).runner)
+    counted = iota(length=length, dtype=dtype, device=device_of(beside).runner)
     return reshape_op(counted, shape=(length,) + (1,) * trailing) if trailing else counted
 
 
@@ -336,7 +326,7 @@ def arange(
         working, start, step = dtypes.uint64, start % 2**64, step % 2**64
     else:
         working, start, step = dtypes.float64, float(start), float(step)
-    values = _made(iota, length=length, dtype=working, device=as_device(device))
+    values = iota(length=length, dtype=working, device=as_device(device))
     return _leaf(astype(values if (start, step) == (0, 1) else values * step + start, dtype), requires_grad)
 
 
@@ -399,8 +389,6 @@ def eye(
     """
     n_rows, n_cols = as_shape((n_rows, n_rows if n_cols is None else n_cols))
     k = max(-n_rows, min(operator.index(k), n_cols))  # so that the sum cannot overflow
-    rows, columns = (
-        _made(iota, length=n, dtype=dtypes.int64, device=as_device(device)) for n in (n_rows, n_cols)
-    )
+    rows, columns = (iota(length=n, dtype=dtypes.int64, device=as_device(device)) for n in (n_rows, n_cols))
     on_diagonal = reshape_op(rows + k if k else rows, shape=(n_rows, 1)) == columns
     return _leaf(astype(on_diagonal, dtypes.get_default_dtype() if dtype is None else dtype), requires_grad)

@@ -256,7 +256,7 @@ class Elementwise:
             device: Device = as_device(None) if beside is None else device_of(beside).runner
             given[0] = registry["full"](shape=(), value=given[0], dtype=dtype, device=device)
         if self.result is _boolean and dtype in dtypes.HALVES:  # the kernel compares in float32
-            given = [x if hasattr(x, "dtype") else _rounded(x, dtype) for x in given]
+            given = [as_held(x, dtype) for x in given]
         return [in_dtype(x, dtype) if hasattr(x, "dtype") else _number_for(x, dtype) for x in given]
 
     def _promote_varying(self, op: Op, args: Sequence[Any], beside: Any) -> Sequence[Any]:
@@ -297,9 +297,11 @@ def _number_for(number: Any, dtype: DType) -> Any:
     return float(number) if type(number) is bool and dtype in INEXACT else number
 
 
-def _rounded(number: Any, dtype: DType) -> Any:
-    """The nearest value of `dtype`, if the number is within its range."""
-    return float(dtype.type(float(number))) if abs(number) <= dtypes.limits(dtype)[1] else number
+def as_held(x: Any, dtype: DType) -> Any:
+    """A number as the nearest that a boolean or 16-bit float holds, if in range. Anything else as it is."""
+    if type(x) in SCALAR_TYPES and dtype in dtypes.HALVES and abs(x) <= dtypes.limits(dtype)[1]:
+        return float(dtype.type(float(x)))
+    return bool(x) if type(x) is int and dtype == dtypes.bool_ else x
 
 
 def _boolean(_: DType) -> DType:

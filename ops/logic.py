@@ -13,6 +13,8 @@ from gradmaker.devices.dtypes import FLOATS, INTEGERS, SCALAR_TYPES
 from gradmaker.devices.finite import is_surely_finite
 from gradmaker.ops.families import Elementwise, bitwise, ordering, predicate
 
+_where = getattr(np.where, "__wrapped__", np.where)  # without NumPy's dispatch
+
 
 @primitive(predicate)
 def equal(xp: Any, x: Array, y: Array) -> Array:
@@ -229,7 +231,7 @@ def where(xp: Any, condition: Array, x: Array, y: Array) -> Array:
     ):
         # NumPy branches at each element. Multiplying the bits does not, and keeps no NaN.
         return (kept.view(f"u{kept.itemsize}") * (condition if kept is x else ~condition)).view(kept.dtype)
-    return xp.where(condition, x, y)
+    return _where(condition, x, y) if xp is np else xp.where(condition, x, y)
 
 
 @where.grad_maker_with(selects=True)

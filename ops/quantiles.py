@@ -14,7 +14,7 @@ from gradmaker.ops.axes import as_rows, axes_of, inexact, refuse_extras
 from gradmaker.ops.casting import astype, detach
 from gradmaker.ops.checks import require
 from gradmaker.ops.creation import full, positions
-from gradmaker.ops.families import filled, movement, operand, reduced, rowwise
+from gradmaker.ops.families import Shape, filled, movement, operand, reduced, rowwise
 from gradmaker.ops.gathering import scatter_add
 from gradmaker.ops.indexing import take_along_axis
 from gradmaker.ops.logic import isnan, times, where
@@ -77,17 +77,15 @@ def ranked_grad(grad: Tensor, rows: Tensor, out: Tensor) -> Any:
     return where(hits, take_along_axis(shares, slots), 0), None
 
 
-@scripted(movement)
-def quantile_places(count: Tensor, q: Tensor, *, function: str, method: str, whole: int) -> Any:
-    """Which of `count` sorted elements each `q / whole` lies between, and the weights of those two.
+def _places(count: Tensor, q: Tensor, method: str) -> tuple[Tensor, ...]:
+    """Which of `count` sorted elements each `q` lies between, and the weights of those two.
 
     The lower places come before the upper ones. A method that picks has only places.
     """
-    require((q >= 0) & (q <= whole), message=f"{function} needs q from 0 to {whole}")
     last = count - 1
-    places = clip(METHODS[method](count, q.reshape(q.size) / whole), 0, last)
+    places = clip(METHODS[method](count, q), 0, last)
     if method in _PICKING:
-        return astype(places, dtypes.int64)
+        return (astype(places, dtypes.int64),)
     below = minimum(floor(detach(places)), maximum(last - 1, 0))
     return (
         astype(concat([below, minimum(below + 1, last)], -1), dtypes.int64),
@@ -114,6 +112,20 @@ def quantiles(
     x = operand(x)
     if x.dtype in dtypes.COMPLEXES:
         raise TypeError(f"{function} does not take {x.dtype}, which has no order; pass real numbers")
+    if function.endswith("median"):
+        q = None  # so that a script knows the places
+    else:
+        q = astype(beside(q, full((), 0, dtypes.float64, device_of(x).runner)), dtypes.float64)
+    return quantile_op(
+        x, q, function=function, axis=axes_of(x, axis), method=method, keepdims=bool(keepdims), whole=whole
+    )
+
+
+@scripted(movement, name="quantile")
+def quantile_op(
+    x: Tensor, q: Tensor | None, *, function: str, axis: Shape, method: str, keepdims: bool, whole: int
+) -> Tensor:
+    """`quantiles`, for a `q` in float64, or None for the middle."""
     rows = as_rows(x, axis)
     if rows.shape[-1] == 0:
         rows = filled((*rows.shape[:-1], 1), math.nan, inexact(rows))
@@ -123,9 +135,9 @@ def quantiles(
         count = maximum(sum(~missing, -1, dtypes.float64, keepdims=True), 1)
     else:
         count = full((1,), rows.shape[-1], dtypes.float64, device_of(rows).runner)
-    q = astype(beside(q, count), dtypes.float64)
-    made: Any = quantile_places(count, q, function=function, method=method, whole=whole)
-    places, *weights = (made,) if method in _PICKING else made
+    q = filled((), 0.5, count) if q is None else q
+    require((q >= 0) & (q <= whole), message=f"{function} needs q from 0 to {whole}")
+    places, *weights = _places(count, q.reshape(q.size) / whole, method)
     if not function.startswith("nan"):  # a NaN is sorted last
         has_nan = any(missing, -1, keepdims=True)
         places = where(has_nan, rows.shape[-1] - 1, places)
@@ -134,7 +146,7 @@ def quantiles(
         found = ranked(rows, places)
     else:
         found = astype(_between(astype(rows, dtypes.compute_dtype(rows.dtype)), places, *weights), rows.dtype)
-    shape, _ = reduced(x, axis=axes_of(x, axis), keepdims=keepdims)
+    shape, _ = reduced(x, axis=axis, keepdims=keepdims)
     return reshape_op(found if q.size == 1 else moveaxis(found, -1, 0), shape=q.shape + shape)
 
 

@@ -11,15 +11,15 @@ import math
 import operator
 import os
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
 from gradmaker.autograd import Tensor, composite, no_grad, running, zero_maker
-from gradmaker.autograd.mode import current_mode
+from gradmaker.autograd.mode import current_mode, on_bare_arrays
 from gradmaker.autograd.tensor import assign, wrap
-from gradmaker.devices import Device, DeviceLike, DTypeLike, as_device, as_dtype, device_of, dtypes
+from gradmaker.devices import Array, Device, DeviceLike, DTypeLike, as_device, as_dtype, device_of, dtypes
 from gradmaker.devices.locks import new_lock
 from gradmaker.ops.casting import astype, clone, detach, to
 from gradmaker.ops.creation import ShapeLike, as_shape, asarray, iota
@@ -27,6 +27,8 @@ from gradmaker.ops.families import Shape, movement
 from gradmaker.ops.scripts import MOST_ELEMENTS, script_of
 
 STEP = 0x9E3779B97F4A7C15
+_INVERSE_STEP = pow(STEP, -1, 2**64)
+_BLOCK, _FEW = 2048, 256
 counter = wrap(np.array(int.from_bytes(os.urandom(8)), np.uint64))
 lock = new_lock()
 
@@ -117,18 +119,28 @@ def _drawn(start: Tensor, *, shape: Shape, into: Callable[..., Tensor] | None, d
     return bits if into is None else into(bits, dtype)
 
 
+@lru_cache(8)
+def _block(number: int, into: Callable[..., Tensor] | None, dtype: Any) -> Array:
+    """The draws from the `number * _BLOCK`-th on. NumPy takes hardly longer for these than for one."""
+    start = np.array(number * _BLOCK * STEP % 2**64, np.uint64)
+    return on_bare_arrays(_drawn)(np, start, shape=(_BLOCK + _FEW,), into=into, dtype=dtype)
+
+
 def draw_bits(
     shape: Shape, device: DeviceLike | None, into: Callable[..., Tensor] | None = None, dtype: Any = None
 ) -> Tensor:
     """64 fresh bits for each element, or `into(bits, dtype)`, which is elementwise and rounds nothing.
 
     Every distribution starts from these. A draw is the beginning of any longer one, so scripts and machine
-    code for a few lengths serve all shapes.
+    code for a few lengths serve all shapes, and a small draw is part of a block that is kept.
     """
     start, size, mode = reserve(shape, as_device(device)), math.prod(shape), current_mode()
     if mode.direct and mode.plain and type(first := start._data) is np.ndarray:
+        if size <= _FEW:
+            number, offset = divmod(int(first) * _INVERSE_STEP % 2**64, _BLOCK)
+            return wrap(_block(number, into, dtype)[offset : offset + size].reshape(shape).copy())
         if size <= MOST_ELEMENTS:
-            unit = 1 << max(size.bit_length() - 3, 5)
+            unit = 1 << (size.bit_length() - 3)
             if script := script_of(_drawn, first, shape=(-(-size // unit) * unit,), into=into, dtype=dtype):
                 return wrap(script(first)[0][:size].reshape(shape).copy())
         elif into and size >= (length := running.LARGE):  # bits alone would not repay loading the compiler

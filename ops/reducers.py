@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -30,7 +30,7 @@ from gradmaker.ops.families import (
 )
 from gradmaker.ops.logic import isinf, times, where
 from gradmaker.ops.movement import broadcast
-from gradmaker.ops.scripts import scripted
+from gradmaker.ops.scripts import MOST_ELEMENTS, scripted, scripted_maker
 
 
 def kept(result: Tensor, shape: Shape, axis: Shape) -> Tensor:
@@ -56,6 +56,22 @@ def by_columns(combine: Any, x: Array, keepdims: bool) -> Array:
     return out[..., None] if keepdims else out
 
 
+@lru_cache(1024)
+def _reduced_first(shape: Shape, axis: Shape, keepdims: bool) -> tuple[Shape, int, Shape]:
+    others = [i for i in range(len(shape)) if i not in axis]
+    lengths = [1 if i in axis else n for i, n in enumerate(shape) if keepdims or i not in axis]
+    return (*axis, *others), count_along(shape, axis), tuple(lengths)
+
+
+def on_host(combine: Any, x: Array, axis: Shape, keepdims: bool) -> Array:
+    """The reduction of a NumPy array by a ufunc. Short rows, as in pooling, are first made long."""
+    if 128 <= x.size <= MOST_ELEMENTS and x.shape[-1] <= 4 and x.ndim - 1 in axis:
+        order, count, shape = _reduced_first(x.shape, axis, keepdims)
+        if count <= 16:
+            return combine.reduce(x.transpose(order).copy().reshape(count, -1), 0, x.dtype).reshape(shape)
+    return combine.reduce(x, axis, x.dtype, None, keepdims)
+
+
 def has_long_rows(x: Array, axis: Shape) -> bool:
     """Whether `by_dot_products` is the quicker way to sum."""
     is_large = type(x) is np.ndarray and x.size >= 1 << 15 and x.dtype.char in "fd" and x.flags.c_contiguous
@@ -79,7 +95,7 @@ def by_dot_products(x: Array, axis: Shape, keepdims: bool, squared: bool = False
 def sum_op(xp: Any, x: Array, *, axis: Shape, keepdims: bool) -> Array:
     """The sum over some axes, in the dtype of `x`."""
     if type(x) is np.ndarray and x.size < 1024:
-        return xp.add.reduce(x, axis, x.dtype, None, keepdims)
+        return on_host(np.add, x, axis, keepdims)
     if has_short_rows(x, axis):
         return by_columns(xp.add, x, keepdims)
     if has_long_rows(x, axis):
@@ -110,20 +126,20 @@ def _extreme_rule(x: Array, *, axis: Shape, keepdims: bool) -> tuple[Shape, DTyp
     return reduced(x, axis=axis, keepdims=keepdims)
 
 
+def _extreme(pick: Any, x: Array, axis: Shape, keepdims: bool) -> Array:
+    return by_columns(pick, x, keepdims) if has_short_rows(x, axis) else on_host(pick, x, axis, keepdims)
+
+
 @primitive(ordered_reduction, _extreme_rule, name="max")
 def max_op(xp: Any, x: Array, *, axis: Shape, keepdims: bool) -> Array:
     """The greatest element over some axes."""
-    if has_short_rows(x, axis):
-        return by_columns(xp.maximum, x, keepdims)
-    return x.max(axis=axis, keepdims=keepdims)
+    return _extreme(xp.maximum, x, axis, keepdims) if xp is np else x.max(axis=axis, keepdims=keepdims)
 
 
 @primitive(ordered_reduction, _extreme_rule, name="min")
 def min_op(xp: Any, x: Array, *, axis: Shape, keepdims: bool) -> Array:
     """The least element over some axes."""
-    if has_short_rows(x, axis):
-        return by_columns(xp.minimum, x, keepdims)
-    return x.min(axis=axis, keepdims=keepdims)
+    return _extreme(xp.minimum, x, axis, keepdims) if xp is np else x.min(axis=axis, keepdims=keepdims)
 
 
 def is_extreme(x: Tensor, extreme: Tensor) -> Tensor:
@@ -238,10 +254,17 @@ def _spread_kernel(xp: Any, x: Array, mask: Array | None, *, axis: Shape, ddof: 
 def spread_grad(
     grad: Tensor, x: Tensor, mask: Tensor | None, out: Tensor, *, axis: Shape, ddof: float, root: bool
 ) -> Any:
+    return _spread_pullback(grad, x, mask, out, axis=axis, ddof=ddof, root=root), None
+
+
+@scripted_maker
+def _spread_pullback(
+    grad: Tensor, x: Tensor, mask: Tensor | None, out: Tensor, *, axis: Shape, ddof: float, root: bool
+) -> Tensor:
     slopes = conjugated(deviations(x, mask, axis))
     divisor = _divisor(count_of(x, mask, axis), ddof)
     slopes = slopes / where(out == 0, math.inf, out) / divisor if root else slopes / (divisor / 2)
-    return masked(times(grad, slopes), mask), None
+    return masked(times(grad, slopes), mask)
 
 
 def peak(x: Tensor, axis: Shape) -> Tensor:
@@ -262,9 +285,17 @@ def shared(x: Tensor, infinity: float, axis: Shape) -> Tensor:
 def logsumexp_op(x: Tensor, *, axis: Shape) -> Tensor:
     """`log(sum(exp(x)))` over some axes, which are kept with length 1."""
     shift = peak(x, axis)
-    finite = _log_of(sum_op(exp(x - shift), axis=axis, keepdims=True), shift)
-    # An infinity is the whole of its sum, and takes the gradient that inf / inf would lose.
-    return where(finite == math.inf, shared(x, math.inf, axis), finite)
+    return _log_of(sum_op(exp(x - shift), axis=axis, keepdims=True), shift)
+
+
+@logsumexp_op.grad_maker
+def logsumexp_grad(grad: Tensor, x: Tensor, *, axis: Shape) -> Tensor:
+    weights = exp(x - peak(x, axis))
+    # Infinities are the whole of their sum, and share the gradient that inf / inf would lose.
+    is_infinite = sum_op(weights, axis=axis, keepdims=True) == math.inf
+    weights = where(is_infinite, astype(x == math.inf, x.dtype), weights)
+    total = sum_op(weights, axis=axis, keepdims=True)
+    return times(grad, weights / where(total == 0, 1, total))
 
 
 @composite(real_layer)

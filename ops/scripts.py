@@ -1,4 +1,4 @@
-"""Small eager calls of a composite, as a list of NumPy kernels that is written once for each set of shapes.
+"""Small eager calls of a composite, as a run of NumPy kernels that is written once for each set of shapes.
 
 On small arrays, finding the way from a decomposition to its kernels takes longer than the kernels do. A
 script has that done already, along with all that depends on shapes alone. It calls the very same kernels.
@@ -11,8 +11,7 @@ from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial, wraps
 from itertools import chain
-from operator import is_not, itemgetter
-from types import NoneType
+from operator import is_not
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -23,14 +22,15 @@ from gradmaker.autograd.gradients import one_step
 from gradmaker.autograd.level import Level
 from gradmaker.autograd.mode import current_mode, using
 from gradmaker.autograd.node import Node, Rest
-from gradmaker.autograd.op import Attrs, F
+from gradmaker.autograd.op import Attrs, F, registry
 from gradmaker.autograd.program import Instruction
 from gradmaker.autograd.tensor import wrap
 from gradmaker.autograd.tree import Structure, flatten, unflatten
 from gradmaker.autograd.var import Var
-from gradmaker.devices import CPU
+from gradmaker.devices import CPU, DType
 from gradmaker.devices.dtypes import COMPLEXES, FLOATS, HALVES, float32
-from gradmaker.ops.families import in_dtype
+from gradmaker.ops.families import Shape, broadcast_shape, in_dtype
+from gradmaker.ops.straight_line import Script, as_function
 
 MOST_ELEMENTS = 1 << 16
 """A script holds all its values until it ends, so none may be larger than this."""
@@ -46,6 +46,7 @@ class _Writer(Level):
     def __init__(self) -> None:
         super().__init__(None)
         self.steps: dict[Hashable, Instruction] = {}
+        self.sources: dict[tuple[int, str], Any] = {}  # by a variable's identity and the op that made it
 
     def keeps_whole(self, op: Composite, operands: Sequence[Any]) -> bool:
         return False
@@ -64,6 +65,10 @@ class _Writer(Level):
             return tuple(y._data for y in out) if type(out) is tuple else out._data
         if op.name in ("identity", "detach"):
             return arrays[0]
+        halves = [x.dtype for x in arrays if op.family.computes and hasattr(x, "dtype") and x.dtype in HALVES]
+        if halves:
+            out = self._write(op, [self._cast(x, halves[0], float32) for x in arrays], attrs)
+            return self._cast(out, float32, halves[0])
         key = op, repr(attrs), *[id(x) if hasattr(x, "dtype") else repr(x) for x in arrays]
         if (step := self.steps.get(key)) is not None:
             return step.outputs[0]
@@ -71,13 +76,30 @@ class _Writer(Level):
         if type(found) is list or math.prod(found[0]) > MOST_ELEMENTS:
             raise _Unsuited
         if Var in map(type, arrays):
+            arrays = self._nearer(op, arrays, found[0])
+            if op.name in ("reshape", "broadcast") and arrays[0].shape == found[0]:
+                return arrays[0]
             out = Var(found[0], found[1], CPU, self.token)
+            self.sources[id(out), op.name] = arrays[0]
         else:
             with np.errstate(all="ignore"):
                 out = op.run(arrays, attrs)
             out.flags.writeable = False
         self.steps[key] = Instruction(op, tuple(arrays), attrs, (out,))
         return out
+
+    def _cast(self, x: Any, old: DType, new: DType) -> Any:
+        is_old = hasattr(x, "dtype") and x.dtype == old
+        return self._write(registry["cast"], [x], {"in_dtype": old, "out_dtype": new}) if is_old else x
+
+    def _nearer(self, op: Op, arrays: Sequence[Any], shape: Shape) -> Sequence[Any]:
+        """The operands from before any reshaping or broadcasting that the op would do by itself."""
+        if op.name == "reshape":
+            return [self.sources.get((id(arrays[0]), "reshape"), arrays[0])]
+        if not op.family.pointwise or op.name == "keep_zeros":  # which may give back its first operand
+            return arrays
+        narrow = [self.sources.get((id(x), "broadcast"), x) for x in arrays]
+        return narrow if broadcast_shape(*narrow) == shape else arrays
 
     def needed(self, outputs: Sequence[Any], known: Sequence[Any] = ()) -> list[Instruction]:
         """The steps that lead from what is `known` to the outputs, and those that check values."""
@@ -90,38 +112,11 @@ class _Writer(Level):
         return kept[::-1]
 
 
-def _script(
-    inputs: Sequence[Any], steps: Sequence[Instruction], outputs: Sequence[Any]
-) -> Callable[..., Any]:
-    """A function from the arrays of `inputs` to those of `outputs`."""
-    constants = [x for x in (*outputs, *(x for step in steps for x in step.inputs)) if type(x) is not Var]
-    slots = {id(x): i for i, x in enumerate([*inputs, *constants, *(step.outputs[0] for step in steps)])}
-
-    def picking(values: Sequence[Any]) -> Callable[[list[Any]], Any]:
-        first, *others = [slots[id(x)] for x in values]
-        return itemgetter(first, *others) if others else itemgetter(slice(first, first + 1))
-
-    def kernel(op: Op, operands: Sequence[Any], attrs: Attrs) -> Callable[..., Any]:
-        if op.family.computes and any(hasattr(x, "dtype") and x.dtype in HALVES for x in operands):
-            return lambda *arrays: op.run(arrays, attrs)
-        return partial(op.kernel, np, **attrs)
-
-    calls = [(kernel(step.op, step.inputs, step.attrs), picking(step.inputs)) for step in steps]
-    results = picking(outputs)
-
-    def run(*arrays: Any) -> Any:
-        values = [*arrays, *constants]
-        for call, operands in calls:
-            values.append(call(*operands(values)))
-        return results(values)
-
-    return run
-
-
 class _Scripts(NamedTuple):
-    forward: Callable[..., Any]  # gives the results, and then what `backward` takes before the gradient
+    forward: Script  # gives the results, and then what `backward` takes before the gradient
     has_several: bool
-    backward: Callable[..., Any] | None = None
+    backward: Script | None = None
+    wanted: tuple[bool, ...] = ()
 
 
 def _written(op: Composite, inputs: list[Any], attrs: Attrs, wanted: Any, writer: _Writer) -> _Scripts:
@@ -132,7 +127,7 @@ def _written(op: Composite, inputs: list[Any], attrs: Attrs, wanted: Any, writer
     outputs = [y._data for y in (out if type(out) is tuple else (out,))]
     forward = writer.needed(outputs)
     if type(out) is tuple or out.dtype not in FLOATS or op.constant or not any(wanted):
-        return _Scripts(_script(inputs, forward, outputs), type(out) is tuple)
+        return _Scripts(as_function(inputs, forward, outputs), type(out) is tuple)
 
     def widened(x: Any) -> Any:
         is_half = hasattr(x, "dtype") and x.dtype in HALVES
@@ -148,7 +143,8 @@ def _written(op: Composite, inputs: list[Any], attrs: Attrs, wanted: Any, writer
     backward = writer.needed(grads, known)
     read = set(map(id, chain(grads, *(step.inputs for step in backward))))
     kept = [x for x in known if id(x) in read]
-    return _Scripts(_script(inputs, forward, outputs + kept), False, _script([*kept, grad], backward, grads))
+    scripts = as_function(inputs, forward, outputs + kept), as_function([*kept, grad], backward, grads)
+    return _Scripts(scripts[0], False, scripts[1], wanted)
 
 
 @lru_cache(1024)
@@ -187,7 +183,7 @@ class Scripted(Composite):
             types.append(None if x is None else (x.shape, x.dtype, node is not None))
         try:
             if scripts := _scripts(self, running.revision, tuple(attrs.items()), *types):
-                forward, has_several, backward = scripts
+                forward, has_several, backward, wanted = scripts
                 made = (
                     forward(*arrays)
                     if mode.timer is None
@@ -201,8 +197,12 @@ class Scripted(Composite):
         if mode.raw:
             return out
         if backward is None:
-            return self.call(lambda *_: out, args, attrs, mode.recording)
-        saved = (*self.save(arrays, out, tuple(map(bool, nodes))), Rest(backward, *made[1:]))
+            return (
+                self.call(lambda *_: out, args, attrs, mode.recording)
+                if has_several or any(nodes)
+                else wrap(out)
+            )
+        saved = (*self.save(arrays, out, wanted), Rest(backward, *made[1:]))
         return wrap(out, Node(self, attrs, tuple(nodes), saved, out.shape, out.dtype))
 
 
@@ -221,19 +221,20 @@ def scripted(
 def _maker_script(
     maker: Callable[..., Any], structure: Structure, attrs: tuple[Any, ...], *leaves: Any
 ) -> Callable[..., Any] | None:
-    """For arguments whose arrays are given as `(shape, dtype)`."""
+    """For arguments whose arrays are given as `(shape, dtype)`. Unless they nest, they need no structure."""
     writer = _Writer()
     inputs = [Var(x[0], x[1], level=writer.token) if type(x) is tuple else x for x in leaves]
     with suppress(_Unsuited), using(False, writer):
-        args = unflatten(structure, [wrap(x) if type(x) is Var else x for x in inputs])
+        args = [wrap(x) if type(x) is Var else x for x in inputs]
+        args = args if structure is None else unflatten(structure, args)
         outputs = [maker(*args, **dict(attrs))._data]
-        return _script(inputs, writer.needed(outputs), outputs)
+        return as_function(inputs, writer.needed(outputs), outputs)
     return None
 
 
 def script_of(function: Callable[..., Any], x: Any, **attrs: Any) -> Callable[..., Any] | None:
     """The script, if it gets one, of a function from one array like `x` to one array."""
-    return _maker_script(function, (tuple, (), (None,)), tuple(attrs.items()), (x.shape, x.dtype))
+    return _maker_script(function, None, tuple(attrs.items()), (x.shape, x.dtype))
 
 
 def scripted_maker(maker: F) -> F:
@@ -241,11 +242,15 @@ def scripted_maker(maker: F) -> F:
 
     @wraps(maker)
     def call(*args: Any, **attrs: Any) -> Any:
-        leaves, structure = flatten(args)
-        if current_mode().raw and all(type(x) in (np.ndarray, int, NoneType) for x in leaves):
-            types = [(x.shape, x.dtype) if type(x) is np.ndarray else x for x in leaves]
-            if script := _maker_script(maker, structure, tuple(attrs.items()), *types):
-                return script(*leaves)[0]
-        return maker(*args, **attrs)
+        if not current_mode().raw:
+            return maker(*args, **attrs)
+        leaves, structure = flatten(args) if tuple in map(type, args) else (args, None)
+        types: list[Any] = []
+        for x in leaves:
+            if type(x) is not np.ndarray and type(x) is not int and x is not None:
+                return maker(*args, **attrs)
+            types.append((x.shape, x.dtype) if type(x) is np.ndarray else x)
+        script = _maker_script(maker, structure, tuple(attrs.items()), *types)
+        return script(*leaves)[0] if script else maker(*args, **attrs)
 
     return cast(F, call)

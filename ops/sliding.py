@@ -68,16 +68,23 @@ def window_counts(lengths: Shape, size: Shape, stride: Shape, dilation: Shape) -
 
 
 def _windows_rule(x: Array, *, size: Shape, stride: Shape, dilation: Shape) -> tuple[Shape, DType]:
-    lead = x.ndim - len(size)
-    return (*x.shape[:lead], *window_counts(x.shape[lead:], size, stride, dilation), *size), x.dtype
+    return _layout(x.shape, x.shape, size, stride, dilation)[0], x.dtype
+
+
+@functools.lru_cache(1024)
+def _layout(shape: Shape, strides: Shape, size: Shape, stride: Shape, dilation: Shape) -> tuple[Shape, Shape]:
+    """The shape and the strides of the windows of an array that has these."""
+    lead = len(shape) - len(size)
+    steps = (*map(operator.mul, strides[lead:], stride), *map(operator.mul, strides[lead:], dilation))
+    return (*shape[:lead], *window_counts(shape[lead:], size, stride, dilation), *size), strides[
+        :lead
+    ] + steps
 
 
 @primitive(movement, _windows_rule)
 def windows(xp: Any, x: Array, *, size: Shape, stride: Shape, dilation: Shape) -> Array:
     """A view whose axes are the leading ones of `x`, then which window, then where in the window."""
-    shape, _ = _windows_rule(x, size=size, stride=stride, dilation=dilation)
-    lead, last = x.strides[: -len(size)], x.strides[-len(size) :]
-    strides = (*lead, *map(operator.mul, last, stride), *map(operator.mul, last, dilation))
+    shape, strides = _layout(x.shape, x.strides, size, stride, dilation)
     # as_strided cannot describe bfloat16, so it is given the same bytes as integers.
     plain = x.view(np.uint16) if x.dtype.kind == "V" else x
     if xp is np and x.size and x.flags.c_contiguous:  # in a fifth of the time

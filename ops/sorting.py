@@ -38,6 +38,8 @@ def sort_order(xp: Any, keys: Array) -> Array:
 @primitive(rowwise, same)
 def inverse_permutation(xp: Any, order: Array) -> Array:
     """Where each position is in `order`, along the last axis."""
+    if xp is np and order.size < 256:  # then NumPy sorts sooner than it starts to scatter
+        return order.argsort(-1).astype(order.dtype, copy=False)
     places = xp.empty_like(order)
     xp.put_along_axis(places, order, xp.arange(order.shape[-1]), -1)
     return places

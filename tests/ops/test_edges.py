@@ -188,3 +188,18 @@ def test_functions_of_lists_leave_no_reference_cycle(function):
     gc.collect()
     function(matrices)
     assert gc.collect() == 0
+
+
+def test_clip_gives_each_gradient_to_the_operand_that_it_picked(run):
+    x, low, high = gm.tensor(
+        [[0, 1, 2, 5, 0, nan, 1, 1], [1, 1, 1, 1, 3, 0, nan, 0], [2, 2, 2, 2, 2, nan, 0, nan]]
+    )
+    grads = run(gm.grad(lambda *xs: gm.clip(*xs).sum(), argnums=(0, 1, 2)))(x, low, high)
+    assert gm.stack(grads).tolist() == np.eye(3)[:, [1, 0, 0, 2, 2, 0, 1, 2]].tolist()
+
+
+@pytest.mark.parametrize("dtype", [gm.float16, gm.bfloat16])
+def test_clip_passes_the_gradient_at_a_bound_that_is_rounded(dtype, run):
+    x = gm.tensor([-0.1, 0.1, 0.3, -0.3], dtype)
+    assert run(gm.grad(lambda x: gm.clip(x, -0.1, 0.1).sum()))(x).tolist() == [1, 1, 0, 0]
+    assert run(gm.grad(lambda x: gm.clip(x, -0.3, 0.3).sum()))(x).tolist() == [1, 1, 1, 1]

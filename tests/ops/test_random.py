@@ -52,6 +52,23 @@ def test_draws_of_any_size_are_the_next_bits(shape, dtype):
         assert gm.random.get_state().item() == (start.item() + bits.size * random.STEP) % 2**64
 
 
+@pytest.mark.parametrize("drawn", [0, 2**64 - 1000])
+def test_small_draws_follow_on_from_block_to_block(drawn):
+    start = np.array(drawn * random.STEP % 2**64, np.uint64)
+    gm.random.set_state(start)
+    pieces = [gm.random.random(size) for size in [256, 0, 1, 255, 257, 93] * 5]
+    gm.random.set_state(start)
+    assert gm.concat(pieces).tolist() == gm.random.random(sum(map(len, pieces))).tolist()
+
+
+def test_a_write_to_a_draw_changes_no_other():
+    gm.random.seed(1)
+    first = gm.random.random(4)
+    values, first[0] = first.tolist(), 9
+    gm.random.seed(1)
+    assert gm.random.random(4).tolist() == values
+
+
 def test_new_sizes_share_a_few_scripts():
     written = scripts._maker_script.cache_info().misses
     for size in range(1000, 2000):

@@ -7,6 +7,7 @@ import gradmaker as gm
 import gradmaker.nn.functional as F
 from gradmaker.autograd.node import Rest
 from gradmaker.ops import scripts
+from gradmaker.ops.logic import times
 
 LABELS = gm.tensor([1, -100, 0])
 CALLS = {
@@ -125,3 +126,22 @@ def test_a_users_maker_runs_on_every_call():
     finally:
         op.grad_maker(usual.function)
     assert seen == [3, 3]
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+@pytest.mark.parametrize("call", [F.softmax, F.gelu, lambda x: F.layer_norm(x, 3), lambda x: x.var(1)])
+def test_a_row_that_is_dropped_spreads_no_nan(call, bad):
+    x = gm.tensor([[1, bad, 2], [3, 5, 4]], requires_grad=True)
+    with np.errstate(invalid="ignore"):
+        (grad,) = gm.autograd.grad((call(x)[1] ** 2).sum(), x)
+    alone = gm.grad(lambda x: (call(x) ** 2).sum())(x.detach()[1:])
+    assert grad.tolist() == [[0, 0, 0], *alone.tolist()]
+
+
+def test_a_guard_stays_where_its_nan_would_be_hidden():
+    def is_zero(x):
+        return gm.where(times(x, 1 / x) + times(x, 2 / x) == 0, x + 1, x)
+
+    x = np.array([0.0, 3.0])
+    with np.errstate(all="ignore"):
+        assert scripts.script_of(is_zero, x)(x)[0].tolist() == [1, 3]

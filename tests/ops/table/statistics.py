@@ -36,13 +36,19 @@ def skipping(name, *args, dtypes=ALL, result=floating):
 RECORDS = [
     Record(
         "ranked",
+        lambda x, places: gm.ops.ranked(x, places),
+        lambda x, places: np.take_along_axis(np.sort(x), places, -1),
+        [Sample(Data(2, 5), np.array([[1, 4], [0, 0]])), Sample(Data(12), np.arange(9))],
+        REALS,
+    ),
+    Record(
+        "median",
         gm.median,
         np.median,
         [Sample(Data(3, 8), 1), Sample(Data(3, 2, 3), (2, 0), keepdims=True), Sample(Data())],
         REALS,
         floating,
     ),
-    Record("quantile_places", gm.quantile, np.quantile, [Sample(Data(2, 5), 0.3, 1)], REALS, floating),
     Record(
         "quantile",
         gm.quantile,
