@@ -1,8 +1,8 @@
 """3x3 convolutions with 16 multiplications for each 2x2 tile of the result, in place of 36.
 
-This is Winograd's F(2, 3) along each axis: the tiles and the filters each become 16 sums and differences, which
-meet in 16 matrix products over the channels. Larger tiles would save more, but with these an element of the
-result reads only its own window, so zeros stay zero and a NaN spreads no further than it must.
+This is Winograd's F(2, 3) along each axis: the tiles and the filters each become 16 sums and differences,
+which meet in 16 matrix products over the channels. Larger tiles would save more, but with these an element
+of the result reads only its own window, so zeros stay zero and a NaN spreads no further than it must.
 """
 
 from __future__ import annotations
