@@ -9,6 +9,7 @@ from typing import Any
 from gradmaker.compiler.modes import Dims, Modes, by_axis, coalesce, common_loops, count, packed, strides_in
 from gradmaker.compiler.tasks import Buffer, Task, View
 from gradmaker.devices import DType
+from gradmaker.devices.dtypes import float32
 
 
 def constant(value: Any, dtype: DType, size: int) -> View:
@@ -35,6 +36,7 @@ class Graph:
     def __init__(self) -> None:
         self.tasks: list[Task] = []
         self._copies: dict[View, View] = {}
+        self._pairs: dict[tuple[View, View], View] = {}
 
     def add(
         self,
@@ -71,6 +73,13 @@ class Graph:
         copied = Buffer(view.buffer.dtype, count(view.modes)).whole
         self.store(view, copied)
         return copied
+
+    def pairs(self, low: View, high: View) -> View:
+        """One after another in memory, words of 32 bits that each hold an element of both 16-bit views."""
+        if (low, high) not in self._pairs:
+            words = self._pairs[low, high] = Buffer(float32, count(low.modes)).whole
+            self.add("map", "pair", [low, high], [words])
+        return self._pairs[low, high]
 
     def axes(self, view: View, shape: Dims, simple: Iterable[int] = ()) -> tuple[View, list[Modes]]:
         """The view, copied if need be, and the modes of each axis. The axes in `simple` have at most one."""
@@ -153,7 +162,7 @@ class Graph:
             and destination[order[-1]] == 1
             and _is_transposed(dims, source, order[-1])
         )
-        kind = "transpose" if tiled and view.buffer.dtype.itemsize in (4, 8) else "map"
+        kind = "transpose" if tiled and view.buffer.dtype.itemsize in (2, 4, 8) else "map"
         return self.add(kind, "copy", [view.over(dims, source, order)], [target], after=after)
 
     def reduce(self, op: str, view: View, shape: Dims, axes: Iterable[int]) -> View:

@@ -5,9 +5,12 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+from gradmaker.autograd.program import Instruction
 from gradmaker.compiler.graph import Graph
 from gradmaker.compiler.modes import Dims, coalesce, packed, strides_in
 from gradmaker.compiler.tasks import Buffer, View
+from gradmaker.devices.dtypes import compute_dtype
+from gradmaker.ops.contraction import labels_of
 
 PANEL = 4
 """How many vectors wide a tile of the result is, at most."""
@@ -17,6 +20,9 @@ TRANSPOSE_COST = 6
 
 WIDE_BYTES = 256 << 10
 
+FEWEST_FOR_PAIRS = 32
+"""With fewer rows, columns or terms, making the pairs takes longer than is saved."""
+
 
 def is_wide(a: View, b: View, c: View) -> bool:
     """Whether most of a product's data is in B, as with a large layer and a small batch.
@@ -24,6 +30,16 @@ def is_wide(a: View, b: View, c: View) -> bool:
     Threads then share out the columns, so that each reads only its part of B, and packs it as it goes.
     """
     return b.distinct * b.buffer.dtype.itemsize > WIDE_BYTES and b.distinct > a.distinct + c.distinct
+
+
+def gains_by_pairs(step: Instruction) -> bool:
+    """Whether a product of bfloat16 factors should take its terms two at a time, as some processors can."""
+    if step.name != "contract":
+        return step.name != "windows"  # which overlap, and would be copied out in full
+    x, y, out = labels_of(step.attrs["spec"])
+    lengths = dict(zip(x + y, step.inputs[0].shape + step.inputs[1].shape))
+    terms, *sides = (math.prod(n for a, n in lengths.items() if a not in part) for part in (out, x, y))
+    return terms % 2 == 0 and min(terms, *sides) >= FEWEST_FOR_PAIRS
 
 
 class Factor(NamedTuple):
@@ -45,11 +61,28 @@ def _cost(loop: int, factor: Factor, dims: Dims, last: int, lanes: int) -> float
     return 1.25 * cost + TRANSPOSE_COST * 2 * math.prod(dims[: last + 1]) / lanes + 4000
 
 
+def _in_pairs(graph: Graph, factors: list[Factor], dims: Dims, loop: int) -> tuple[list[Factor], Dims]:
+    """The factors with each two neighbours along `loop` in the bits of one float32, and the new lengths."""
+    loops = [i for i, n in enumerate(dims) if (i, n) != (loop, 2)]
+    dims, paired = tuple(dims[i] >> (i == loop) for i in loops), []
+    for view, strides, uses in factors:
+        doubled = [strides[i] << (i == loop) for i in loops]
+        moving = sorted((i for i, stride in enumerate(doubled) if stride), key=lambda i: -abs(doubled[i]))
+        even = view.over(dims, doubled, moving)
+        pairs = graph.pairs(even, even._replace(offset=even.offset + strides[loop]))
+        paired.append(Factor(pairs.over(dims, packed(dims, moving)), packed(dims, moving), uses))
+    return paired, dims
+
+
 def contract(
     graph: Graph, views: list[View], uses: list[int], shape: Dims, rank: int, vector_bytes: int
 ) -> View:
-    """The sum of the product of two views of `shape`, over all its axes after the first `rank`."""
-    dtype = views[0].buffer.dtype
+    """The sum of the product of two views of `shape`, over all its axes after the first `rank`.
+
+    The factors are bfloat16 only if the product `gains_by_pairs`. The result is then float32.
+    """
+    dtype = compute_dtype(views[0].buffer.dtype)
+    is_narrow = dtype != views[0].buffer.dtype
     lanes, size = vector_bytes // dtype.itemsize, math.prod(shape[:rank])
     result = coalesce([(size, 1), (math.prod(shape[rank:]), 0)])
     views, dims = graph.in_common_loops(views, [result])
@@ -65,9 +98,12 @@ def contract(
     larger = max(factors, key=lambda factor: factor.view.buffer.size)
     is_thin = bool(kept) and dims[kept[-1]] <= 2 and larger.strides[-1] == 1
     if is_thin or not (all(free) and len(kept) < len(dims) and dtype.kind == "f" and in_memory):
+        views = [graph.map("cast", [view], dtype) for view in views] if is_narrow else views
         terms = graph.map("multiply", views, dtype)
         graph.tasks[-1].stays_with_reader = True
         return graph.reduce("add", terms, shape, range(rank, len(shape)))
+    if is_narrow:
+        factors, dims = _in_pairs(graph, factors, dims, max(i for i, n in enumerate(dims) if n % 2 == 0))
     choices = [(side, loop) for side in (1, 0) for loop in reversed(free[side])]
     side, along = min(choices, key=lambda c: _cost(c[1], factors[c[0]], dims, kept[-1], lanes))
     wide, narrow = factors[side], factors[1 - side]
@@ -81,7 +117,7 @@ def contract(
     )
     if not (wide.uses == 1 and wide.strides[summed[-1]] == 1 and is_wide(a, b, c)):
         b = _contiguous_along(graph, wide, dims, order, summed, lanes)
-    graph.add("contract", "add", [a, b], [c])
+    graph.add("contract", "add", [a, b], [c], is_narrow)
     return out.over(dims, layout, kept)
 
 

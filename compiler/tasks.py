@@ -58,7 +58,7 @@ class Task:
     |---|---|
     | map | `output = op(*inputs)` |
     | reduce | `output = op(output, input)`, where the output stands still along the reduced loops |
-    | contract | `output += inputs[0] * inputs[1]`, likewise |
+    | contract | `output += inputs[0] * inputs[1]`, likewise; with `attrs`, of bfloat16 pairs |
     | transpose | a copy between walks that are contiguous along different loops |
     | scatter | `output[inputs[1]] += inputs[0]` |
     | library | not steps, but one call of the op's NumPy kernel on whole arrays |

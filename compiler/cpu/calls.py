@@ -30,6 +30,7 @@ def function_of(module: Module, kernel: Kernel, dims: Dims) -> tuple[str, int]:
     emit, length = _TILED.get(kernel.kind, loops.emit), 0
     if kernel.kind in _TILED:
         shape: list[Any] = [kernel.writes[0].buffer.dtype.itemsize, *map(kernel.strides, kernel.views)]
+        shape += [kernel.tasks[0].attrs] * (kernel.kind == "contract")
     else:
         dims, body = loops.turned(dims, describe(kernel))
         dims, length = loops.opened(dims, body, module.target.vector_bytes)

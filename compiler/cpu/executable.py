@@ -25,8 +25,10 @@ from gradmaker.compiler.kernels import Explanation, Run, kernels_of
 from gradmaker.compiler.lowering import Lowering
 from gradmaker.compiler.memory import ALIGNMENT
 from gradmaker.compiler.modes import Dims
+from gradmaker.compiler.passes.narrow import narrow
+from gradmaker.compiler.products import gains_by_pairs
 from gradmaker.devices import Array
-from gradmaker.devices.dtypes import uint8
+from gradmaker.devices.dtypes import HALVES, float16, uint8
 
 POLICY = Policy(tasks=256, streams=12, small=4096)
 
@@ -38,6 +40,8 @@ def _planned(
     program: Program, state: Mapping[int, int | None], any_layout: bool
 ) -> tuple[Lowering, list[Dims], Plan]:
     """The tasks, the order of each output's axes, and the plan."""
+    if "avx512bf16" in host().features:
+        program = narrow(program, HALVES - {float16}, gains_by_pairs)
     lowering = Lowering(program, scalar.is_generated, host().vector_bytes)
     layouts, kernels = kernels_of(lowering, state, any_layout, POLICY)
     arrays, vector_bytes = 1 + len(lowering.inputs) + len(layouts), lowering.vector_bytes

@@ -22,7 +22,7 @@ class Type(NamedTuple):
 
     def __str__(self) -> str:
         if self.kind == "f":
-            element = "float" if self.bits == 32 else "double"
+            element = "float" if self.bits == 32 else "double" if self.bits == 64 else "bfloat"
         else:
             element = "ptr" if self.kind == "p" else f"i{self.bits}"
         return element if self.lanes == 1 else f"<{self.lanes} x {element}>"

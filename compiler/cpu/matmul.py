@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 from gradmaker.compiler.cpu import transpose, vectors
 from gradmaker.compiler.cpu.ir import BIT, I64, POINTER, VOID, Builder, Type, Value, Values
+from gradmaker.compiler.cpu.maths.avx512 import add_pairs
 from gradmaker.compiler.cpu.vectors import Lanes
 from gradmaker.compiler.modes import Dims, packed
 from gradmaker.compiler.products import PANEL
@@ -44,6 +45,7 @@ class Tile(NamedTuple):
     rows: tuple[tuple[int, int], ...]  # where each row is in A and in C
     columns: int
     terms: tuple[Loop, ...]  # the first has length 0 if that is an argument
+    in_pairs: bool
 
 
 def _masks(builder: Builder, type: Type, columns: int) -> list[tuple[int, Value | None]]:
@@ -53,7 +55,8 @@ def _masks(builder: Builder, type: Type, columns: int) -> list[tuple[int, Value 
 
 
 def _tile(builder: Builder, a: Value, b: Value, c: Value, adding: Value, depth: Value, tile: Tile) -> None:
-    type, rows, columns, terms = tile
+    type, rows, columns, terms, in_pairs = tile
+    add = add_pairs if in_pairs else lambda x, y, total: x.call("fmuladd", y, total)
     size, masks = type.bits // 8, _masks(builder, type, columns)
 
     def add_term(indices: Sequence[Value], *totals: Value) -> Values:
@@ -65,7 +68,7 @@ def _tile(builder: Builder, a: Value, b: Value, c: Value, adding: Value, depth: 
         results, earlier = [], iter(totals)
         for row, _ in rows:
             factor = vectors.load(type, from_a.offset(row, size), 0, None)
-            results += [factor.call("fmuladd", vector, next(earlier)) for vector in wide]
+            results += [add(factor, vector, next(earlier)) for vector in wide]
         return results
 
     zeros = [builder.constant(type, 0)] * (len(rows) * len(masks))
@@ -86,8 +89,8 @@ def _even_size(length: int, most: int) -> int:
 
 
 class _Product:
-    def __init__(self, builder: Builder, itemsize: int, loops: list[Loop]) -> None:
-        self.builder, self.size = builder, itemsize
+    def __init__(self, builder: Builder, itemsize: int, loops: list[Loop], in_pairs: bool) -> None:
+        self.builder, self.size, self.in_pairs = builder, itemsize, in_pairs
         target = builder.module.target
         self.across = next(loop for loop in loops if loop.c == 1)
         self.type = Type(
@@ -189,9 +192,8 @@ class _Product:
                 (sum(i * r.a for i, r in zip(p, rows)), sum(i * r.c for i, r in zip(p, rows))) for p in points
             )
             depth = terms[0].length if terms else 0
-            key = Tile(
-                self.type, places, columns, (*[loop._replace(length=0) for loop in terms[:1]], *terms[1:])
-            )
+            open_ended = (*[loop._replace(length=0) for loop in terms[:1]], *terms[1:])
+            key = Tile(self.type, places, columns, open_ended, self.in_pairs)
             name = self.builder.module.function(
                 key, [POINTER] * 3 + [BIT, I64], partial(_tile, tile=key), "tile"
             )
@@ -232,10 +234,11 @@ class _Product:
 
 
 def emit(
-    builder: Builder, table: Value, _: Value, dims: Dims, itemsize: int, a: Dims, b: Dims, c: Dims
+    builder: Builder, table: Value, _: Value, dims: Dims, itemsize: int, a: Dims, b: Dims, c: Dims, in_pairs: bool
 ) -> None:
     """Write `C = sum(A * B)`, where C has stride 1 along a loop in which A stands still.
 
-    B has stride 1 along that loop too, or else along the last.
+    B has stride 1 along that loop too, or else along the last. `in_pairs`, each element of A and of B holds
+    two bfloat16 terms.
     """
-    _Product(builder, itemsize, list(map(Loop, dims, a, b, c))).run(vectors.arguments(table, 3))
+    _Product(builder, itemsize, list(map(Loop, dims, a, b, c)), in_pairs).run(vectors.arguments(table, 3))

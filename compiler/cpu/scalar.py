@@ -12,7 +12,9 @@ from gradmaker.compiler.tasks import Task
 from gradmaker.devices import DType
 from gradmaker.devices.dtypes import FLOATS, compute_dtype
 
-_OPS = scalar.operations(maths)
+_OPS = scalar.operations(maths) | {
+    "pair": (lambda low, high: (low.to("u", 32) | high.to("u", 32) << 16).view("f"), "", 2)
+}
 
 
 def memory_type(dtype: DType, lanes: int = 1) -> Type:

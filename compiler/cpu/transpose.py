@@ -46,7 +46,7 @@ def copy(
 ) -> None:
     """Write a copy whose source is contiguous along one loop, and whose target is along the last."""
     across, down = source.index(1), len(dims) - 1
-    size = vectors.width_for(min(dims[across], dims[down]), builder.module.target.vector_bytes // itemsize)
+    size = vectors.width_for(min(dims[across], dims[down]), builder.module.target.vector_bytes // max(itemsize, 4))
     size = max(size, 2)
     jumps = [builder.constant(I64, stride * itemsize) for stride in (source[down], target[across])]
     # Short writes are slower than short reads, so the innermost loop is the one that continues the target.
@@ -63,7 +63,7 @@ def copy(
     def tiles(pointers: Sequence[Value], rows: int, columns: int) -> None:
         def tile(row: Value, count: int) -> None:
             start, end = moved(pointers, [down], [row])
-            name = _tile(builder, Type("f", 8 * itemsize, size), count, columns)
+            name = _tile(builder, Type("f" if itemsize > 2 else "u", 8 * itemsize, size), count, columns)
             builder.call(name, VOID, start, jumps[0], end, jumps[1])
 
         vectors.blocks(builder, rows, size, tile)

@@ -104,11 +104,14 @@ def small_sums(new: Rewriter, step: Instruction) -> Var | None:
 
 def transposed_products(new: Rewriter, step: Instruction) -> Var | None:
     """A transposed product, such as the gradient of `w` in `x @ w.T`, is made that way round at once."""
-    product = new.made_by(step.inputs[0], "contract") if step.name == "permute" else None
-    if product is None or step.attrs["axes"] != (1, 0):
+    if step.name != "permute" or step.attrs["axes"] != (1, 0):
+        return None
+    cast = new.made_by(step.inputs[0], "cast")
+    if (product := new.made_by((cast or step).inputs[0], "contract")) is None:
         return None
     x, y, out = labels_of(product.attrs["spec"])
-    return new.call("contract", *product.inputs, spec=f"{x},{y}->{out[::-1]}")
+    turned = new.call("contract", *product.inputs, spec=f"{x},{y}->{out[::-1]}")
+    return new.call("cast", turned, **cast.attrs) if cast else turned
 
 
 def _without_idle_operands(program: Program) -> Program:

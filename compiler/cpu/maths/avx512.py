@@ -48,6 +48,19 @@ def instruction(name: str, *operands: Value, immediate: int | None = None) -> Va
     return _by_register(call, operands, 128)
 
 
+def add_pairs(x: Value, y: Value, total: Value) -> Value:
+    """`total` plus two products in each lane, where a lane of `x` or `y` holds two bfloat16 numbers."""
+
+    def call(total: Value, *factors: Value) -> Value:
+        _, bits, lanes = total.type
+        builder, halves = total.builder, Type("f", 16, 2 * lanes)
+        pairs = [builder.pure(halves, f"bitcast {z} to {halves}") for z in factors]
+        intrinsic = f"llvm.x86.avx512bf16.dpbf16ps.{bits * lanes}"
+        return builder.external(intrinsic, total.type, total, *pairs, pure=True)
+
+    return _by_register(call, [total, x, y], 128)
+
+
 def look_up(numbers: Sequence[float], index: Value) -> Value:
     """One of 16 float32 numbers for each lane, chosen by the low four bits of `index`."""
     table = index.builder.vector(Type("f", 32), numbers)
