@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
+from functools import lru_cache
 from typing import Any
 
-from gradmaker.autograd import Op, Program
+import numpy as np
+
+from gradmaker.autograd import Op, Program, Tensor
 from gradmaker.autograd.gradients import pull_back
 from gradmaker.autograd.mode import current_mode, using
 from gradmaker.autograd.op import Attrs
@@ -16,10 +19,13 @@ from gradmaker.autograd.var import Var
 from gradmaker.compiler.caching import cached_property
 from gradmaker.compiler.pipeline import Code, compile_program, raise_failure
 from gradmaker.compiler.placement import can_compile, dense, empty_like, gpu_of
-from gradmaker.devices import Array, Device
-from gradmaker.ops.families import movement
+from gradmaker.devices import Array, Device, DType
+from gradmaker.ops.families import Shape, movement
 from gradmaker.ops.movement import inverse_order
+from gradmaker.ops.sliding import windows
 from gradmaker.transforms.tracing import capture
+
+LARGE_COPY = 1 << 16
 
 
 class Function:
@@ -56,7 +62,7 @@ class Function:
             with using(False, raw=True):
                 return program.evaluate([*inputs, *(place.holder._data for place in closed_over)])
         outputs = [empty_like(x, shape) for x, shape, _ in self._results]
-        self.fill(outputs, list(map(dense, inputs)))
+        self.fill(outputs, list(map(laid_out, inputs)))
         return [x if axes is None else x.transpose(axes) for x, (_, _, axes) in zip(outputs, self._results)]
 
     def fill(self, outputs: Sequence[Array], inputs: Sequence[Array]) -> None:
@@ -88,6 +94,35 @@ def traced(function: Callable[..., Any], examples: Sequence[Any], recording: boo
     tensors = tuple(wrap(Var.like(x)) if hasattr(x, "dtype") else x for x in examples)
     with using(recording):
         return capture(function, tensors, {}, Tracer()).program
+
+
+def _walk(flat: Tensor, shape: Shape, strides: Shape) -> Tensor:
+    """The view of `flat` with these strides, in elements."""
+    for axis, stride in enumerate(strides):
+        reach = 1 + sum((n - 1) * step for n, step in zip(shape[axis + 1 :], strides[axis + 1 :]))
+        flat = windows(flat, size=(reach,), stride=(stride,), dilation=(1,))
+    return flat.reshape(shape)
+
+
+@lru_cache(64)
+def _gathering(shape: Shape, strides: Shape, span: int, dtype: DType) -> Function:
+    return Function(traced(lambda flat: _walk(flat, shape, strides), [Var((span,), dtype)], recording=False))
+
+
+def laid_out(array: Array) -> Array:
+    """`dense`, where a large copy is machine code: it uses all cores, and transposes in tiles."""
+    if type(array) is not np.ndarray or array.size < LARGE_COPY or array.flags.c_contiguous:
+        return dense(array)
+    moving = array.squeeze()
+    strides, rests = zip(*[divmod(stride, array.itemsize) for stride in moving.strides])
+    has_long_rows = strides[-1] == 1 and moving.shape[-1] >= 32  # which NumPy copies as quickly
+    if has_long_rows or min(strides) < 1 or any(rests) or array.dtype.kind == "c":
+        return dense(array)
+    span = 1 + sum((n - 1) * stride for n, stride in zip(moving.shape, strides))
+    # as_strided cannot describe bfloat16, so all dtypes go as integers.
+    flat = np.lib.stride_tricks.as_strided(moving.view(f"u{array.itemsize}"), (span,), (array.itemsize,))
+    (copied,) = _gathering(moving.shape, strides, span, flat.dtype)([flat])
+    return copied.view(array.dtype).reshape(array.shape)
 
 
 def _result(program: Program, outputs: Sequence[Any]) -> Any:

@@ -18,9 +18,9 @@ from gradmaker.autograd.tensor import next_version, wrap
 from gradmaker.autograd.var import Var, refuse_leaked, user_line
 from gradmaker.compiler.arrays import aligned_empty, is_aligned_array, result_array
 from gradmaker.compiler.cpu.checklist import Checklist, Wanted
-from gradmaker.compiler.functions import Function, compiled_call
+from gradmaker.compiler.functions import Function, compiled_call, laid_out
 from gradmaker.compiler.pipeline import compile_program, raise_failure
-from gradmaker.compiler.placement import can_compile, dense, gpu_of
+from gradmaker.compiler.placement import can_compile, gpu_of
 from gradmaker.devices import CPU, Array, Device, as_device, as_dtype, device_of, transfer
 from gradmaker.devices.backends import gpus, uses_gpus
 from gradmaker.devices.locks import new_lock
@@ -246,7 +246,7 @@ class InPlace(Step):
             self._tensors[one.item]._version = next_version()
         for one in self._wanted:
             tensor = (arguments if one.is_argument else self._tensors)[one.item]
-            arrays.append(dense((tensor._grad if one.of_grad else tensor)._data))
+            arrays.append(laid_out((tensor._grad if one.of_grad else tensor)._data))
         return arrays
 
     def __call__(self, arguments: Sequence[Any]) -> Any:

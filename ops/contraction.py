@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradmaker.autograd import Op, Tensor, composite, primitive
-from gradmaker.devices import Array, DType
+from gradmaker.devices import CPU, Array, DType
+from gradmaker.devices.dtypes import HALVES
 from gradmaker.ops.families import Shape, contraction
 from gradmaker.ops.movement import reshape_op
 
@@ -120,6 +121,12 @@ def contract_batch(op: Op, mapped: Sequence[bool], x: Tensor, y: Tensor, *, spec
     return contract(x, y, spec=f"{new * mapped[0]}{a},{new * mapped[1]}{b}->{new}{out}")
 
 
+@composite(contraction, compile_from=1 << 16)
+def compiled_contract(x: Tensor, y: Tensor, *, spec: str) -> Tensor:
+    """`contract`, as machine code when it is large. BLAS has no 16-bit floats, and some processors do."""
+    return contract(x, y, spec=spec)
+
+
 @lru_cache(maxsize=1024)
 def _matmul_spec(x: Shape, y: Shape) -> tuple[str, Shape, Shape]:
     """The spec of `x @ y`, and the operands' shapes without the axes along which they are broadcast."""
@@ -151,4 +158,6 @@ def matmul(x: Tensor, y: Tensor) -> Tensor:
     spec, x_shape, y_shape = _matmul_spec(x.shape, y.shape)
     x = x if x.shape == x_shape else reshape_op(x, shape=x_shape)
     y = y if y.shape == y_shape else reshape_op(y, shape=y_shape)
+    if x.dtype in HALVES and x.device is CPU and compiled_contract.is_large((x, y)):
+        return compiled_contract(x, y, spec=spec)
     return contract(x, y, spec=spec)

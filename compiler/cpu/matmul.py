@@ -234,7 +234,15 @@ class _Product:
 
 
 def emit(
-    builder: Builder, table: Value, _: Value, dims: Dims, itemsize: int, a: Dims, b: Dims, c: Dims, in_pairs: bool
+    builder: Builder,
+    table: Value,
+    _: Value,
+    dims: Dims,
+    itemsize: int,
+    a: Dims,
+    b: Dims,
+    c: Dims,
+    in_pairs: bool,
 ) -> None:
     """Write `C = sum(A * B)`, where C has stride 1 along a loop in which A stands still.
 

@@ -46,7 +46,9 @@ def copy(
 ) -> None:
     """Write a copy whose source is contiguous along one loop, and whose target is along the last."""
     across, down = source.index(1), len(dims) - 1
-    size = vectors.width_for(min(dims[across], dims[down]), builder.module.target.vector_bytes // max(itemsize, 4))
+    size = vectors.width_for(
+        min(dims[across], dims[down]), builder.module.target.vector_bytes // max(itemsize, 4)
+    )
     size = max(size, 2)
     jumps = [builder.constant(I64, stride * itemsize) for stride in (source[down], target[across])]
     # Short writes are slower than short reads, so the innermost loop is the one that continues the target.

@@ -180,3 +180,19 @@ def test_short_rows_fill_vectors_along_the_loop_before(target, width, dtype):
     with compiling_for(target):
         for found, expected in zip(gm.jit(pairs)(p), pairs(p)):
             assert_array_equal(found, expected)
+
+
+@pytest.mark.parametrize("dtype", [gm.bool, gm.bfloat16, gm.float32, gm.float64, gm.complex64])
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda x: x[..., ::2],
+        lambda x: x[1:, None, 3::2, :5].swapaxes(0, 2),
+        lambda x: x.reshape(-1, 70).T,
+        lambda x: x[::-1, :, 1:3],
+        lambda x: gm.broadcast_to(x[:, :1], x.shape),
+    ],
+)
+def test_a_large_strided_input_arrives_whole(view, dtype):
+    x = view(gm.tensor(np.random.default_rng(0).integers(-2, 99, (250, 140, 9))).astype(dtype))
+    np.testing.assert_array_equal(gm.jit(gm.Tensor.clone)(x).numpy(), x.numpy(), strict=True)

@@ -85,6 +85,15 @@ RECORDS = [
             Sample(Data(0), Data(0), spec="k,k->"),
         ],
     ),
+    Record(
+        "compiled_contract",
+        gm.ops.compiled_contract,
+        lambda x, y, spec: np.einsum(spec, x, y),
+        [
+            Sample(Data(2, 3), Data(4, 3), spec="ik,jk->ji"),
+            Sample(Data(5, 70), Data(70, 940), spec="ik,kj->ij"),
+        ],
+    ),
     Record("matmul", gm.matmul, np.matmul, [Sample(Data(*x), Data(*y)) for x, y in MATMUL_SHAPES]),
     Record(
         "linear",
