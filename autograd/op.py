@@ -64,6 +64,7 @@ class Op:
         self._as_they_are = {float, int} if family.pointwise else {type(None)}
         self.batch = family.batch
         self.forward: Callable[..., Any] | None = None
+        self.reduces = False  # whether a large call on 16-bit floats is compiled, so that none is stored wide
         self.checks = False  # whether it may raise for some values, and so runs even if its result is unused
         self.communicates = False  # whether other processes take part, so that one cannot repeat it alone
         self.constant = False  # whether it has the zero maker
@@ -153,7 +154,7 @@ class Op:
                         if dtype not in self._halves:
                             break
                         if self.family.computes:
-                            kernel, large = partial(in_float32, kernel, dtype), large >> 4
+                            kernel, large = partial(in_float32, kernel, dtype), min(large >> 4, LARGE)
                 if x.size >= large:
                     break
             elif type(x) not in self._as_they_are or len(arrays) < self._conditions:
@@ -240,6 +241,8 @@ class Op:
             function = self if half is None else lambda *xs: recast(self(*xs), float32, half)
             if (out := running.as_loop(self, function, arrays, self.compile_from)) is not NotImplemented:
                 return out
+        elif on_host and half is not None and self.reduces and arrays[0].size >= LARGE:
+            return running.compiled((self, repr(attrs)), partial(self, **attrs), arrays)
         elif not on_host:
             arrays = [self._bare(array) for array in arrays]
             device = self.device(arrays, attrs)

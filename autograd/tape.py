@@ -290,6 +290,12 @@ class Backward:
         keys, pieces = zip(*self.patches.pop(node)[0])
         if self.raw and node.dtype is not None and isinstance(pieces[0], ndarray | np.generic):
             total, dtype = self.sums[node], compute_dtype(node.dtype)
+            if total is None and len(keys) == 1 and ndarray not in map(type, keys[0]):  # nothing to add up
+                total = self.sums[node] = np.zeros(
+                    node.shape, node.dtype if pieces[0].dtype is node.dtype else dtype
+                )
+                total[keys[0]] = _cast(pieces[0], total.dtype)
+                return
             if total is None or node not in self.private or type(total) is not ndarray:
                 total = np.zeros(node.shape, dtype) if total is None else np.array(total, dtype)
             for key, piece in zip(keys, pieces):

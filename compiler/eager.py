@@ -29,12 +29,17 @@ _kernels: Recent[Function] = Recent(256)
 _loops: Recent[tuple[Function | None]] = Recent(1024)
 
 
+def _stride_order(array: Array) -> tuple[int, ...] | None:
+    """The axes from the longest stride to the shortest, or None if the array is contiguous or broadcast."""
+    if array.flags.c_contiguous or any(n > 1 and not step for n, step in zip(array.shape, array.strides)):
+        return None
+    return tuple(sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis])))
+
+
 def _memory_order(array: Array) -> tuple[int, ...] | None:
     """The order of axes in which a transposed array is contiguous, or None if it is not such an array."""
-    if array.flags.c_contiguous:
-        return None
-    order = tuple(sorted(range(array.ndim), key=lambda axis: -array.strides[axis]))
-    return order if array.transpose(order).flags.c_contiguous else None
+    order = _stride_order(array)
+    return order if order and array.transpose(order).flags.c_contiguous else None
 
 
 def _inputs(program: Program, operands: Sequence[Any]) -> list[Array]:
@@ -102,7 +107,7 @@ def _run_as_loop(
         if not (moving and may_spread and _is_broadcastable(arrays)):
             return NotImplemented
         shape = np.broadcast_shapes(*[x.shape for x in arrays])
-    order = _memory_order(moving[0]) if moving[0].shape == shape else None
+    order = _stride_order(moving[0]) if moving[0].shape == shape else None
     is_cheap = isinstance(name, Op) and name.name in _CHEAP
     flat = []
     for x in operands:

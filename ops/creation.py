@@ -10,6 +10,8 @@ from typing import Any, Never, NoReturn, SupportsIndex, TypeAlias
 import numpy as np
 
 from gradmaker.autograd import Tensor, primitive, zero_maker
+from gradmaker.autograd.mode import current_mode
+from gradmaker.autograd.tensor import wrap
 from gradmaker.autograd.tracer import Varying, constant
 from gradmaker.devices import (
     Array,
@@ -294,6 +296,9 @@ empty, empty_like = zeros, zeros_like  # so that no program can read memory that
 def positions(length: int, beside: Any, trailing: int = 0) -> Tensor:
     """The integers below `length` on the device of `beside`, followed by `trailing` axes of length 1."""
     dtype = dtypes.int32 if length < 2**31 else dtypes.int64
+    if (mode := current_mode()).direct and type(getattr(beside, "_data", beside)) is np.ndarray:
+        array: Any = np.arange(length, dtype=dtype).reshape((length,) + (1,) * trailing)  # as the ops would
+        return array if mode.raw else wrap(array)
     counted = iota(length=length, dtype=dtype, device=device_of(beside).runner)
     return reshape_op(counted, shape=(length,) + (1,) * trailing) if trailing else counted
 

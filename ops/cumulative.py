@@ -108,7 +108,7 @@ def cumprod_pullback(xp: Any, weights: Array, x: Array) -> Array:
 
     if xp is np and not weights[..., :-1].any():  # as for `prod`: the whole product, less one factor
         with suppress(FloatingPointError), np.errstate(all="raise"):
-            if is_surely_finite(made := x.prod(-1, keepdims=True) * weights[..., -1:] / x):
+            if is_surely_finite(made := _folded(x).prod(-1, keepdims=True) * weights[..., -1:] / x):
                 return made
     start = xp.zeros_like(x)
     start[..., :1] = 1
@@ -127,11 +127,22 @@ def cumprod_pullback_grad(grad: Tensor, weights: Tensor, x: Tensor) -> Any:
     return tangent, of_x
 
 
+def _folded(x: Array) -> Array:
+    """Shorter rows with the same products. NumPy multiplies two rows far sooner than it runs along one."""
+    while (half := x.shape[-1] // 2) >= 16:
+        odd, x = x[..., 2 * half :], x[..., :half] * x[..., half : 2 * half]
+        x[..., : odd.shape[-1]] *= odd
+    return x
+
+
 @primitive(rowwise, lambda x: ((*x.shape[:-1], 1), x.dtype), name="prod")
 def prod_op(xp: Any, x: Array) -> Array:
     """The product along the last axis, which is kept with length 1, in the dtype of `x`."""
     if has_short_rows(x, (x.ndim - 1,)):
         return by_columns(xp.multiply, x, keepdims=True)
+    if type(x) is np.ndarray and x.size >= 1 << 13 and x.dtype.kind == "f":
+        with suppress(FloatingPointError), np.errstate(all="raise"):  # another order may leave the range
+            return _folded(x).prod(-1, keepdims=True)
     return xp.prod(x, -1, x.dtype, keepdims=True)
 
 

@@ -185,6 +185,7 @@ def mean_op(x: Tensor, *, axis: Shape, keepdims: bool) -> Tensor:
     return sum_op(x, axis=axis, keepdims=keepdims) / float(count_along(x.shape, axis))
 
 
+sum_op.reduces = max_op.reduces = min_op.reduces = mean_op.reduces = True
 arg_extreme.batch = mean_op.batch = batching.along_axis
 
 

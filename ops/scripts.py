@@ -99,7 +99,7 @@ class _Writer(Level):
         if not op.family.pointwise or op.name == "keep_zeros":  # which may give back its first operand
             return arrays
         narrow = [self.sources.get((id(x), "broadcast"), x) for x in arrays]
-        return narrow if broadcast_shape(*narrow) == shape else arrays
+        return narrow if any(map(is_not, narrow, arrays)) and broadcast_shape(*narrow) == shape else arrays
 
     def needed(self, outputs: Sequence[Any], known: Sequence[Any] = ()) -> list[Instruction]:
         """The steps that lead from what is `known` to the outputs, and those that check values."""

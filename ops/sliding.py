@@ -37,12 +37,30 @@ def _inside(shape: Shape, margins: Margins) -> Key:
     return (..., *(slice(a, n - b) for n, (a, b) in zip(shape[-len(margins) :], margins)))
 
 
+@composite(Plain(batch=batching.moving))
+def among_zeros(x: Tensor, *, shape: Shape, key: Key) -> Tensor:
+    """Zeros of `shape`, with `x` at `key`."""
+    return assemble(x, shape=shape, keys=(key,))
+
+
+@among_zeros.small_kernel  # which adds nothing, and so need not widen 16-bit floats
+def _among_zeros_kernel(xp: Any, x: Array, *, shape: Shape, key: Key) -> Array:
+    out = xp.zeros(shape, x.dtype)
+    out[key] = x
+    return out
+
+
+@among_zeros.grad_maker
+def among_zeros_grad(grad: Tensor, *, key: Key) -> Tensor:
+    return get_slice(grad, key=key)
+
+
 def with_margins(x: Tensor, margins: Margins, value: Any = 0) -> Tensor:
     """`x` padded with one number. If the margins are all 0, this is `x` itself."""
     added = tuple((max(a, 0), max(b, 0)) for a, b in margins)
     shape = padded_shape(x.shape, added)
     if shape != x.shape and value == 0:
-        x = assemble(x, shape=shape, keys=(_inside(shape, added),))
+        x = among_zeros(x, shape=shape, key=_inside(shape, added))
     elif shape != x.shape:
         x = set_slice(filled(shape, value, x), x, key=_inside(shape, added))
     if added == margins:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from types import CodeType, FunctionType
 from typing import Any
 
@@ -28,21 +28,22 @@ def as_function(inputs: Sequence[Any], steps: Sequence[Instruction], outputs: Se
     `keep_zeros` changes only NaN, which is rare. So the function first does without those whose NaN would
     show in an output, and starts again with them if an output is not finite.
     """
-    careful, guards = _function(inputs, steps, outputs), _needless_guards(steps)
+    guards = _needless_guards(steps)
     unguarded = set(guards)
     for step in steps:
         if not unguarded.isdisjoint(map(id, step.inputs)):
             unguarded.add(id(step.outputs[0]))
     watched = [i for i, x in enumerate(outputs) if id(x) in unguarded]
     if len(guards) <= len(watched):
-        return careful
+        return _function(inputs, steps, outputs)
     hopeful = _function(inputs, steps, outputs, guards)
+    careful = cache(partial(_function, inputs, steps, outputs))
 
     def run(*arrays: Any) -> tuple[Any, ...]:
         made = hopeful(*arrays)
         for i in watched:
             if not is_surely_finite(made[i]):
-                return careful(*arrays)
+                return careful()(*arrays)
         return made
 
     return run
@@ -88,7 +89,8 @@ def _function(
 def _operands(step: Instruction) -> Sequence[Any]:
     """NumPy takes as long to convert a number as to add small arrays, so that is done here, once."""
     is_small = step.op.family.pointwise and step.outputs[0].size < 512
-    if not is_small or step.name == "pow":  # which has short cuts for numbers
+    has_numbers = not {int, float}.isdisjoint(map(type, step.inputs))
+    if not (has_numbers and is_small) or step.name == "pow":  # which has short cuts for numbers
         return step.inputs
     dtype = [x.dtype for x in step.inputs if hasattr(x, "dtype")][-1]
     with np.errstate(over="ignore"):

@@ -86,3 +86,29 @@ def test_running_sums_of_new_shapes_stop_compiling():
 
     run(0)
     assert [run(more) for more in (1, 7, 31)] == [0, 0, 0]
+
+
+@pytest.mark.parametrize("dtype", [gm.float16, gm.bfloat16])
+@pytest.mark.parametrize(("name", "axis"), [("sum", 0), ("mean", None), ("max", 1), ("min", 0)])
+def test_a_large_reduction_of_16_bit_floats_is_rounded_once(name, axis, dtype):
+    x = gm.tensor(np.random.default_rng(0).integers(-3, 9, (400, 700)), dtype)
+    wide = getattr(x.astype(gm.float32), name)(axis=axis)
+    np.testing.assert_array_equal(
+        getattr(x, name)(axis=axis).numpy(), wide.astype(dtype).numpy(), strict=True
+    )
+
+
+@pytest.mark.parametrize("length", [33, 255, 700])
+def test_products_of_long_rows_are_numpys(length):
+    x = np.random.default_rng(0).uniform(0.9, 1.1, (300, length)).astype("float32")
+    np.testing.assert_allclose(gm.prod(x, 1).numpy(), x.prod(1), 1e-5, strict=True)
+    np.testing.assert_allclose(gm.grad(lambda x: x.prod(1).sum())(x).numpy(), x.prod(1)[:, None] / x, 1e-5)
+    x[0, :2] = x[0, length // 2 :][:2] = 1e30, 1e-30  # in range only if taken in order
+    np.testing.assert_allclose(gm.prod(x, 1).numpy(), x.prod(1), 1e-5, strict=True)
+
+
+def test_a_loop_over_part_of_a_transposed_array_keeps_each_element_in_place():
+    x = np.random.default_rng(0).normal(size=(50, 40, 30)).astype("float32")
+    part = gm.tensor(x).transpose((2, 0, 1))[1:, ::-1, :-3]
+    wanted = x.transpose(2, 0, 1)[1:, ::-1, :-3].astype("float16")
+    np.testing.assert_array_equal(part.astype(gm.float16).numpy(), wanted, strict=True)

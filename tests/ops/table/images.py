@@ -41,6 +41,12 @@ def fold(x, output_size, size):
 
 RECORDS = [
     Record(
+        "among_zeros",
+        lambda x: gm.ops.among_zeros(x, shape=(4, 6), key=np.s_[1:3, 1:4]),
+        lambda x: np.pad(x, ((1, 1), (1, 2))),
+        [Sample(Data(2, 3))],
+    ),
+    Record(
         "row_major", gm.ops.row_major, np.copy, [Sample(Data(2, 3, 4)), Sample(Data()), Sample(Data(2, 0))]
     ),
     Record(
