@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 import pickle
 import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from operator import getitem
+from operator import getitem, is_
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
 from gradmaker.autograd.node import Node
 from gradmaker.compiler.caching import cached_property
-from gradmaker.compiler.carried import Slot
+from gradmaker.compiler.carried import GONE, Slot
 from gradmaker.compiler.cpu.checklist import Checklist
 from gradmaker.compiler.reach import ATOMS, Reach
 
@@ -25,7 +27,7 @@ def _is_equal(old: Any, new: Any) -> bool:
     if old is new or type(old) is not type(new):
         return old is new
     if type(old) is tuple:
-        return len(old) == len(new) and all(map(_is_equal, old, new))
+        return len(old) == len(new) and (all(map(is_, old, new)) or all(map(_is_equal, old, new)))
     if type(old) is Node:  # freezing a parameter and thawing it again gives it a new one
         return bool(old.inputs) == bool(new.inputs) and old.hooks == new.hooks
     if isinstance(old, float | complex | np.generic):
@@ -47,7 +49,7 @@ class _Reads:
     def add(self, holder: Any, key: Any) -> None:
         self.holders.append(holder)
         self.keys.append(key)
-        self.values.append(self.read(holder, key))
+        self.values.append(Slot(self.read, holder, key).get())
 
     def changed(self) -> Iterator[Slot]:
         """The places whose values are not equal to what they were."""
@@ -59,6 +61,10 @@ class _Reads:
 
 def _contents(array: Any) -> object:
     return array.shape, array.dtype, array.tobytes()
+
+
+def _layout(container: Any) -> Any:
+    return len(container) if isinstance(container, list) else tuple(container)
 
 
 def _generator_state(generator: Any) -> object:
@@ -75,42 +81,56 @@ class Guards:
         self._items = _Reads(getitem, [(container, key) for (_, key), container in reach.items.items()])
         self._attributes = _Reads(getattr, reach.attributes)
         self._sized = list({id(container): container for container in reach.sized}.values())
-        self._sizes = list(map(len, self._sized))
+        self._layouts = tuple(map(_layout, self._sized))
         self._copies = [(copier, copier()) for copier in reach.copiers]
         self._arrays = [(x, _contents(x) if x.nbytes <= HUGE else None) for x in reach.arrays]
         self._volatile = reach.volatile
         shared: list[Any] = [random, np.random]
         generators = [*reach.generators, *(module.random.__self__ for module in shared)]
         self._draws = [(generator, _generator_state(generator)) for generator in generators]
+        if reach.may_seed:  # then it may leave one as it found it, which it would not do from another state
+            self._copies += [(functools.partial(_generator_state, x), state) for x, state in self._draws]
+        self.has_contents = bool(self._copies or self._arrays)
 
     def watch(self, holder: Any, name: str) -> None:
         """Guard one more attribute."""
         self._attributes.add(holder, name)
 
     @cached_property
-    def checklist(self) -> Checklist | None:
-        """What holds if nothing has changed, unless there are contents to compare as well."""
-        return None if self._copies or self._arrays else self._identities
-
-    @cached_property
-    def _identities(self) -> Checklist:
-        checklist = Checklist()
-        for reads in (self._items, self._attributes):
+    def checklist(self) -> Checklist:
+        """What holds if nothing has changed but for `contents_changed`."""
+        checklist, items = Checklist(), self._items
+        left = {(id(holder), key): x for holder, key, x in zip(items.holders, items.keys, items.values)}
+        for container, layout in zip(self._sized, self._layouts):
+            if type(layout) is int:
+                checklist.length(container, layout)
+            elif type(container) in (dict, MappingProxyType):  # one walk is quicker than a lookup for each
+                checklist.entries(container, layout, [left.pop((id(container), key), GONE) for key in layout])
+            else:
+                keys = list(dict.keys(container))
+                checklist.entries(container, keys, [GONE] * len(keys))
+        for reads in (items, self._attributes):
             for holder, key, value in zip(reads.holders, reads.keys, reads.values):
-                checklist.read(reads.read, holder, key, value)
-        for container, size in zip(self._sized, self._sizes):
-            checklist.length(container, size)
+                if reads is not items or (id(holder), key) in left:
+                    checklist.read(reads.read, holder, key, value)
         return checklist
 
     @cached_property
     def _are_identical(self) -> Callable[..., Any]:
-        return self._identities.compiled()
+        return self.checklist.compiled()
 
     def hold(self) -> bool:
         """Whether everything is as it was."""
         if self._are_identical((), 0) is None:
             return self.change() is None
-        return not (self._sets_changed() or self._changed_arrays())
+        return not self.contents_changed()
+
+    def contents_changed(self) -> bool:
+        """Whether a set, an array or another thing that is compared whole is not as it was."""
+        return self.has_contents and bool(self._sets_changed() or self._changed_arrays())
+
+    def _layouts_changed(self) -> bool:
+        return not _is_equal(self._layouts, tuple(map(_layout, self._sized)))
 
     def _sets_changed(self) -> bool:
         return not all(_is_equal(old, copier()) for copier, old in self._copies)
@@ -136,7 +156,7 @@ class Guards:
 
     def moved(self) -> list[Slot] | None:
         """The slots whose tensors, numbers or arrays have changed, or None if anything else has."""
-        if list(map(len, self._sized)) != self._sizes or self._sets_changed():
+        if self._layouts_changed() or self._sets_changed():
             return None
         rebound, overwritten = self._changed(), self._slots_of(self._changed_arrays())
         if overwritten is None or not all(map(Slot.holds_state, rebound)):
@@ -148,13 +168,13 @@ class Guards:
 
     def change(self, but_for_state: bool = False, assumed: bool = True) -> str | None:
         """What is not as it was, in words, or None. Whether a huge array has changed is `assumed`."""
-        if list(map(len, self._sized)) != self._sizes:
-            return "a list, dict or object grew or shrank"
+        if self._layouts_changed():
+            return "a list, dict or object grew, shrank or changed its order"
         for slot in self._changed():
             if not (but_for_state and slot.holds_traced()):
                 return f"the value of {slot.key!r} changed"
         if self._sets_changed() or self._changed_arrays(assumed=False):
-            return "the contents of an array or set changed"
+            return "the contents of an array or set, or the state of a generator, changed"
         if assumed and any(old is None for _, old in self._arrays):
             return "it reads a very large NumPy array; pass it as an argument, or make it a tensor"
         return None

@@ -21,6 +21,7 @@ from gradmaker.autograd.tree import Structure, flatten, map_tree
 from gradmaker.autograd.var import Var, refuse_leaked
 from gradmaker.compiler.carried import Carrier, Hosted, Slot, is_number
 from gradmaker.compiler.guards import Guards
+from gradmaker.compiler.handlers import Unhandled
 from gradmaker.compiler.listing import Kernels
 from gradmaker.compiler.pipeline import Recent, Request, compilations
 from gradmaker.compiler.replay import MISS, borrow
@@ -192,7 +193,12 @@ class Jitted:
         if shortcut is not None and (result := shortcut(args, kwargs, mode)) is not MISS:
             return result
         if mode.plain:
-            return self._call(args, kwargs, mode)
+            try:
+                return self._call(args, kwargs, mode)
+            except Unhandled as error:
+                if self._hidden or not error.may_repeat:
+                    raise
+            args, kwargs = _with_tensors((args, kwargs))
         if mode.level is not None and not is_transformed():  # a watcher sees the ops that would be compiled
             args, kwargs = _with_tensors((args, kwargs))
         return self.__wrapped__(*args, **kwargs)
@@ -271,7 +277,7 @@ class Jitted:
         """Run a new trace, or a more general one, and keep whatever will spare the next call a trace."""
         self._log.single_use, family.guards = trace.single_use, trace.guards
         positions = sorted({*family.varying, *hosted})
-        if positions and not trace.single_use and family.wasted < ATTEMPTS:
+        if positions and not (trace.single_use or trace.asks_type) and family.wasted < ATTEMPTS:
             family.wasted += 1
             self._log.count("it was traced for any value of the numbers and arrays that change")
             try:

@@ -4,28 +4,45 @@ from __future__ import annotations
 
 import dis
 import functools
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from types import CodeType
 from typing import NamedTuple
+
+SHOWS, CATCHES, ASKS_TYPE, LOOKS_UP = "__repr__", "except", "type()", "eval()"
+"""Names for what code does: it turns an object into text, catches errors, asks for a value's exact type, or
+finds variables or modules by names that it computes."""
+
+_LOOKUPS = {"__import__", "import_module", "f_globals", "f_locals", "__globals__"}
+_ENDS_STATEMENT = ("POP_", "JUMP_", "STORE_", "RETURN_", "FOR_ITER")
 
 
 class Mentions(NamedTuple):
     """Names in some code and in the functions nested in it."""
 
-    used: set[str]  # globals and modules
+    used: set[str]  # globals
     names: set[str]  # those, and the attributes that it reads or writes
     methods: set[str]  # what it may call: `opt.step()` does not read a counter `self.step`
+    imports: set[str]  # with the dots of a relative one
 
 
 @functools.lru_cache(maxsize=4096)
 def mentions(code: CodeType) -> Mentions:
     """What `code` mentions. `getattr(x, "name")` counts as `x.name`."""
-    found = Mentions(set(), set(), set(code.co_freevars))
+    found = Mentions(set(), set(), set(code.co_freevars), set())
     steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
-    for i, step in enumerate(steps):
+    is_message = False  # the text of an error has no bearing on a call that succeeds
+    for i, step in reversed(list(enumerate(steps))):
+        is_message = step.opname == "RAISE_VARARGS" or (
+            is_message and not step.opname.startswith(_ENDS_STATEMENT)
+        )
+        if not is_message:
+            found.names.update(_implied(steps, i, code))
         if step.opcode not in dis.hasname:
             continue
-        if step.opname.endswith(("_GLOBAL", "_NAME")):
+        if step.opname == "IMPORT_NAME":
+            found.imports.add("." * steps[i - 2].argval + step.argval)
+        elif step.opname.endswith(("_GLOBAL", "_NAME")):
             found.used.add(step.argval)
         if step.argval in ("getattr", "hasattr"):
             found.names.add(_literal_name(steps[i + 1 :]) or step.argval)
@@ -38,6 +55,38 @@ def mentions(code: CodeType) -> Mentions:
             for ours, theirs in zip(found, mentions(inner)):
                 ours.update(theirs)
     return found
+
+
+def _implied(steps: Sequence[dis.Instruction], i: int, code: CodeType) -> Iterator[str]:
+    """The names that a step stands for without naming them."""
+    step, name = steps[i], steps[i].argval if steps[i].opcode in dis.hasname else None
+    is_global = step.opname == "LOAD_GLOBAL"
+    if step.opname == "LOAD_CONST" and type(step.argval) is str:
+        yield from in_template(step.argval)
+    elif step.opname == "MATCH_CLASS":
+        yield from ["getattr"] if step.arg else steps[i - 1].argval
+    elif step.opname in ("FORMAT_SIMPLE", "CONVERT_VALUE") or (
+        step.opname == "FORMAT_VALUE" and step.arg != 4  # a format, and no conversion, as in `{loss:.3f}`
+    ):
+        yield SHOWS
+    elif step.opname == "PUSH_EXC_INFO" or name == "suppress":
+        yield from [CATCHES] * (steps[i + 1].opname != "WITH_EXCEPT_START")
+    elif name in _LOOKUPS or (name == "modules" and steps[i - 1].argval == "sys"):
+        yield LOOKS_UP
+    elif is_global and ("NULL" in step.argrepr or "isinstance" not in code.co_names):
+        if name in ("str", "repr", "ascii", "format"):
+            yield SHOWS
+        elif name == "type" and "NULL" in step.argrepr:
+            is_self = steps[i + 1].argval == "self" and "CALL" in steps[i + 2].opname
+            yield from [ASKS_TYPE] * (not is_self)
+
+
+def in_template(text: str) -> list[str]:
+    """The names that `text.format(...)` or `text % ...` could read."""
+    fields = re.findall(r"\{([\w.\[\]]{0,200})([!:}])", text) if "{" in text else []
+    names = [name for field, _ in fields for name in re.findall(r"\.(\w+)", field)]
+    shows = any(end != ":" for _, end in fields) or re.search(r"%(\(\w*\))?[-\d.]{0,9}[sra]", text)
+    return names + [SHOWS] * bool(shows)
 
 
 def _literal_name(steps: Sequence[dis.Instruction]) -> str | None:

@@ -11,14 +11,16 @@ import contextlib
 import dataclasses
 import functools
 import gc
+import importlib.util
 import random
 import sys
 import threading
 import types
 import weakref
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable, Collection, ItemsView, Iterable, Iterator, KeysView, ValuesView
 from contextvars import ContextVar
+from itertools import accumulate
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -27,7 +29,7 @@ import numpy as np
 from gradmaker.autograd import Op, Tensor
 from gradmaker.autograd.tracer import Stateful
 from gradmaker.compiler.carried import Slot
-from gradmaker.compiler.mentions import mentions
+from gradmaker.compiler.mentions import LOOKS_UP, SHOWS, in_template, mentions
 
 ATOMS = {type(None), bool, int, float, complex, str, bytes, range, type(...)}
 
@@ -39,6 +41,8 @@ _NOT_CALLED = {*_CONSTRUCTORS, "__repr__", "__setstate__", "__init_subclass__", 
 _BOUND = (types.MethodType, types.BuiltinMethodType, types.MethodWrapperType, staticmethod, classmethod)
 _WRAPPERS = (types.MappingProxyType, KeysView, ValuesView, ItemsView, type(functools.cache(len)))
 _GENERATOR_MAKERS = {"default_rng", "RandomState", "Random", "SystemRandom"}
+_SEEDERS = {"seed", "setstate", "set_state", "bit_generator"}
+_TEXTLESS = ATOMS - {str}
 
 
 def _is_ours(module_name: Any) -> bool:
@@ -46,7 +50,7 @@ def _is_ours(module_name: Any) -> bool:
 
 
 @functools.lru_cache(maxsize=4096)
-def _is_users(module_name: Any) -> bool:
+def is_users(module_name: Any) -> bool:
     """Whether a module's code is searched: not ours, the standard library's, or an unrelated package's."""
     package = str(module_name).partition(".")[0]
     if package == "__main__":  # under a profiler or a debugger, that module's file is the tool's
@@ -68,9 +72,10 @@ def _exposing_names(kind: type) -> list[str]:
     if _is_ours(kind.__module__):
         return []
     foreign = [
-        vars(base) for base in kind.__mro__ if not (_is_users(base.__module__) or _is_ours(base.__module__))
+        vars(base) for base in kind.__mro__ if not (is_users(base.__module__) or _is_ours(base.__module__))
     ]
     methods = [name for space in foreign for name in space if type(space[name]) in (FunctionType, property)]
+    methods += [SHOWS] * issubclass(kind, types.SimpleNamespace)
     # Comparing a dataclass reads every field, but takes a second instance, which the class's name stands for.
     return _REFLECTION + methods + ([kind.__name__] if dataclasses.is_dataclass(kind) else [])
 
@@ -84,12 +89,12 @@ def _is_dataclass_comparison(kind: type, name: str) -> bool:
 
 
 def _slots_of(thing: Any) -> dict[str, Any]:
-    """The attributes that have to be read with `getattr`, because no one dict holds them."""
+    """The attributes that have to be read with `getattr`, because no one dict holds them. Some are empty."""
     if issubclass(type(thing), threading.local):
         return dict(vars(thing))
-    spaces = [vars(base) for base in type(thing).__mro__ if _is_users(base.__module__)]
+    spaces = [vars(base) for base in type(thing).__mro__ if is_users(base.__module__)]
     names = [name for space in spaces for name in space if type(space[name]) is types.MemberDescriptorType]
-    return {name: getattr(thing, name) for name in names if hasattr(thing, name)}
+    return {name: Slot(getattr, thing, name).get() for name in names}
 
 
 class Reach:
@@ -107,7 +112,7 @@ class Reach:
         self.volatile: str | None = None  # why no trace can be reused, if that is so
         self._names = _OPERATORS.union(_REFLECTION if whole else ())
         self._methods: set[str] = set()
-        self._seen: dict[int, Any] = {}
+        self.seen: dict[int, Any] = {}
         self._queue = list(roots)
         self._namespaces: list[tuple[Any, list[str]]] = []  # each with its `_exposing_names`
         self._slotted: list[tuple[Any, dict[str, Any]]] = []  # each object with the slots not yet noted
@@ -116,12 +121,15 @@ class Reach:
         while self._queue:
             while self._queue:
                 thing = self._queue.pop()
-                if type(thing) not in ATOMS and id(thing) not in self._seen:
-                    self._seen[id(thing)] = thing
+                if type(thing) not in _TEXTLESS and id(thing) not in self.seen:
+                    self.seen[id(thing)] = thing
                     self._visit(thing)
             self._follow_names()
-        if self._mentions_any(_GENERATOR_MAKERS):
+        if self.mentions_any(_GENERATOR_MAKERS):
             self.volatile = "it makes a Python or NumPy random generator (gm.random can be compiled)"
+        if self.mentions_any([LOOKS_UP]):
+            self.volatile = "it finds variables or modules by computed names, as eval does; use a dict"
+        self.may_seed = self.mentions_any(_SEEDERS)
 
     def _follow_names(self) -> None:
         """Queue what the names found so far lead to."""
@@ -131,16 +139,17 @@ class Reach:
             for name in self._readable(slots, _exposing_names(type(thing))):
                 self._attribute(thing, name)
                 del slots[name]
-        for kind in [kind for kind in self._classes if self._mentions_any([kind.__name__])]:
+        for kind in [kind for kind in self._classes if self.mentions_any([kind.__name__])]:
             self._queue += [vars(base).get(name) for base in kind.__mro__ for name in _CONSTRUCTORS]
             self._classes.remove(kind)
 
-    def _mentions_any(self, names: Collection[str]) -> bool:
+    def mentions_any(self, names: Collection[str]) -> bool:
+        """Whether the code that was found has one of these names."""
         return not (self._names.isdisjoint(names) and self._methods.isdisjoint(names))
 
     def _readable(self, space: Any, exposing: Collection[str]) -> list[str]:
         """The names in a namespace that the code found so far could read."""
-        is_exposed = self._mentions_any(exposing)
+        is_exposed = self.mentions_any(exposing)
         return [
             name
             for name, value in list(space.items())
@@ -158,17 +167,21 @@ class Reach:
             if (id(container), key) in self._hidden:
                 continue
             self.items[id(container), key] = container
-            for found in (key, container[key]):
-                if type(found) not in ATOMS and id(found) not in self._seen and id(found) not in skip:
+            is_there = not isinstance(container, dict) or key in container
+            for found in (key, container[key]) if is_there else ():
+                if type(found) not in _TEXTLESS and id(found) not in self.seen and id(found) not in skip:
                     self._queue.append(found)
 
     def _attribute(self, holder: Any, name: str) -> None:
         if (id(holder), name) not in self._hidden:
-            self._queue.append(getattr(holder, name))
+            self._queue.append(Slot(getattr, holder, name).get())
             self.attributes.append((holder, name))
 
     def _visit(self, thing: Any) -> None:
         kind = type(thing)
+        if kind is str:
+            self._names.update(in_template(thing) if "{" in thing or "%" in thing else ())
+            return
         is_numpys = str(kind.__module__).startswith("numpy.random")
         if issubclass(kind, Tensor):
             self.tensors.append(thing)
@@ -176,7 +189,11 @@ class Reach:
         elif kind is FunctionType:
             self._function(thing)
         elif kind is ModuleType:
-            self._namespaces += [(vars(thing), _REFLECTION)] if _is_users(thing.__name__) else []
+            self._module(thing)
+        elif thing is eval or thing is exec:
+            self._names.add(LOOKS_UP)
+        elif thing is repr or thing is format or thing is ascii:
+            self._names.add(SHOWS)
         elif issubclass(kind, type):
             self._class(thing)
         elif issubclass(kind, np.ndarray):
@@ -194,6 +211,9 @@ class Reach:
         kind = type(thing)
         if issubclass(kind, dict | list):
             self._entries(thing, None)
+            self.copiers += [lambda: tuple(thing)] * issubclass(kind, OrderedDict)  # whose order is its own
+        elif issubclass(kind, threading.local):
+            self.copiers.append(lambda: tuple(vars(thing)))
         elif issubclass(kind, tuple | frozenset):
             self._queue += thing
         elif issubclass(kind, set | deque):
@@ -217,7 +237,8 @@ class Reach:
             self._queue += thing.fget, thing.fset
         elif issubclass(kind, _BOUND):
             self._queue += getattr(thing, "__func__", None), getattr(thing, "__self__", None)
-        elif issubclass(kind, Iterator) and not hasattr(kind, "write") and not _is_users(kind.__module__):
+            self._methods.add(getattr(thing, "__name__", ""))  # under whatever name it was imported
+        elif issubclass(kind, Iterator) and not hasattr(kind, "write") and not is_users(kind.__module__):
             self.volatile = f"it uses an iterator ({kind.__name__}); take the item outside, and pass it in"
 
     def _array(self, array: Any) -> None:
@@ -227,30 +248,41 @@ class Reach:
 
     def _function(self, function: FunctionType) -> None:
         space = function.__globals__
-        is_users = _is_users(space.get("__name__"))
-        for cell in function.__closure__ or ():
-            try:
-                if is_users:
-                    self._attribute(cell, "cell_contents")
-                else:  # a library's closure may wrap a user's function
-                    self._queue.append(cell.cell_contents)
-            except ValueError:
-                continue  # not assigned yet
-        if is_users:
-            used, names, methods = mentions(function.__code__)
-            self._names |= names
-            self._methods |= methods
-            self._entries(space, sorted(used & space.keys()))
-            self.attributes.append((function, "__code__"))  # which a notebook's autoreload replaces
-            if function.__defaults__:
-                self._attribute(function, "__defaults__")
-            self._queue.append(function.__kwdefaults__)
-            self._queue += [sys.modules[name] for name in used - space.keys() if name in sys.modules]
-            self._namespaces.append((vars(function), []))
-            self.sized.append(vars(function))
+        cells = function.__closure__ or ()
+        if not is_users(space.get("__name__")):  # a library's closure may wrap a user's function
+            self._queue += [Slot(getattr, cell, "cell_contents").get() for cell in cells]
+            return
+        for cell in cells:
+            self._attribute(cell, "cell_contents")
+        used, names, methods, imports = mentions(function.__code__)
+        self._names |= names
+        self._methods |= methods
+        self._entries(space, sorted(used))  # even those that are not there: one may come to hide a builtin
+        builtins = used - space.keys()
+        self._names.update([LOOKS_UP] if builtins & {"eval", "exec"} else ())
+        if "globals" in builtins:
+            self._entries(space, [name for name in space if not name.startswith("__")])
+            self.sized.append(space)
+        for name in imports:
+            with contextlib.suppress(ImportError):  # a relative one, outside any package
+                parts = importlib.util.resolve_name(name, space.get("__package__")).split(".")
+                self._entries(sys.modules, accumulate(parts, "{}.{}".format))
+        self.attributes.append((function, "__code__"))  # which a notebook's autoreload replaces
+        if function.__defaults__:
+            self._attribute(function, "__defaults__")
+        self._queue.append(function.__kwdefaults__)
+        self._namespaces.append((vars(function), []))
+        self.sized.append(vars(function))
+
+    def _module(self, module: ModuleType) -> None:
+        if is_users(module.__name__):
+            self._namespaces.append((vars(module), _REFLECTION))
+            self.sized.append(vars(module))
+        elif module.__name__.partition(".")[0] not in {"gradmaker", "numpy", *sys.stdlib_module_names}:
+            self._namespaces.append((vars(module), []))
 
     def _class(self, kind: type) -> None:
-        if not _is_users(kind.__module__):
+        if not is_users(kind.__module__):
             return
         space = vars(kind)
         self._queue += kind.__bases__
@@ -258,7 +290,7 @@ class Reach:
         self._namespaces.append((space, _REFLECTION))
         self.sized.append(space)
         # Python and libraries call special and overriding methods without the user's code naming them.
-        libraries = [base for base in kind.__mro__[:-1] if not _is_users(base.__module__)]
+        libraries = [base for base in kind.__mro__[:-1] if not is_users(base.__module__)]
         inherited = {name for base in libraries for name in vars(base)}
         implicit = [name for name in space if name.startswith("__") or name in inherited]
         called = [name for name in implicit if callable(space[name]) and name not in _NOT_CALLED]
@@ -270,7 +302,7 @@ class Reach:
         if kind in self._instantiated and dataclasses.is_dataclass(kind):
             self._names.add(kind.__name__)
         self._instantiated.add(kind)
-        if _is_users(kind.__module__) and thing.__class__ is kind:
+        if is_users(kind.__module__) and thing.__class__ is kind:
             self.attributes.append((thing, "__class__"))
         if issubclass(kind, Stateful):
             state = list(thing.__traced_state__())

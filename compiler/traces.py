@@ -12,7 +12,6 @@ from gradmaker.autograd import Program, Tensor, running
 from gradmaker.autograd.mode import Mode, current_mode
 from gradmaker.autograd.program import TRACED
 from gradmaker.autograd.tensor import wrap
-from gradmaker.autograd.tracer import Tracer
 from gradmaker.autograd.tree import Structure, flatten, map_tree, unflatten
 from gradmaker.autograd.var import Var
 from gradmaker.compiler.caching import cached_property
@@ -20,7 +19,9 @@ from gradmaker.compiler.carried import Slot, is_number
 from gradmaker.compiler.cpu.checklist import Checklist
 from gradmaker.compiler.formulas import Formula, StandIn
 from gradmaker.compiler.guards import Guards
+from gradmaker.compiler.handlers import HandlerTracer, raising_unhandled
 from gradmaker.compiler.identities import put_arguments_back, with_identities
+from gradmaker.compiler.mentions import ASKS_TYPE, CATCHES
 from gradmaker.compiler.reach import Reach
 from gradmaker.compiler.replay import MISS, InPlace, replay_of
 from gradmaker.devices import Device
@@ -66,7 +67,7 @@ class Trace:
         hidden: Sequence[list[Slot]],
         unguarded: Collection[int] = (),
         on_failure: ExitStack | None = None,
-        tracer: Tracer | None = None,
+        tracer: HandlerTracer | None = None,
     ) -> None:
         others = [x for i, x in enumerate(arguments) if i not in unguarded and not isinstance(x, Tensor)]
         roots = [settings, function, *others]
@@ -87,7 +88,10 @@ class Trace:
             return reach.tensors + Reach(objects, whole=True).tensors
 
         args, kwargs = unflatten(structure, arguments)
-        traced = self._traced = capture(function, args, kwargs, tracer or new_tracer(), self._pinned, stored)
+        tracer = tracer or new_tracer()
+        with tracer.watching(reach.mentions_any([CATCHES])):
+            traced = self._traced = capture(function, args, kwargs, tracer, self._pinned, stored)
+        self.asks_type, self._handled_at = reach.mentions_any([ASKS_TYPE]), tracer.handled_at
         self.single_use = before.side_effect() or _why_single_use(traced.program, reach.tensors)
         self.carried = before.carried() if self.single_use else []  # what it rebinds, if it does no more
         self.guards, self._kept = Guards(reach), set(map(id, reach.tensors))
@@ -106,6 +110,10 @@ class Trace:
     def replay(self) -> Callable[[Sequence[Any]], Any]:
         """The compiled program, which checks nothing but the types of the tensors that it reads."""
         replay = with_identities(replay_of(self._traced), self._traced, self._kept)
+        if self._handled_at:
+            assert self._traced.program.boundary is not None
+            may_repeat = not (self.single_use or self._traced.program.boundary.effects)
+            replay = raising_unhandled(replay, self._handled_at, may_repeat)
         del self._traced, self._kept
         return replay
 
@@ -134,7 +142,7 @@ class Trace:
         self, args: tuple[Any, ...], names: tuple[str, ...], has_arrays: bool
     ) -> Shortcut | None:
         replay, mode, guards = self.replay, current_mode(), self.guards
-        if type(replay) is not InPlace or guards.checklist is None or self._pinned:
+        if type(replay) is not InPlace or self._pinned:
             return None
         writes_arguments = any(type(place.holder) is int for place in replay.boundary.writes)
         if any(isinstance(x, Tensor) and x._node for x in args) or (has_arrays and writes_arguments):
@@ -147,7 +155,7 @@ class Trace:
             elif i not in self._unguarded:
                 checklist.argument(i, x)
         gathered = (checklist + guards.checklist + replay.checklist).compiled()
-        gathered.more = guards, others  # type: ignore[attr-defined]
+        gathered.more = others  # type: ignore[attr-defined]
         count, recording, autocast = len(args) - len(names), mode.recording, mode.autocast
         run, captured, may_repeat = replay.run, self._captured, len(args) > 1 or bool(self._captured)
 
@@ -157,6 +165,7 @@ class Trace:
                 or not mode.plain
                 or mode.recording is not recording
                 or mode.autocast != autocast
+                or (guards.has_contents and guards.contents_changed())
             ):
                 return MISS
             if kwargs or names:
@@ -174,9 +183,9 @@ class Trace:
         return shortcut
 
 
-def new_tracer() -> Tracer:
+def new_tracer() -> HandlerTracer:
     """A tracer that can tell whether the body of a loop has side effects."""
-    return Tracer(audit=_audit)
+    return HandlerTracer(audit=_audit)
 
 
 def _outline(program: Program) -> Any:

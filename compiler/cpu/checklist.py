@@ -9,11 +9,12 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import gc
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from operator import getitem
 from pickle import PickleBuffer
-from types import CellType, MemberDescriptorType
+from types import CellType, MappingProxyType, MemberDescriptorType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ import numpy as np
 from gradmaker.autograd import Tensor
 from gradmaker.autograd.node import Node
 from gradmaker.autograd.var import Var
+from gradmaker.compiler.carried import GONE
 from gradmaker.compiler.cpu.ir import BIT, I32, I64, VOID, Builder, Module, Type, Value, Values
 from gradmaker.compiler.cpu.machine import MachineCode, host
 
@@ -56,7 +58,7 @@ class Checklist:
     """Expectations. Whoever adds one keeps its objects alive."""
 
     def __init__(self) -> None:
-        self._rows: list[list[tuple[int, ...]]] = [[] for _ in range(5)]
+        self._rows: list[list[tuple[int, ...]]] = [[] for _ in range(6)]
         self._kept: list[Any] = []
         self._length = 1
 
@@ -67,21 +69,28 @@ class Checklist:
         return both
 
     def read(self, read: Callable[[Any, Any], Any], holder: Any, key: Any, value: Any) -> None:
-        """Expect `read(holder, key)`, where `read` is `getitem` or `getattr`, to be `value` itself."""
-        kind = type(holder)
+        """Expect `read(holder, key)`, where `read` is `getitem` or `getattr`, to be `value`, or GONE."""
+        kind, expected = type(holder), 0 if value is GONE else id(value)
         if read is getitem and kind.__getitem__ is dict.__getitem__:
-            self._rows[1].append((id(holder), id(key), id(value)))
+            self._rows[1].append((id(holder), id(key), expected))
         elif read is not getitem and key == "__class__":
-            self._rows[0].append((0, id(holder) + _TYPE, id(value)))
+            self._rows[0].append((0, id(holder) + _TYPE, expected))
         elif read is not getitem and (base := _slotted_base(kind, key)):
-            self._rows[0].append((0, id(holder) + _slot(base, key), id(value)))
+            self._rows[0].append((0, id(holder) + _slot(base, key), expected))
         else:
             function = "PyObject_GetItem" if read is getitem else "PyObject_GetAttr"
-            self._rows[2].append((_address(function), id(holder), id(key), id(value)))
+            self._rows[2].append((_address(function), id(holder), id(key), expected))
 
     def length(self, container: Any, length: int) -> None:
         """Expect a container to have this length."""
         self._rows[3].append((id(container), length))
+
+    def entries(self, space: Any, keys: Sequence[Any], values: Sequence[Any]) -> None:
+        """Expect a dict, or that of a class, to have just these keys in order. A value of GONE means any."""
+        (space,) = gc.get_referents(space) if type(space) is MappingProxyType else [space]
+        pairs = np.array([(id(key), 0 if x is GONE else id(x)) for key, x in zip(keys, values)], np.int64)
+        self._rows[5].append((id(space), len(keys), pairs.ctypes.data))
+        self._kept += pairs, keys
 
     def argument(self, index: int, value: Any, name: str | None = None) -> None:
         """Expect an argument to be `value`; or with a name, to have it as "__class__" or a tensor's slot."""
@@ -190,6 +199,18 @@ def _filled(builder: Builder, table: Value, arguments: Value, version: Value, ar
         builder.when(found.eq(0), clear_error)
         return found.eq(expected)
 
+    cursor, key, value = (builder.stack(8) for _ in range(3))
+
+    def entries(space: Value, count: Value, pairs: Value) -> Value:
+        def entry(i: Value) -> Value:
+            _api("PyDict_Next", I32, space, cursor, key, value)
+            expected = _at(pairs, 16 * i + 8)
+            is_same = expected.eq(0) | builder.load(I64, value).eq(expected)
+            return is_same & builder.load(I64, key).eq(_at(pairs, 16 * i))
+
+        builder.store(count.like(0), cursor)
+        return _all(_api("PyDict_Size", I64, space).eq(count), lambda: _for_all(count, entry))
+
     none = table.like(id(None))
     first = builder.stack(8)
     builder.store(none, first)
@@ -257,6 +278,7 @@ def _filled(builder: Builder, table: Value, arguments: Value, version: Value, ar
         each(0, 3, word)(),
         each(1, 3, lambda holder, key, expected: _api("PyDict_GetItem", I64, holder, key).eq(expected)),
         each(3, 2, lambda container, length: _api("PyObject_Size", I64, container).eq(length)),
+        each(5, 3, entries),
         each(2, 4, called),
         each(4, 9, take),
         each(4, 9, stamp),

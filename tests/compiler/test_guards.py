@@ -1,5 +1,6 @@
 """A compiled function sees every change that the plain one would, and is not traced again without one."""
 
+import argparse
 import collections
 import contextvars
 import dataclasses
@@ -164,7 +165,72 @@ def by_module():
     return model, by_attribute(model[0])[1]
 
 
+def by_source(source):
+    space = {"__name__": "script", "scale": 2}
+    return eval(source, space), lambda: space.update(scale=5, abs=lambda _: 5)
+
+
+def by_order(kind, reorder):
+    options = kind({2: None, 5: None})
+    return lambda x: x * next(iter(options)), lambda: reorder(options)
+
+
+def by_text(holder, show):
+    return lambda x: x * (2 if "2" in show(holder) else 5), by_attribute(holder)[1]
+
+
+def by_new_attribute(holder, replaces=False):
+    def change():
+        if replaces:
+            del holder.other
+        holder.scale = 5
+
+    if replaces:
+        holder.other = 0
+    return lambda x: x * getattr(holder, "scale", 2), change
+
+
+def by_pattern():
+    holder = Record()
+
+    def scaled(x):
+        match holder:
+            case Record(scale=by):
+                return x * by
+
+    return scaled, by_attribute(holder)[1]
+
+
+@dataclasses.dataclass
+class Record:
+    scale: int = 2
+
+
+class Shown:
+    def __repr__(self):
+        return "2" * (self.scale == 2)
+
+
+TEMPLATE = "{0.scale}"
+
 CASES = {
+    "globals()": lambda: by_source("lambda x: x * globals()['sca' + 'le']"),
+    "hidden builtin": lambda: by_source("lambda x: x * abs(2)"),
+    "order of a dict": lambda: by_order(dict, lambda options: options.update({2: options.pop(2)})),
+    "order of an OrderedDict": lambda: by_order(collections.OrderedDict, lambda x: x.move_to_end(2)),
+    "order of a Counter": lambda: by_order(collections.Counter, lambda x: x.__setitem__(2, x.pop(2))),
+    "repr of a dataclass": lambda: by_text(Record(), lambda x: repr(x)),
+    "str of a namespace": lambda: by_text(types.SimpleNamespace(), lambda x: str(x)),
+    "builtin repr": lambda: by_text(types.SimpleNamespace(), repr),
+    "f-string": lambda: by_text(Shown(), lambda x: f"{x}"),
+    "percent": lambda: by_text(argparse.Namespace(), lambda x: "%s %d" % (x, len("a"))),  # noqa: UP031
+    "field of a format": lambda: by_text(Settings(), lambda x: TEMPLATE.format(x)),
+    "pattern": by_pattern,
+    "empty slot": lambda: by_new_attribute(Slotted()),
+    "new attribute of a module": lambda: by_new_attribute(types.ModuleType("settings")),
+    "new thread-local attribute": lambda: by_new_attribute(threading.local()),
+    "attribute in place of another": lambda: by_new_attribute(types.SimpleNamespace(), replaces=True),
+    "class attribute in place of another": lambda: by_new_attribute(type("Config", (), {}), replaces=True),
     "attribute": lambda: by_attribute(types.SimpleNamespace()),
     "slot": lambda: by_attribute(Slotted()),
     "module attribute": lambda: by_attribute(types.ModuleType("settings")),
@@ -217,6 +283,74 @@ def test_a_global_that_a_helper_reads(monkeypatch):
     monkeypatch.setattr(sys.modules[__name__], "SCALE", 5)
     assert compiled(ONE).item() == 5
     assert "SCALE" in compiled.reason
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda: eval("SCALE"),
+        lambda: sys.modules[__name__].SCALE,
+        lambda: __import__(__name__, fromlist="_").SCALE,
+        lambda: helper.__globals__["SCALE"],
+    ],
+)
+def test_a_name_that_is_looked_up(read, monkeypatch):
+    compiled = gm.jit(lambda x: x * read())
+    assert compiled(ONE).item() == 2
+    monkeypatch.setattr(sys.modules[__name__], "SCALE", 5)
+    assert compiled(ONE).item() == 5
+
+
+@pytest.mark.parametrize("line", ["from . import options", "from .options import options"])
+def test_a_relative_import_inside_the_function(line, tmp_path, monkeypatch):
+    package = tmp_path / tmp_path.name
+    package.mkdir()
+    (package / "options.py").write_text("import sys\noptions, scale, calls = sys.modules[__name__], 2, 0")
+    (package / "__init__.py").write_text(
+        f"def scaled(x):\n {line}\n options.calls += 1\n return x * options.scale"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    compiled = gm.jit(__import__(package.name).scaled)
+    assert [compiled(ONE).item() for _ in range(5)] == [2] * 5
+    options = sys.modules[package.name].options
+    options.scale = 5
+    assert (compiled(ONE).item(), options.calls) == (5, 6)
+
+
+def test_a_setting_of_an_installed_package(monkeypatch):
+    monkeypatch.setattr(pytest, "scale", 2, raising=False)
+    compiled = gm.jit(lambda x: x * pytest.scale)
+    assert compiled(ONE).item() == 2
+    pytest.scale = 5
+    assert compiled(ONE).item() == 5
+
+
+def test_the_type_of_a_number_that_changes():
+    compiled = gm.jit(lambda x, n: x * n if type(n) is int else x - n)
+    assert [compiled(ONE, n).item() for n in range(6)] == list(range(6))
+
+
+@pytest.mark.parametrize("generator", [random, np.random, random.Random(), np.random.RandomState()])
+def test_a_call_that_leaves_a_generator_as_it_found_it(generator):
+    def draws(wrap):
+        draw = wrap(lambda: (generator.seed(0), gm.tensor(generator.random()))[1])
+        return [(draw().item(), draw().item(), generator.random()) for _ in range(3)]
+
+    assert draws(gm.jit) == draws(lambda f: f)
+
+
+def test_the_message_of_an_error_causes_no_trace():
+    state = dataclasses.make_dataclass("State", ["history"], namespace={"__module__": __name__})([])
+
+    @gm.jit
+    def checked(x, n):
+        if not isinstance(n, int | str) or state is None:
+            raise TypeError(f"{state} got {n!r}, of {type(n)}")
+        return x * n
+
+    for n in range(10):
+        state.history.append(checked(ONE, n).item())
+    assert (state.history, checked.traces) == (list(range(10)), 3)
 
 
 def test_the_default_dtype():
