@@ -398,5 +398,9 @@ def _unbroadcast(grad: Any, shape: tuple[int, ...], op_name: str) -> Any:
     if extra < 0 or any(n not in (1, m) for n, m in zip(shape, grad.shape[extra:])):
         raise ValueError(f"the grad maker of {op_name} gave shape {grad.shape} for an input of shape {shape}")
     stretched = [extra + axis for axis, n in enumerate(shape) if n != grad.shape[extra + axis]]
-    total = registry["sum"](widen(grad), axis=(*range(extra), *stretched), keepdims=not extra)
+    attrs = {"axis": (*range(extra), *stretched), "keepdims": not extra}
+    if type(grad) is ndarray and grad.size >= LARGE and grad.dtype in HALVES:  # so that it is not stored wide
+        total = running.compiled((_unbroadcast, shape), lambda x: registry["sum"](widen(x), **attrs), [grad])
+    else:
+        total = registry["sum"].on([widen(grad)], attrs)
     return total if total.shape == shape else registry["reshape"](total, shape=shape)

@@ -91,11 +91,13 @@ class _Scatter(Op):
         is_sparse = values.dtype in dtypes.HALVES and 4 * values.size + 4096 < math.prod(shape)
         if not is_sparse or list(map(type, arrays)) != [np.ndarray] * 2:
             return super().run(arrays, attrs)
-        rows, places = np.unique(gather.run([np.arange(shape[0]), *indices], {}), return_inverse=True)
+        gather.run(
+            [np.broadcast_to(False, shape[0]), *indices], {}
+        )  # which raises for a row that is not there
+        named = indices[0].astype(np.int64) % shape[0]
+        rows = np.unique(named)
         out = np.zeros(shape, values.dtype)
-        out[rows] = super().run(
-            [values, places.reshape(indices[0].shape)], {"shape": (len(rows), *shape[1:])}
-        )
+        out[rows] = super().run([values, rows.searchsorted(named)], {"shape": (len(rows), *shape[1:])})
         return out
 
 

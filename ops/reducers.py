@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -29,7 +29,7 @@ from gradmaker.ops.families import (
     reduction,
 )
 from gradmaker.ops.logic import isinf, times, where
-from gradmaker.ops.movement import broadcast
+from gradmaker.ops.movement import broadcast, reshape_op
 from gradmaker.ops.scripts import MOST_ELEMENTS, scripted, scripted_maker
 
 
@@ -229,26 +229,29 @@ def _divisor(count: Any, ddof: float) -> Any:
 
 
 @composite(_masked_layer, COMPILE_FROM)
-def spread(x: Tensor, mask: Tensor | None, *, axis: Shape, ddof: float, root: bool) -> Tensor:
-    """The variance, or its root, of the selected elements over some axes, which are kept with length 1."""
+def spread(x: Tensor, mask: Tensor | None, *, axis: Shape, keepdims: bool, ddof: float, root: bool) -> Tensor:
+    """The variance, or its root, of the selected elements over some axes."""
     count, sizes = count_of(x, mask, axis), abs(deviations(x, mask, axis))
     # Squares are taken of numbers up to 1, so that only the result can overflow or underflow.
     scale = peak(sizes, axis)
     ratios = sizes / where(scale == 0, 1, scale)
-    scaled: Tensor = sum_op(ratios * ratios, axis=axis, keepdims=True) / _divisor(count, ddof)
-    return scale * sqrt(scaled) if root else scale * scaled * scale
+    scaled = sum_op(ratios * ratios, axis=axis, keepdims=True) / _divisor(count, ddof)
+    out = scale * sqrt(scaled) if root else scale * scaled * scale
+    return reshape_op(out, shape=reduced(x, axis=axis, keepdims=keepdims)[0])
 
 
 @spread.small_kernel  # inputs that need no scaling take a third of the time
-def _spread_kernel(xp: Any, x: Array, mask: Array | None, *, axis: Shape, ddof: float, root: bool) -> Array:
-    count, total = count_of(x, None, axis), partial(sum_op.kernel, xp, axis=axis, keepdims=True)
+def _spread_kernel(
+    xp: Any, x: Array, mask: Array | None, *, axis: Shape, keepdims: bool, ddof: float, root: bool
+) -> Array:
+    count, total = count_of(x, None, axis), sum_op.kernel
     if xp is np and mask is None and x.dtype.kind == "f" and count > max(ddof, 0):
         with suppress(FloatingPointError), np.errstate(all="raise"):
-            centred = x - total(x) / count
-            centred = centred - total(centred) / count
-            variance = total(centred * centred) / (count - ddof)
+            centred = x - total(xp, x, axis=axis, keepdims=True) / count
+            centred = centred - total(xp, centred, axis=axis, keepdims=True) / count
+            variance = total(xp, centred * centred, axis=axis, keepdims=keepdims) / (count - ddof)
             return np.sqrt(variance) if root else variance
-    return spread.function(x, mask, axis=axis, ddof=ddof, root=root)
+    return spread.function(x, mask, axis=axis, keepdims=keepdims, ddof=ddof, root=root)
 
 
 @spread.grad_maker
@@ -262,7 +265,11 @@ def spread_grad(
 def _spread_pullback(
     grad: Tensor, x: Tensor, mask: Tensor | None, out: Tensor, *, axis: Shape, ddof: float, root: bool
 ) -> Tensor:
-    slopes = conjugated(deviations(x, mask, axis))
+    grad, out, slopes = (
+        kept(grad, x.shape, axis),
+        kept(out, x.shape, axis),
+        conjugated(deviations(x, mask, axis)),
+    )
     divisor = _divisor(count_of(x, mask, axis), ddof)
     slopes = slopes / where(out == 0, math.inf, out) / divisor if root else slopes / (divisor / 2)
     return masked(times(grad, slopes), mask)

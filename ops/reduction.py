@@ -80,8 +80,8 @@ def mean(
 
 
 def _spread(x: Tensor, axis: Axes | None, keepdims: bool, where: Any, ddof: float, root: bool) -> Tensor:
-    result = spread(x, mask_for(x, where), axis=axes_of(x, axis), ddof=float(ddof), root=root)
-    return dropped(result, x, axis, keepdims)
+    mask, axes = mask_for(x, where), axes_of(x, axis)
+    return spread(x, mask, axis=axes, keepdims=bool(keepdims), ddof=float(ddof), root=root)
 
 
 def ddof_of(ddof: float, correction: float) -> float:

@@ -98,6 +98,14 @@ def test_a_large_reduction_of_16_bit_floats_is_rounded_once(name, axis, dtype):
     )
 
 
+@pytest.mark.parametrize("shape", [(700,), (400, 1), ()])
+def test_a_large_16_bit_gradient_is_unbroadcast_in_float32(shape):
+    bias = gm.zeros(shape, gm.bfloat16, requires_grad=True)
+    bias.grad_dtype = gm.float32
+    (gm.ones((400, 700), gm.bfloat16) + bias).backward(gm.full((400, 700), 3, gm.bfloat16))
+    assert bias.grad.tolist() == np.full(shape, 3 * 400 * 700 / bias.size).tolist()
+
+
 @pytest.mark.parametrize("length", [33, 255, 700])
 def test_products_of_long_rows_are_numpys(length):
     x = np.random.default_rng(0).uniform(0.9, 1.1, (300, length)).astype("float32")
