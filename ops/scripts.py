@@ -135,9 +135,8 @@ def _written(op: Composite, inputs: list[Any], attrs: Attrs, wanted: Any, writer
 
     grad, saved = Var.like(out, writer.token), map(widened, op.save(operands, out, wanted))
     ends = [widened(x) if want else None for x, want in zip(operands, wanted)]
-    made = one_step(
-        op, widened(wrap(grad)), list(saved), attrs, ends
-    )  # what it computes again is not written again
+    # What the maker computes again is not written again.
+    made = one_step(op, widened(wrap(grad)), list(saved), attrs, ends)
     grads = [None if g is None else g._data for g in made]
     known = [*filter(None, inputs), *(step.outputs[0] for step in forward)]
     backward = writer.needed(grads, known)
@@ -196,12 +195,10 @@ class Scripted(Composite):
         out: Any = tuple(map(np.asarray, made)) if has_several else np.asarray(made[0])
         if mode.raw:
             return out
+        if not (has_several or any(nodes)):
+            return wrap(out)
         if backward is None:
-            return (
-                self.call(lambda *_: out, args, attrs, mode.recording)
-                if has_several or any(nodes)
-                else wrap(out)
-            )
+            return self.call(lambda *_: out, args, attrs, mode.recording)
         saved = (*self.save(arrays, out, wanted), Rest(backward, *made[1:]))
         return wrap(out, Node(self, attrs, tuple(nodes), saved, out.shape, out.dtype))
 

@@ -190,7 +190,7 @@ def test_the_first_op_is_blamed(name):
 @pytest.mark.filterwarnings("ignore:Degrees of freedom")
 def test_the_function_that_was_called_is_named():
     error = caught(lambda: gm.std(gm.tensor([[1.0], [2.0]]), axis=1, ddof=1).tolist())
-    assert "(inside std) made nan at index (0, 0), from x = [1.]" in str(error)
+    assert "(inside std) made nan at index (0,), from x = [1.]" in str(error)
 
 
 def test_a_harmless_earlier_nan_is_not_blamed():
