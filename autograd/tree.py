@@ -10,12 +10,18 @@ Structure: TypeAlias = tuple[type, tuple[Any, ...], tuple["Structure", ...]] | N
 """A container's type, keys and children, or None for a leaf. It is hashable."""
 
 
-def _split(tree: Any, leaves: list[Any]) -> Structure:
+Fields: TypeAlias = Callable[[Any], dict[str, Any] | None]
+"""The attributes of an object that is to be taken apart as well."""
+
+
+def _split(tree: Any, leaves: list[Any], fields: Fields | None) -> Structure:
     kind = type(tree)
     if kind is dict or kind is OrderedDict:
-        return kind, tuple(tree), tuple([_split(child, leaves) for child in tree.values()])
+        return kind, tuple(tree), tuple([_split(child, leaves, fields) for child in tree.values()])
     if kind is tuple or kind is list or (isinstance(tree, tuple) and hasattr(kind, "_make")):
-        return kind, (), tuple([_split(child, leaves) for child in tree])
+        return kind, (), tuple([_split(child, leaves, fields) for child in tree])
+    if fields is not None and (inside := fields(tree)):
+        return kind, tuple(inside), tuple([_split(child, leaves, fields) for child in inside.values()])
     leaves.append(tree)
     return None
 
@@ -27,14 +33,19 @@ def _join(structure: Structure, leaves: Iterator[Any]) -> Any:
     items = [_join(child, leaves) for child in children]
     if issubclass(kind, dict):
         return kind(zip(keys, items))
+    if keys:  # a record, whose constructor has done its work already
+        record = kind.__new__(kind)
+        for key, item in zip(keys, items):
+            object.__setattr__(record, key, item)
+        return record
     build: Callable[[list[Any]], Any] = getattr(kind, "_make", kind)  # a named tuple has `_make`
     return build(items)
 
 
-def flatten(tree: Any) -> tuple[list[Any], Structure]:
+def flatten(tree: Any, fields: Fields | None = None) -> tuple[list[Any], Structure]:
     """The leaves of `tree` in order, and its structure."""
     leaves: list[Any] = []
-    return leaves, _split(tree, leaves)
+    return leaves, _split(tree, leaves, fields)
 
 
 def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:

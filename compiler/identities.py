@@ -12,6 +12,7 @@ from typing import Any
 from gradmaker.autograd import Tensor
 from gradmaker.autograd.tree import flatten, unflatten
 from gradmaker.compiler.carried import Slot
+from gradmaker.compiler.records import with_records
 from gradmaker.compiler.replay import MISS, is_borrowed
 from gradmaker.transforms.tracing import Capture
 
@@ -38,11 +39,13 @@ def with_identities(replay: Call, captured: Capture, kept: Collection[int]) -> C
         elif x.requires_grad and x.is_leaf:
             new_leaves.append(i)
 
+    whole = set(map(id, boundary.results))
+
     def call(arguments: Sequence[Any]) -> Any:
         result = replay(arguments)
         if result is MISS:
             return MISS
-        leaves, structure = flatten(result)
+        leaves, structure = with_records(result, but=whole)
         tensors = [x for x in leaves if isinstance(x, Tensor)]
         for i in new_leaves:
             tensors[i].requires_grad_()

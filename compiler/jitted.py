@@ -24,6 +24,8 @@ from gradmaker.compiler.guards import Guards
 from gradmaker.compiler.handlers import Unhandled
 from gradmaker.compiler.listing import Kernels
 from gradmaker.compiler.pipeline import Recent, Request, compilations
+from gradmaker.compiler.reach import Reach
+from gradmaker.compiler.records import Records, kinds_in
 from gradmaker.compiler.replay import MISS, borrow
 from gradmaker.compiler.traces import BY_TEXT, BY_VALUE, GeneralTrace, Shortcut, Trace
 from gradmaker.devices import device_of, is_array
@@ -97,6 +99,7 @@ class _Log:
     single_use: str | None = None  # why the last trace could not be kept
     is_too_deep: bool = False
     request: Request | None = None  # of the last trace
+    records: Records = field(default_factory=Records)
 
     def count(self, reason: str) -> None:
         self.reason = reason
@@ -204,20 +207,23 @@ class Jitted:
         return self.__wrapped__(*args, **kwargs)
 
     def _call(self, args: Any, kwargs: Any, mode: Mode) -> Any:
-        given, structure = flatten((args, kwargs))
+        records = self._log.records
+        given, structure, opened = records.flatten((args, kwargs))
         arrays = _borrowed(given)
         arguments = [arrays.get(id(x), x) for x in given] if arrays else given
         repeats, kinds = _repeats(arguments), list(map(_kind, arguments))
         common = structure, mode.recording, mode.autocast, repeats
         key = *common, *kinds
-        if self._hidden:
+        if self._hidden or opened:
             arguments = [x.array if type(x) is Hosted else x for x in arguments]
         traces, finished = self._cache.get(key) or [], self._finished
 
         def called(trace: Trace | GeneralTrace) -> Any:
-            result = trace(arguments)
-            if result is not MISS and not repeats and _are_flat(args, kwargs, given):
-                self._shortcut = trace.shortcut(tuple(given), tuple(kwargs), bool(arrays))
+            result = trace(arguments) if trace.reached.isdisjoint(opened) else MISS
+            if result is not MISS:
+                records.came_again(arguments)
+                if not repeats and _are_flat(args, kwargs, given):
+                    self._shortcut = trace.shortcut(tuple(given), tuple(kwargs), bool(arrays))
             return result
 
         for trace in traces:
@@ -232,6 +238,10 @@ class Jitted:
         with self._lock:
             if finished != self._finished:  # another thread has just traced it
                 return self._call(args, kwargs, mode)
+            reached = Reach([self.__wrapped__, *arguments, *kinds_in(structure)]).seen if opened else ()
+            if shared := [record for key, record in opened.items() if key in reached]:
+                records.close(shared)
+                return self._call(args, kwargs, mode)
             if self._may_warn and self._log.traces >= max(PATIENCE, self._calls // 2):
                 self._warn()
             if (result := self._carry(family, args, kwargs)) is not MISS:
@@ -240,7 +250,7 @@ class Jitted:
             hosted = [i for i, x in enumerate(given) if type(x) is Hosted]
             compiled = compilations.count
             try:
-                with ExitStack() as on_failure:
+                with ExitStack() as on_failure, records.learning(arguments):
                     trace = Trace(self.__wrapped__, structure, arguments, self._hidden, hosted, on_failure)
                     known = len(flatten(args[0])[0]) if self._hidden else 0
                     family.note_numbers(arguments, known)

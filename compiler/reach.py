@@ -45,7 +45,8 @@ _SEEDERS = {"seed", "setstate", "set_state", "bit_generator"}
 _TEXTLESS = ATOMS - {str}
 
 
-def _is_ours(module_name: Any) -> bool:
+def is_ours(module_name: Any) -> bool:
+    """Whether a module is part of gradmaker."""
     return str(module_name).partition(".")[0] == "gradmaker"
 
 
@@ -56,7 +57,7 @@ def is_users(module_name: Any) -> bool:
     if package == "__main__":  # under a profiler or a debugger, that module's file is the tool's
         return True
     path = getattr(sys.modules.get(package), "__file__", None) or ""
-    if _is_ours(package):
+    if is_ours(package):
         return False
     if "site-packages" not in path and "dist-packages" not in path:
         return package not in sys.stdlib_module_names or not (path == "" or path.startswith(sys.base_prefix))
@@ -64,15 +65,15 @@ def is_users(module_name: Any) -> bool:
     values = [value for module in modules for value in list(getattr(module, "__dict__", {}).values())]
     imports = [value.__name__ for value in values if type(value) is ModuleType]
     imports += [value.__module__ for value in values if type(value) in (FunctionType, type)]
-    return any(map(_is_ours, imports))
+    return any(map(is_ours, imports))
 
 
 def _exposing_names(kind: type) -> list[str]:
     """Names whose use may read any attribute: reflection, and methods whose code is not searched."""
-    if _is_ours(kind.__module__):
+    if is_ours(kind.__module__):
         return []
     foreign = [
-        vars(base) for base in kind.__mro__ if not (is_users(base.__module__) or _is_ours(base.__module__))
+        vars(base) for base in kind.__mro__ if not (is_users(base.__module__) or is_ours(base.__module__))
     ]
     methods = [name for space in foreign for name in space if type(space[name]) in (FunctionType, property)]
     methods += [SHOWS] * issubclass(kind, types.SimpleNamespace)
@@ -116,7 +117,7 @@ class Reach:
         self._queue = list(roots)
         self._namespaces: list[tuple[Any, list[str]]] = []  # each with its `_exposing_names`
         self._slotted: list[tuple[Any, dict[str, Any]]] = []  # each object with the slots not yet noted
-        self._classes: list[type] = []  # code that names one may construct it
+        self._classes: set[type] = set()
         self._instantiated: set[type] = set()
         while self._queue:
             while self._queue:
@@ -139,9 +140,10 @@ class Reach:
             for name in self._readable(slots, _exposing_names(type(thing))):
                 self._attribute(thing, name)
                 del slots[name]
-        for kind in [kind for kind in self._classes if self.mentions_any([kind.__name__])]:
-            self._queue += [vars(base).get(name) for base in kind.__mro__ for name in _CONSTRUCTORS]
-            self._classes.remove(kind)
+        if self.mentions_any(["replace"]):  # which constructs a dataclass without naming it
+            self._queue += [
+                x for x in self._classes if dataclasses.is_dataclass(x) and id(x) not in self.seen
+            ]
 
     def mentions_any(self, names: Collection[str]) -> bool:
         """Whether the code that was found has one of these names."""
@@ -194,8 +196,10 @@ class Reach:
             self._names.add(LOOKS_UP)
         elif thing is repr or thing is format or thing is ascii:
             self._names.add(SHOWS)
-        elif issubclass(kind, type):
+        elif issubclass(kind, type):  # code that has a class itself, not only an instance, may call it
             self._class(thing)
+            bases = [base for base in thing.__mro__ if is_users(base.__module__)]
+            self._queue += [vars(base).get(name) for base in bases for name in _CONSTRUCTORS]
         elif issubclass(kind, np.ndarray):
             self._array(thing)
         elif issubclass(kind, Op):
@@ -252,8 +256,9 @@ class Reach:
         if not is_users(space.get("__name__")):  # a library's closure may wrap a user's function
             self._queue += [Slot(getattr, cell, "cell_contents").get() for cell in cells]
             return
-        for cell in cells:
-            self._attribute(cell, "cell_contents")
+        for name, cell in zip(function.__code__.co_freevars, cells):
+            if name != "__class__":  # which is there for `super()`
+                self._attribute(cell, "cell_contents")
         used, names, methods, imports = mentions(function.__code__)
         self._names |= names
         self._methods |= methods
@@ -282,11 +287,12 @@ class Reach:
             self._namespaces.append((vars(module), []))
 
     def _class(self, kind: type) -> None:
-        if not is_users(kind.__module__):
+        if kind in self._classes or not is_users(kind.__module__):
             return
         space = vars(kind)
-        self._queue += kind.__bases__
-        self._classes.append(kind)
+        self._classes.add(kind)
+        for base in kind.__bases__:
+            self._class(base)
         self._namespaces.append((space, _REFLECTION))
         self.sized.append(space)
         # Python and libraries call special and overriding methods without the user's code naming them.
@@ -298,7 +304,7 @@ class Reach:
 
     def _instance(self, thing: Any) -> None:
         kind = type(thing)
-        self._queue.append(kind)
+        self._class(kind)
         if kind in self._instantiated and dataclasses.is_dataclass(kind):
             self._names.add(kind.__name__)
         self._instantiated.add(kind)

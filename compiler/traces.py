@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from gradmaker.autograd import Program, Tensor, running
-from gradmaker.autograd.mode import Mode, current_mode
+from gradmaker.autograd.mode import Mode, current_mode, using
 from gradmaker.autograd.program import TRACED
 from gradmaker.autograd.tensor import wrap
-from gradmaker.autograd.tree import Structure, flatten, map_tree, unflatten
+from gradmaker.autograd.tree import Structure, flatten, unflatten
 from gradmaker.autograd.var import Var
 from gradmaker.compiler.caching import cached_property
 from gradmaker.compiler.carried import Slot, is_number
@@ -23,6 +24,7 @@ from gradmaker.compiler.handlers import HandlerTracer, raising_unhandled
 from gradmaker.compiler.identities import put_arguments_back, with_identities
 from gradmaker.compiler.mentions import ASKS_TYPE, CATCHES
 from gradmaker.compiler.reach import Reach
+from gradmaker.compiler.records import kinds_in, with_records
 from gradmaker.compiler.replay import MISS, InPlace, replay_of
 from gradmaker.devices import Device
 from gradmaker.devices.dtypes import INEXACT, settings
@@ -39,7 +41,12 @@ def _audit(function: Any) -> Callable[[], str | None]:
     return Guards(Reach([function])).side_effect
 
 
-def _why_single_use(program: Program, kept: Sequence[Any]) -> str | None:
+def _is_repeatable(leaf: Any, lasting: Collection[int]) -> bool:
+    """Whether a later call can give this part of a result. The guards see to the `lasting` objects."""
+    return leaf is TRACED or isinstance(leaf, (Tensor, StandIn, *BY_VALUE, *BY_TEXT)) or id(leaf) in lasting
+
+
+def _why_single_use(program: Program, kept: Sequence[Any], lasting: Collection[int]) -> str | None:
     assert program.boundary is not None
     known = {id(random.counter), *map(id, kept)}
     written = [x.holder for x in program.boundary.writes if x.field == "data" and type(x.holder) is not int]
@@ -47,8 +54,8 @@ def _why_single_use(program: Program, kept: Sequence[Any]) -> str | None:
         return "it writes to a tensor that it may not find again, such as optimizer state that it clears"
     if any(place.field == "birth" for place in program.boundary.writes):
         return "it stores a tensor in an object; return it, in a tuple, list or dict if there are several"
-    if not all(x is TRACED or isinstance(x, (*BY_VALUE, *BY_TEXT)) for x in program.boundary.results):
-        return "it returns something other than tensors, numbers and strings in tuples, lists and dicts"
+    if not all(_is_repeatable(x, lasting) for x in program.boundary.results):
+        return "it returns something other than tensors, numbers and strings in containers and records"
     return None
 
 
@@ -70,7 +77,7 @@ class Trace:
         tracer: HandlerTracer | None = None,
     ) -> None:
         others = [x for i, x in enumerate(arguments) if i not in unguarded and not isinstance(x, Tensor)]
-        roots = [settings, function, *others]
+        roots = [settings, function, *others, *kinds_in(structure)]
         roots += [x._node.hooks for x in arguments if isinstance(x, Tensor) and x._node]
         skipped = {slot.identity for slots in hidden for slot in slots}
         reach = Reach(roots, hidden=skipped)
@@ -81,20 +88,30 @@ class Trace:
         reachable = set(map(id, reach.tensors))
         self._pinned = {i: x for i, x in enumerate(arguments) if id(x) in reachable}
 
-        def stored(result: Any) -> list[Tensor]:
+        lasting = reach.seen
+
+        def split_result(result: Any) -> tuple[list[Any], Structure]:
             nonlocal reach
-            reach = Reach(roots, hidden=skipped)
-            objects = [x for x in flatten(result)[0] if not isinstance(x, Tensor | StandIn)]
+            with using(False):
+                reach = Reach(roots, hidden=skipped)
+            split = with_records(result, but=reach.seen.keys() | lasting.keys())
+            return split if all(_is_repeatable(x, lasting) for x in split[0]) else flatten(result)
+
+        def stored(leaves: list[Any]) -> list[Tensor]:
+            objects = [x for x in leaves if not isinstance(x, Tensor | StandIn)]
             return reach.tensors + Reach(objects, whole=True).tensors
 
         args, kwargs = unflatten(structure, arguments)
-        tracer = tracer or new_tracer()
+        tracer, split = tracer or new_tracer(), partial(with_records, but=set(map(id, arguments)))
         with tracer.watching(reach.mentions_any([CATCHES])):
-            traced = self._traced = capture(function, args, kwargs, tracer, self._pinned, stored)
+            traced = self._traced = capture(
+                function, args, kwargs, tracer, self._pinned, stored, False, split, split_result
+            )
         self.asks_type, self._handled_at = reach.mentions_any([ASKS_TYPE]), tracer.handled_at
-        self.single_use = before.side_effect() or _why_single_use(traced.program, reach.tensors)
+        self.single_use = before.side_effect() or _why_single_use(traced.program, reach.tensors, lasting)
         self.carried = before.carried() if self.single_use else []  # what it rebinds, if it does no more
         self.guards, self._kept = Guards(reach), set(map(id, reach.tensors))
+        self.reached = frozenset(reach.seen)
         self.guards.watch(running, "revision")
         captured = [one.tensor for one in traced.tracer.outsiders.values() if one.holder is one.tensor]
         for tensor in captured:
@@ -227,6 +244,7 @@ class GeneralTrace:
             formula.refuse()
         formula.finish()
         self.guards, self.replay, self._positions = trace.guards, trace.replay, positions
+        self.reached, self._whole = trace.reached, set(map(id, program.boundary.results))
         self._gives_values = any(isinstance(x, StandIn) for x in program.boundary.results)
         self._fixed = {
             i: repr(x)
@@ -244,7 +262,8 @@ class GeneralTrace:
         result = self._trace([*arguments, *inputs])
         if result is MISS or not self._gives_values:
             return result
-        return map_tree(lambda x: values[x._position] if isinstance(x, StandIn) else x, result)
+        leaves, structure = with_records(result, but=self._whole)
+        return unflatten(structure, [values[x._position] if isinstance(x, StandIn) else x for x in leaves])
 
     def shortcut(self, args: tuple[Any, ...], names: tuple[str, ...], has_arrays: bool) -> Shortcut | None:
         """As for a `Trace`, where what changes is numbers that are given by position."""

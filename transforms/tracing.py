@@ -21,6 +21,8 @@ from gradmaker.autograd.var import Var, user_line
 from gradmaker.devices import as_device, device_of, dtypes, is_array, to_array
 from gradmaker.transforms.naming import tensor_names, with_names
 
+Split = Callable[[Any], tuple[list[Any], Structure]]
+
 
 class Capture(NamedTuple):
     """A program, with what only the trace knows about it."""
@@ -36,15 +38,17 @@ def capture(
     kwargs: dict[str, Any],
     tracer: Tracer,
     pinned: Collection[int] = (),
-    stored: Callable[[Any], Iterable[Tensor]] = lambda result: (),
+    stored: Callable[[Any], Iterable[Tensor]] = lambda leaves: (),
     explains: bool = False,
+    split_arguments: Split = flatten,
+    split_result: Split = flatten,
 ) -> Capture:
     """Trace a call. Tensor arguments become inputs, but those at `pinned` are passed as they are.
 
-    `stored(result)` finds tensors that the function left outside; traced ones get their values in a call.
+    `stored(leaves of the result)` finds tensors left outside; traced ones get their values in a call.
     If it `explains`, or the trace round it does, the lines of backward passes get their origins.
     """
-    arguments, structure = flatten((args, kwargs))
+    arguments, structure = split_arguments((args, kwargs))
     outer = current_mode().level
     origins = Origins(tracer) if explains or (outer and isinstance(outer.watcher(), Origins)) else None
     stand_ins: dict[int, Tensor] = {}
@@ -59,12 +63,12 @@ def capture(
     with under(origins or tracer):
         args, kwargs = unflatten(structure, traced)
         result = function(*args, **kwargs)
-        _refuse_changed_containers((args, kwargs), structure, traced)
-        leaves, result_structure = flatten(result)
+        _refuse_changed_containers(*split_arguments((args, kwargs)), structure, traced)
+        leaves, result_structure = split_result(result)
         outputs = [tracer.stand_in(leaf) for leaf in leaves if isinstance(leaf, Tensor)]
     with using(False):  # so that an enclosing trace does not take these tensors for inputs
         writes, cleared = _writes(tracer)
-        for tensor in filter(tracer.owns, stored(result)):
+        for tensor in filter(tracer.owns, stored(leaves)):
             _refuse_used_leaf(tensor, tracer)
             writes.append((Place(tensor, "birth"), tensor))
     outputs += [tensor for _, tensor in writes]
@@ -88,12 +92,13 @@ def capture(
     return Capture(program, tracer, outputs)
 
 
-def _refuse_changed_containers(arguments: Any, structure: Structure, leaves: list[Any]) -> None:
-    """The function got copies of the lists and dicts among its arguments, so a change would be lost."""
-    leaves_now, structure_now = flatten(arguments)
+def _refuse_changed_containers(
+    leaves_now: list[Any], structure_now: Structure, structure: Structure, leaves: list[Any]
+) -> None:
+    """The function got copies of the containers among its arguments, so a change would be lost."""
     if structure_now != structure or not all(map(is_, leaves_now, leaves)):
         raise TraceError(
-            f"{user_line()}: the function changes a list or dict that it was given. "
+            f"{user_line()}: the function changes a list, dict or record that it was given. "
             "Change a copy and return it, or write into the tensor: state['h'][...] = h"
         )
 

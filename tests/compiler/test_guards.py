@@ -88,14 +88,15 @@ def by_comparison():
     return lambda x: x * (2 if config == default else 5), lambda: setattr(config, "depth", 2)
 
 
-def by_constructor():
+def by_constructor(named=True):
     scaled, change = by_cell()
 
     class Scaled:
         def __init__(self, x):
             self.value = scaled(x)
 
-    return lambda x: Scaled(x).value, change
+    kinds = [Scaled]
+    return (lambda x: Scaled(x).value) if named else lambda x: kinds[0](x).value, change
 
 
 def by_hook():
@@ -249,6 +250,7 @@ CASES = {
     "values of a dict": lambda: by_view(dict.values, sum),
     "hook": by_hook,
     "constructor": by_constructor,
+    "constructor from a table": lambda: by_constructor(named=False),
     "thread-local attribute": lambda: by_attribute(threading.local()),
     "weak proxy": by_proxy,
     "comparison of dataclasses": by_comparison,

@@ -140,7 +140,7 @@ def test_backward_into_an_outside_graph_is_refused():
 
 @pytest.mark.parametrize("change", [lambda state: state.update(h=state["h"] + 1), dict.clear])
 def test_a_change_to_a_container_argument_is_refused(change):
-    with pytest.raises(gm.autograd.TraceError, match=r"test_jit.py:\d+: the function changes a list or dict"):
+    with pytest.raises(gm.autograd.TraceError, match=r"test_jit.py:\d+: the function changes a list, dict"):
         gm.jit(change)({"h": gm.zeros(1)})
 
 
