@@ -100,7 +100,7 @@ class Backward:
         timer: Any,
     ) -> None:
         heap, sums, patches = self.heap, self.sums, self.patches
-        writes = registry["set_slice"], registry["set_items"]
+        writes = {registry["set_slice"], registry["set_items"]}
         for node, seed in seeds:
             self._add(node, self.shown(seed._data if self.raw else seed))
         while heap:
@@ -371,9 +371,7 @@ def _freed(node: Node) -> RuntimeError:
 
 
 def _cast(grad: Any, dtype: DType | None) -> Any:
-    if (
-        type(grad) is ndarray and grad.dtype.kind != "c" and grad.size < LARGE_HALVES
-    ):  # the op takes far longer
+    if type(grad) is ndarray and grad.dtype.kind != "c" and grad.size < LARGE_HALVES:  # quicker than the op
         return grad.astype(dtype, copy=False)
     return grad if grad.dtype == dtype else registry["cast"](grad, in_dtype=grad.dtype, out_dtype=dtype)
 

@@ -91,9 +91,7 @@ class _Scatter(Op):
         is_sparse = values.dtype in dtypes.HALVES and 4 * values.size + 4096 < math.prod(shape)
         if not is_sparse or list(map(type, arrays)) != [np.ndarray] * 2:
             return super().run(arrays, attrs)
-        gather.run(
-            [np.broadcast_to(False, shape[0]), *indices], {}
-        )  # which raises for a row that is not there
+        gather.run([np.broadcast_to(False, shape[0]), *indices], {})  # which checks the indices
         named = indices[0].astype(np.int64) % shape[0]
         rows = np.unique(named)
         out = np.zeros(shape, values.dtype)
