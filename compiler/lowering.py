@@ -15,7 +15,7 @@ from gradmaker.compiler.modes import Dims, Modes, by_axis, coalesce, count, pack
 from gradmaker.compiler.passes.simplify import INDEXING
 from gradmaker.compiler.tasks import Buffer, Task, View
 from gradmaker.devices import DType
-from gradmaker.devices.dtypes import COMPLEXES, bool_, float32, float64, int32, int64
+from gradmaker.devices.dtypes import COMPLEXES, bool_, float32, float64, int32, int64, real_dtype
 from gradmaker.ops.contraction import labels_of
 from gradmaker.ops.cumulative import MANY_ROWS
 from gradmaker.ops.movement import Key, end_to_end
@@ -42,7 +42,7 @@ class Lowering(Graph):
     def __init__(self, program: Program, pointwise: Callable[[str, DType], bool], vector_bytes: int) -> None:
         super().__init__()
         self.pointwise, self.vector_bytes = pointwise, vector_bytes
-        self.views = {x: Buffer(x.dtype, x.size, slot=i).whole for i, x in enumerate(program.inputs)}
+        self.views = {x: self.buffer_for(x, i).whole for i, x in enumerate(program.inputs)}
         self.uses = Counter(
             (x, step.attrs["spec"]) for step in program.ops if step.name == "contract" for x in step.inputs
         )
@@ -77,7 +77,7 @@ class Lowering(Graph):
         view, order = self.views[x], tuple(range(x.ndim))
         if x.size == 0:
             return Buffer(x.dtype, 0), order
-        if any_layout:
+        if any_layout and x.dtype not in COMPLEXES:
             order = _axis_order(view, x.shape)
             view = _permuted(self, view, x.shape, order)
         if view != view.buffer.whole or view.buffer in taken or view.buffer.kind != "memory":
@@ -85,11 +85,20 @@ class Lowering(Graph):
         taken.add(view.buffer)
         return view.buffer, order
 
+    def buffer_for(self, x: Var, slot: int | None = None) -> Buffer:
+        """Room for a value. Complex numbers are stored as floats, with their two parts side by side."""
+        return Buffer(real_dtype(x.dtype), x.size << (x.dtype in COMPLEXES), slot=slot)
+
     def is_generated(self, step: Instruction) -> bool:
         """Whether an op becomes tasks of its own, and not a library call."""
         variables = [x for x in (*step.inputs, *step.outputs) if type(x) is Var]
-        if any(x.dtype in COMPLEXES or 0 in x.shape for x in variables):
+        if any(0 in x.shape for x in variables):
             return False
+        if any(x.dtype in COMPLEXES for x in variables):
+            is_part = step.name in ("cast", "imag") and step.outputs[0].dtype == real_dtype(
+                variables[0].dtype
+            )
+            return step.name == "from_parts" or is_part
         if step.name == "cumsum":
             out = step.outputs[0]
             return out.size <= SHORT_CUMSUM or out.size >= MANY_ROWS * out.shape[-1]
@@ -107,7 +116,7 @@ class Lowering(Graph):
     def _library_call(self, step: Instruction) -> None:
         variables = [x for x in step.inputs if type(x) is Var]
         inputs = [self.contiguous(self.views[x]) if x.size else Buffer(x.dtype, 0).whole for x in variables]
-        self.views.update((x, Buffer(x.dtype, x.size).whole) for x in step.outputs)
+        self.views.update((x, self.buffer_for(x).whole) for x in step.outputs)
         outputs = [self.views[x] for x in step.outputs]
         task = self.add("library", step.name, inputs, outputs, step, self.checks)
         self.checks = [task] if any(check.kind != "library" for check in self.checks) else self.checks
@@ -144,7 +153,24 @@ def _elementwise(low: Lowering, step: Instruction) -> View:
     return low.map(step.name, views, out.dtype, step.attrs.get("length"))
 
 
-_rule("cast")(_elementwise)
+def _part(whole: View, imaginary: bool) -> View:
+    return View(whole.buffer, coalesce([(whole.buffer.size // 2, 2)]), int(imaginary))
+
+
+@_rule("cast", "imag")
+def _cast(low: Lowering, step: Instruction) -> View:
+    (x,) = step.inputs
+    if x.dtype in COMPLEXES:
+        return _part(low.views[x], step.name == "imag")
+    return _elementwise(low, step) if step.name == "cast" else constant(0, x.dtype, x.size)
+
+
+@_rule("from_parts")
+def _from_parts(low: Lowering, step: Instruction) -> View:
+    whole = low.buffer_for(step.outputs[0]).whole
+    for imaginary, x in zip((False, True), step.inputs):
+        low.store(low.views[x], _part(whole, imaginary))
+    return whole
 
 
 @_rule("require")

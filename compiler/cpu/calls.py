@@ -135,6 +135,7 @@ class LibraryCall:
         self(arrays)
         runs.append(Run(self._work, 0, start, time.time_ns()))
 
+    @np.errstate(all="ignore")
     def __call__(self, arrays: Sequence[Array]) -> None:
         step, pointers = self._step, iter(self._pointers)
 
@@ -142,7 +143,8 @@ class LibraryCall:
             slot, offset, _, _ = next(pointers)
             if x.size == 0:
                 return np.empty(x.shape, x.dtype)
-            array = np.ndarray(x.shape, x.dtype, arrays[slot - 1].reshape(-1).view(np.uint8), offset)
+            memory = arrays[0] if slot == 1 else arrays[slot - 1].reshape(-1).view(np.uint8)
+            array = np.ndarray(x.shape, x.dtype, memory, offset)
             array.flags.writeable = writeable
             return array
 
@@ -150,8 +152,7 @@ class LibraryCall:
         if step.name == "compiled_control" and hasattr(loop := step.attrs["run"], "fill"):  # with no copy
             loop.fill([view(x, True) for x in step.outputs], operands)
             return
-        with np.errstate(all="ignore"):
-            results = step.op.run(operands, step.attrs)
+        results = step.op.run(operands, step.attrs)
         for x, result in zip(step.outputs, results if type(results) is tuple else [results], strict=True):
             if (result.shape, result.dtype) != (x.shape, x.dtype):
                 raise TypeError(f"the kernel of {step.name} gave {Var.like(result)}, and its rule says {x}")

@@ -26,6 +26,7 @@ from gradmaker.compiler.lowering import Lowering
 from gradmaker.compiler.memory import ALIGNMENT
 from gradmaker.compiler.modes import Dims
 from gradmaker.compiler.passes.narrow import narrow
+from gradmaker.compiler.passes.split import split
 from gradmaker.compiler.products import gains_by_pairs
 from gradmaker.devices import Array
 from gradmaker.devices.dtypes import HALVES, float16, uint8
@@ -40,6 +41,7 @@ def _planned(
     program: Program, state: Mapping[int, int | None], any_layout: bool
 ) -> tuple[Lowering, list[Dims], Plan]:
     """The tasks, the order of each output's axes, and the plan."""
+    program = split(program)
     if "avx512bf16" in host().features:
         program = narrow(program, HALVES - {float16}, gains_by_pairs)
     lowering = Lowering(program, scalar.is_generated, host().vector_bytes)

@@ -6,12 +6,14 @@ from typing import Any
 
 from gradmaker.autograd import Program
 from gradmaker.autograd.program import Instruction
+from gradmaker.autograd.var import Var
 from gradmaker.compiler.cuda import products
 from gradmaker.compiler.cuda.points import OPERATIONS
 from gradmaker.compiler.lowering import Lowering
 from gradmaker.compiler.modes import Dims
 from gradmaker.compiler.tasks import Buffer, Task, View
 from gradmaker.devices import DType
+from gradmaker.devices.dtypes import COMPLEXES
 
 
 def _has_expression(op: str, dtype: DType) -> bool:
@@ -37,7 +39,12 @@ class GpuLowering(Lowering):
             self._staged[view] = self.copy(view)
         return self._staged[view]
 
+    def buffer_for(self, x: Var, slot: int | None = None) -> Buffer:
+        return Buffer(x.dtype, x.size, slot=slot)
+
     def is_generated(self, step: Instruction) -> bool:
+        if any(type(x) is Var and x.dtype in COMPLEXES for x in step.inputs):
+            return False
         if step.name == "cumsum":  # whose rule needs steps to be taken in order
             return False
         lacks_atomics = step.name == "scatter_add" and step.outputs[0].dtype.itemsize < 4

@@ -333,6 +333,10 @@ class Builder:
                 lambda: gm.exp(1j * x) * gm.conj(z),
                 lambda: z.T / (2 + 1j * x.T),
                 lambda: gm.fft.fft(z, axis=axis) / x.shape[axis],
+                lambda: gm.roll(gm.concat([z, 1j * z], axis), 1, axis).cumsum(axis) / (1 + x.shape[axis]),
+                lambda: z[..., None] * gm.tanh(gm.flip(z).mean(axis, keepdims=True) / 9)[..., None],
+                lambda: z @ gm.exp(1j * self.fresh((x.shape[-1], r.choice(LENGTHS)))) / max(x.shape[-1], 1),
+                lambda: gm.sign(z + 9) * abs(gm.sqrt(z + 9)),
                 lambda: gm.fft.irfft(gm.fft.rfft(x, axis=axis) * (0.5 + 1j), x.shape[axis], axis) + z,
             ]
         )()

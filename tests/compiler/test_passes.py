@@ -5,6 +5,7 @@ import pytest
 import gradmaker as gm
 from gradmaker.compiler.passes.numbers import lift, numbers, structure
 from gradmaker.compiler.passes.simplify import simplify
+from gradmaker.compiler.passes.split import split
 from gradmaker.compiler.passes.widen import widen
 
 X = gm.tensor([[1.0, 2.0], [3.0, 4.0]])
@@ -38,6 +39,14 @@ def test_widen():
     program = gm.trace(lambda x: gm.exp(x.T), half)
     assert (names(program), names(widen(program))) == ("permute exp", "permute cast exp cast")
     assert widen(program)(half).tolist() == gm.exp(half.T).tolist()
+
+
+def test_split():
+    z = X + 1j * X.T
+    program = gm.trace(lambda z: gm.sqrt(-z.T), z)
+    assert names(program) == "permute negative sqrt"
+    assert names(split(program)) == "cast imag permute permute negative negative from_parts sqrt"
+    assert split(program)(z).tolist() == program(z).tolist()
 
 
 def test_programs_that_differ_only_in_numbers_have_one_structure():
