@@ -55,11 +55,17 @@ class Kernels(Source):
                 self._headings[step.outputs[0]], shown = ["", *waiting[shown : place + 1]], place + 1
         free, roles = Names(), chain(request.roles, repeat("number"))
         names = {var: free.numbered(role) for var, role in zip(program.inputs, roles)}
-        ops = tuple(step._replace(recorded=True) for _, step in lines)
+        ops = tuple(  # kernels mix the passes, so those get no headings
+            step._replace(recorded=True, origin=step.origin and step.origin._replace(backward_pass=0))
+            for _, step in lines
+        )
         super().__init__(Program(program.inputs, ops, program.outputs, notes=Notes(names=names)))
         if request.state:
             updated = [names[program.inputs[i]] for i in request.state.values() if i is not None]
-            parts = [f"{len(request.state) - len(updated)} gradients", f"new {', '.join(updated) or 'state'}"]
+            grads = len(request.state) - len(updated)
+            parts = [f"{grads} gradient{'s' * (grads > 1)}"] * bool(grads) + [
+                f"new {', '.join(updated)}"
+            ] * bool(updated)
             waiting += textwrap.wrap(
                 f"# Those are {', '.join(parts)}, and then the results", 100, subsequent_indent="# "
             )

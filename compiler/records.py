@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from operator import is_
 from types import MemberDescriptorType, SimpleNamespace
-from typing import Any
+from typing import Any, cast
 
 from gradmaker.autograd.tracer import Stateful
 from gradmaker.autograd.tree import Structure, flatten, map_tree
@@ -38,7 +38,8 @@ def _fields(record: Any) -> dict[str, Any]:
 
 def _is_data(thing: Any) -> bool:
     """Whether this is a record that can be put together again, and no model or trainer."""
-    if not _is_record(kind := type(thing)):
+    kind: Any = type(thing)
+    if not _is_record(kind):
         return False
     fields = _fields(thing)
     setters = [type(getattr(kind, name, None)) for name in fields]
@@ -49,7 +50,7 @@ def _is_data(thing: Any) -> bool:
 
 def with_records(tree: Any, but: Collection[int] = ()) -> tuple[list[Any], Structure]:
     """`flatten`, which also takes records apart: each once, and not those with these identities."""
-    return _opened(tree, lambda x: id(x) not in but and _is_record(type(x)) and _fields(x), {})
+    return _opened(tree, lambda x: id(x) not in but and _is_record(cast(Any, type(x))) and _fields(x), {})
 
 
 def _opened(tree: Any, fields: Callable[[Any], Any], found: dict[int, Any]) -> tuple[list[Any], Structure]:

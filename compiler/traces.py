@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from gradmaker.autograd import Program, Tensor, running
+from gradmaker.autograd.explaining.notes import Notes
 from gradmaker.autograd.mode import Mode, current_mode, using
 from gradmaker.autograd.program import TRACED
 from gradmaker.autograd.tensor import wrap
@@ -104,9 +106,9 @@ class Trace:
         args, kwargs = unflatten(structure, arguments)
         tracer, split = tracer or new_tracer(), partial(with_records, but=set(map(id, arguments)))
         with tracer.watching(reach.mentions_any([CATCHES])):
-            traced = self._traced = capture(
-                function, args, kwargs, tracer, self._pinned, stored, False, split, split_result
-            )
+            traced = capture(function, args, kwargs, tracer, self._pinned, stored, True, split, split_result)
+        # `kernels()` shows the origins of lines; the other notes would only slow the passes.
+        self._traced = traced._replace(program=replace(traced.program, notes=Notes()))
         self.asks_type, self._handled_at = reach.mentions_any([ASKS_TYPE]), tracer.handled_at
         self.single_use = before.side_effect() or _why_single_use(traced.program, reach.tensors, lasting)
         self.carried = before.carried() if self.single_use else []  # what it rebinds, if it does no more

@@ -25,6 +25,11 @@ class Origin(NamedTuple):
     results: tuple[Var, ...]
     backward_pass: int  # counted from 1; 0 in forward mode
 
+    def renamed(self, new: Mapping[Var, Var]) -> Origin:
+        """The same with other variables in place of some."""
+        results = tuple([new.get(x, x) for x in self.results])
+        return self if results == self.results else Origin(self.role, self.op, results, self.backward_pass)
+
 
 class Gradient(NamedTuple):
     """A value that a backward pass reached, and the variable that holds its gradient, if that is known."""
@@ -48,7 +53,7 @@ def renamed(step: Instruction, new: Mapping[Var, Var]) -> Instruction:
     def each(values: Sequence[Any]) -> tuple[Any, ...]:
         return tuple(new.get(x, x) if type(x) is Var else x for x in values)
 
-    origin = step.origin and step.origin._replace(results=each(step.origin.results))
+    origin = step.origin and step.origin.renamed(new)
     return step._replace(inputs=each(step.inputs), outputs=each(step.outputs), origin=origin)
 
 
@@ -63,8 +68,8 @@ def with_notes_of(new: Program, old: Program, parts: Mapping[tuple[Var, ...], An
     became = {}
     for step in old.ops:
         lines, out = parts[step.outputs]
-        origin = renamed(step, variables).origin
-        became[step.outputs] = [line._replace(origin=origin) for line in lines]
+        origin = step.origin and step.origin.renamed(variables)
+        became[step.outputs] = [line._replace(origin=origin) for line in lines] if origin else lines
         variables.update(zip(step.outputs, (y._data for y in flatten(out)[0])))
     written = [
         line for step in old.notes.written for line in became.get(step.outputs, [renamed(step, variables)])

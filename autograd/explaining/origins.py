@@ -69,10 +69,13 @@ class Origins(Watcher):
         return Origin("total", None, (owner._data,), number) if is_total else None
 
     def apply(self, op: Op, operands: Sequence[Any], attrs: Attrs, recording: bool) -> Any:
-        out = super().apply(op, operands, attrs, recording)
+        out = self.tracer.apply(op, operands, attrs, recording)
         step = self._lines[-1]
-        self._lines[-1] = step._replace(origin=self._current or self._total(step))
-        self._outputs |= {y._node.call: step.outputs for y in flatten(out)[0] if y._node}
+        if origin := self._current or (self._totals and self._total(step)):
+            self._lines[-1] = Instruction(*step[:-1], origin)
+        for y in out if type(out) is tuple else (out,):
+            if y._node:
+                self._outputs[y._node.call] = step.outputs
         return out
 
     def after_record(self, call: Node, operands: Sequence[Any], results: Sequence[Tensor]) -> None:

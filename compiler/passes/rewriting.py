@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from gradmaker.autograd import Program, registry
+from gradmaker.autograd.explaining.notes import Origin
 from gradmaker.autograd.program import Instruction
 from gradmaker.autograd.var import Var
 from gradmaker.devices import Device
@@ -31,6 +32,7 @@ class Rewriter:
     def __init__(self) -> None:
         self.ops: list[Instruction] = []
         self.maker_of: dict[Var, Instruction] = {}
+        self.origin: Origin | None = None  # of the instruction that is being rewritten
         self._known: dict[Any, tuple[Var, ...]] = {}
 
     def keep(self, step: Instruction) -> tuple[Var, ...]:
@@ -47,7 +49,7 @@ class Rewriter:
         op = registry[name]
         shape, dtype = op.infer(inputs, attrs)
         result = Var(shape, dtype, op.device(inputs, attrs))
-        return self.keep(Instruction(op, inputs, attrs, (result,)))[0]
+        return self.keep(Instruction(op, inputs, attrs, (result,), origin=self.origin))[0]
 
     def made_by(self, value: Any, name: str) -> Instruction | None:
         """The instruction that made `value`, if it is a call of `name`."""
@@ -64,8 +66,10 @@ def rewrite(program: Program, rules: Sequence[Rule]) -> Program:
     rewriter = Rewriter()
     renamed: dict[Var, Var] = {}
     for step in program.ops:
-        step = step._replace(inputs=tuple([renamed.get(x, x) if type(x) is Var else x for x in step.inputs]))
-        outputs = step.outputs
+        op, inputs, attrs, outputs, recorded, origin = step
+        origin = rewriter.origin = origin and origin.renamed(renamed)
+        inputs = tuple([renamed.get(x, x) if type(x) is Var else x for x in inputs])
+        step = Instruction(op, inputs, attrs, outputs, recorded, origin)
         for rule in rules:
             found = rule(rewriter, step)
             if isinstance(found, Var):

@@ -41,6 +41,19 @@ def test_lines_stand_under_their_kernel_whose_code_is_there():
     assert f"define void @{name}(" in f.kernels().code()
 
 
+@pytest.mark.parametrize("dtype", [gm.float32, gm.float16])
+def test_backward_lines_name_the_forward_line_that_made_them(dtype):
+    w = gm.ones((9, 5), dtype, requires_grad=True)
+    step = gm.jit(lambda x: (gm.sin(x @ w.clone()) ** 2).sum().backward())
+    step(gm.ones((3, 9), dtype))
+    lines = [line.strip() for line in str(step.kernels()).splitlines()]
+    sine, cosine = (next(line for line in lines if f"gm.{name}(" in line) for name in ("sin", "cos"))
+    product, transposed = (line for line in lines if "contract(" in line and " = " in line)
+    assert "backward" not in sine + product and "backward of" in transposed and "(contract)" in transposed
+    marked = cosine.partition("backward of ")[2]
+    assert marked.endswith("(sin)") and (dtype == gm.float16 or marked.split()[0] == sine.split()[0])
+
+
 def test_it_follows_the_last_trace_and_needs_one():
     f = gm.jit(lambda x: -x)
     with pytest.raises(TypeError, match="call the function first"):
@@ -59,6 +72,6 @@ def test_a_step_says_what_it_gives_and_keeps_no_parameter_alive():
         return str(step.kernels()), weakref.ref(w)
 
     text, parameter = listed()
-    assert "def program(x0, captured0, numbers0)" in text and "1 gradients, new captured0," in text
+    assert "def program(x0, captured0, numbers0)" in text and "1 gradient, new captured0," in text
     gc.collect()
     assert parameter() is None
