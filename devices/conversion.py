@@ -25,11 +25,22 @@ def _copy(xp: Any, array: Array, *, dtype: DType) -> Array:
     return array.astype(dtype, order="C")
 
 
+RAGGED = (
+    "the rows of a tensor must have equal lengths, and these lists differ. Pad them, as with "
+    "gm.nn.utils.rnn.pad_sequence([gm.tensor(row) for row in rows], batch_first=True)"
+)
+
+
 def to_array(data: Any, dtype: DType | None, device: Device) -> Array:
     """A new array of numbers, lists or an array. Arrays keep their dtype; Python floats take the default."""
     data = memoryview(data) if isinstance(data, bytes) else data  # NumPy would read it as text
     on_gpu = is_array(data) and not isinstance(data, np.ndarray)
-    array = data if on_gpu else np.asarray(data)
+    try:
+        array = data if on_gpu else np.asarray(data)
+    except ValueError as error:
+        if "inhomogeneous" not in str(error):
+            raise
+        raise ValueError(f"{RAGGED}. NumPy says: {error}") from None
     if isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data):
         raise TypeError("a tensor cannot hold a mask; use data.filled(value)")
     kind = array.dtype.kind

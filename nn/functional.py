@@ -91,6 +91,7 @@ from gradmaker.ops.layers.scoring import (
     triplet_margin_loss,
 )
 from gradmaker.ops.layers.softmaxes import log_softmax, scaled_dot_product_attention, softmax, softmin
+from gradmaker.ops.porting import refuse_habits_in
 
 __all__ = [
     "adaptive_avg_pool1d",
@@ -187,3 +188,6 @@ def dropout(
     [0.75, 0.75]
     """
     return written_to(x, _dropout.dropout(x, p, training, mode), inplace)
+
+
+refuse_habits_in(__name__)

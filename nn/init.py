@@ -18,6 +18,7 @@ from gradmaker.ops.distributions.request import WideRequest
 from gradmaker.ops.linalg.triangles import qr
 from gradmaker.ops.logic import where
 from gradmaker.ops.matrices import diagonal
+from gradmaker.ops.porting import refuse_habits_in
 from gradmaker.ops.special.error import ndtri
 
 __all__ = [
@@ -244,3 +245,6 @@ def orthogonal_(tensor: Tensor, gain: float = 1) -> Tensor:
     q, r = qr(standard_normal(tall, dtypes.compute_dtype(tensor.dtype), tensor.device))
     q = where(diagonal(r) < 0, -q, q)  # QR favours some signs, and this makes all matrices equally likely
     return _fill(tensor, (gain * (q.T if rows < columns else q)).reshape(tensor.shape))
+
+
+refuse_habits_in(__name__)

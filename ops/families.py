@@ -23,6 +23,7 @@ from gradmaker.autograd.tensor import Tensor
 from gradmaker.autograd.tracer import Varying, constant
 from gradmaker.autograd.tree import flatten
 from gradmaker.devices import Device, DType, as_device, device_of, dtypes, is_array, to_array
+from gradmaker.devices.conversion import RAGGED
 from gradmaker.devices.dtypes import INEXACT, INTEGERS, SCALAR_TYPES
 from gradmaker.ops import batching
 from gradmaker.ops.mistakes import refuse_none
@@ -103,7 +104,10 @@ def stacked(data: Any, dtype: DType | None = None) -> Tensor:
 
 def _stacked_on(device: Device, item: Any, dtype: DType) -> Tensor:
     if holds_tensors(item):
-        return registry["stack"](*[_stacked_on(device, part, dtype) for part in item], axis=0)
+        parts = [_stacked_on(device, part, dtype) for part in item]
+        if len(shapes := dict.fromkeys(part.shape for part in parts)) > 1:
+            raise ValueError(f"{RAGGED}. Their shapes are {', '.join(map(str, list(shapes)[:4]))}")
+        return registry["stack"](*parts, axis=0)
     made: Tensor = (
         in_dtype(item, dtype) if isinstance(item, Tensor) else constant(to_array(item, dtype, device))
     )

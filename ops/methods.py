@@ -23,7 +23,7 @@ from gradmaker.ops import (
     movement,
     reduction,
 )
-from gradmaker.ops.mistakes import refuse_as_pair, refuse_none
+from gradmaker.ops.mistakes import refuse_as_pair, refuse_none, refuse_values_and_indices
 from gradmaker.ops.porting import Size, Unassignable, advice, explain_missing
 from gradmaker.ops.views import read_only
 
@@ -267,6 +267,7 @@ class Methods(_Later):
         [4, 3]
         """
         _refuse_positional_axis("max", positional)
+        refuse_values_and_indices("max", is_method=True)
         return reduction.max(self, axis, keepdims, **options)
 
     def min(self, *positional: Any, axis: Any = None, keepdims: bool = False, **options: Any) -> Tensor:
@@ -276,6 +277,7 @@ class Methods(_Later):
         [1, 2]
         """
         _refuse_positional_axis("min", positional)
+        refuse_values_and_indices("min", is_method=True)
         return reduction.min(self, axis, keepdims, **options)
 
 

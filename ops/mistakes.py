@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
+import dis
 import functools
+import sys
 from collections.abc import Callable
 from opcode import opmap
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any, NoReturn, TypeVar, cast
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 _UNPACK_PAIR = bytes([opmap["UNPACK_SEQUENCE"], 2])
+_CONSTANTS = ("LOAD_CONST", "LOAD_SMALL_INT")
+_MAY_TAKE_APART = {opmap.get(name) for name in ("UNPACK_SEQUENCE", *_CONSTANTS)}
+_ONLY_VALUES = (
+    "max, min, sort and median give only the values: for the indices, use gm.argmax(x, axis), gm.argmin or "
+    "gm.argsort"
+)
 
 
 def refuse_none() -> NoReturn:
@@ -24,10 +32,37 @@ def refuse_none() -> NoReturn:
 def refuse_as_pair(shape: tuple[int, ...], caller: FrameType | None) -> None:
     """Raise if `caller` is running `a, b = tensor`, which cannot work for this shape."""
     if shape and shape[0] != 2 and caller and caller.f_code.co_code.startswith(_UNPACK_PAIR, caller.f_lasti):
+        raise ValueError(f"a tensor of shape {shape} cannot be unpacked into two names. {_ONLY_VALUES}")
+
+
+def refuse_values_and_indices(name: str, is_method: bool = False) -> None:
+    """Raise if the function that calls this is used as PyTorch's, which gives values and indices.
+
+    With a first axis of length 2, `_, best = gm.max(x, 1)` would run, and so would any `gm.max(x, 1)[1]`.
+    NumPy's own functions come by way of our code, so they pass.
+    """
+    caller = sys._getframe(1).f_back
+    if caller is None:
+        return
+    code, at = caller.f_code, caller.f_lasti
+    following = code.co_code[at + 2 : at + 12].lstrip(b"\0")[0]  # past the call's caches; this is quick
+    if following in _MAY_TAKE_APART and _takes_a_pair(code, at, is_method):
         raise ValueError(
-            f"a tensor of shape {shape} cannot be unpacked into two names. max, min, sort and median give "
-            "only the values: for the indices, use gm.argmax(x, axis), gm.argmin or gm.argsort"
+            f"this takes the result of {name} as PyTorch's pair, but {_ONLY_VALUES}. "
+            "To take the values apart, give them a name first"
         )
+
+
+@functools.lru_cache(maxsize=256)
+def _takes_a_pair(code: CodeType, offset: int, is_method: bool) -> bool:
+    steps = [step for step in dis.get_instructions(code) if step.opname != "PRECALL"]
+    at = max(i for i, step in enumerate(steps) if step.offset <= offset)
+    first, *rest = steps[at + 1 : at + 4]
+    if (first.opname, first.arg) == ("UNPACK_SEQUENCE", 2):  # `width, height = points.max(axis=0)` is NumPy
+        return not is_method or any("_" in step.argrepr.split(", ") for step in rest)
+    by_position = steps[at].opname == "CALL" and steps[at - 1].opname != "KW_NAMES" and steps[at].arg == 2
+    is_item = first.opname in _CONSTANTS and first.argval in (0, 1)
+    return by_position and is_item and (rest[0].opname == "BINARY_SUBSCR" or rest[0].argrepr == "[]")
 
 
 def takes_one_shape(function: F) -> F:

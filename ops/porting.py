@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import sys
 from collections.abc import Callable, Mapping
 from importlib.machinery import ModuleSpec
@@ -247,7 +248,9 @@ CURES = {
 }
 
 _OTHERS = {
-    "input=": "Pass the input by position",
+    **dict.fromkeys(["input=", "input1=", "input2=", "other="], "Pass the inputs by position"),
+    "tensor=": "Pass the tensor by position",
+    "generator=": "Call `gm.random.seed(n)` instead, or pass `seed=` in `gm.data`",
     "gm.random.rand": "Use `gm.random.random(shape)`",
     "gm.random.randn": "Use `gm.random.standard_normal(shape)`",
     "gm.random.randint": "Use `gm.random.integers(low, high, shape)`",
@@ -269,15 +272,29 @@ def refuse_keywords(function: str, unknown: Mapping[str, object]) -> None:
 
 
 def refuses_habits(function: F) -> F:
-    """For a function that takes none of the table's keywords. They are reported before a missing argument."""
+    """Give the cures of the table's keywords that a function lacks, even if an argument is missing too."""
 
     @functools.wraps(function)
     def checked(*args: Any, **kwargs: Any) -> Any:
-        habits = {name: x for name, x in kwargs.items() if name + "=" in CURES}
-        refuse_keywords(function.__qualname__.removesuffix(".__init__"), habits)
-        return function(*args, **kwargs)
+        try:
+            return function(*args, **kwargs)
+        except TypeError:
+            taken = inspect.signature(function).parameters
+            habits = {k: x for k, x in kwargs.items() if k + "=" in CURES | _OTHERS and k not in taken}
+            if not habits:
+                raise
+        return refuse_keywords(function.__qualname__.removesuffix(".__init__"), habits)
 
     return cast(F, checked)
+
+
+def refuse_habits_in(module: str) -> None:
+    """Put `refuses_habits` round each public function of a module, which becomes that function's home."""
+    namespace = vars(sys.modules[module])
+    for name in namespace["__all__"]:
+        if inspect.isfunction(namespace[name]):
+            namespace[name] = refuses_habits(namespace[name])
+            namespace[name].__module__ = module  # where `pickle` looks for it
 
 
 class Size(int):

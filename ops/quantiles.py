@@ -18,6 +18,7 @@ from gradmaker.ops.families import Shape, filled, movement, operand, reduced, ro
 from gradmaker.ops.gathering import scatter_add
 from gradmaker.ops.indexing import take_along_axis
 from gradmaker.ops.logic import isnan, times, where
+from gradmaker.ops.mistakes import refuse_values_and_indices
 from gradmaker.ops.movement import Axes, concat, get_slice, moveaxis, reshape_op
 from gradmaker.ops.reduction import any, sum
 from gradmaker.ops.rounding import ceil, rint
@@ -164,6 +165,8 @@ def median(
     3.0
     """
     refuse_extras("median", out, unknown)
+    if axis is not None:
+        refuse_values_and_indices("median")
     return quantiles("median", x, 0.5, axis, "linear", keepdims)
 
 

@@ -20,6 +20,7 @@ from gradmaker.ops.axes import (
 )
 from gradmaker.ops.casting import astype
 from gradmaker.ops.families import broadcast_shape, filled, operand, real_floating, reduced
+from gradmaker.ops.mistakes import refuse_values_and_indices
 from gradmaker.ops.movement import Axes, broadcast
 from gradmaker.ops.porting import refuse_keywords
 from gradmaker.ops.reducers import (
@@ -167,6 +168,8 @@ def max(
     [0.5, 0.0, 0.5]
     """
     refuse_extras("max", out, unknown)
+    if axis is not None:
+        refuse_values_and_indices("max")
     return extreme(operand(x), axis, keepdims, initial, where, greatest=True)
 
 
@@ -186,6 +189,8 @@ def min(
     [1, 2]
     """
     refuse_extras("min", out, unknown)
+    if axis is not None:
+        refuse_values_and_indices("min")
     return extreme(operand(x), axis, keepdims, initial, where, greatest=False)
 
 

@@ -13,6 +13,7 @@ from gradmaker.devices import Array, dtypes
 from gradmaker.ops.axes import on_last_axis
 from gradmaker.ops.families import Shape, operand, rowwise, same
 from gradmaker.ops.indexing import take_along_axis
+from gradmaker.ops.mistakes import refuse_values_and_indices
 from gradmaker.ops.movement import Axes
 from gradmaker.ops.porting import refuse_keywords
 
@@ -125,6 +126,8 @@ def sort(
     [3, 2, 1]
     """
     _refuse_options("sort", kind, order, unknown)
+    if getattr(x, "ndim", 0) > 1:  # `low, high = gm.sort(pair)` means what it says
+        refuse_values_and_indices("sort")
     if descending:  # reversed twice, so that ties keep their order
         return on_last_axis(lambda rows: sort_op(rows[..., ::-1])[..., ::-1], operand(x), axis)
     return on_last_axis(sort_op, operand(x), axis)

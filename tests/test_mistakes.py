@@ -1,6 +1,7 @@
 """The mistakes that beginners make most. Each message says what to do, eagerly and under `gm.jit`."""
 
 import math
+import pickle
 import re
 import warnings
 
@@ -81,7 +82,20 @@ MISTAKES = {
     "gm.max(x, x)": "gm.maximum",
     "_, best = gm.max(out, 1)": "gm.argmax(x, axis)",
     "values, order = gm.sort(x)": "gm.argsort",
+    "_, best = gm.max(out[:2], 1)": "gm.argmax(x, axis)",
+    "least, place = gm.min(out[:2], axis=1)": "gm.argmin",
+    "_, best = out[:2].max(axis=1)": "gm.argmax(x, axis)",
+    "values, order = gm.sort(x[:2])": "gm.argsort",
+    "middle, _ = gm.median(x[:2], 1)": "only the values",
+    "gm.max(out, 1)[1]": "gm.argmax(x, axis)",
+    "gm.tensor([[1, 2], [3]])": "pad_sequence",
+    "gm.tensor([x[0], x[0, :2]])": "pad_sequence",
+    "x + [[1], [2, 3]]": "equal lengths",
     # Layers
+    "F.relu(input=x)": "Pass the inputs by position",
+    "F.softmax(input=x, dim=1)": "use `axis=`",
+    "F.mse_loss(x, x, size_average=False)": 'reduction="mean"',
+    "nn.init.normal_(tensor=w, generator=None)": "gm.random.seed(n)",
     "nn.Linear(5, 2)(x)": "in_features=3",
     "nn.Linear(1, 2)(gm.ones(4))": "x[..., None]",
     "nn.Linear(9, 2)(gm.ones((4, 1, 3, 3)))": "x.flatten(1)",
@@ -174,6 +188,13 @@ def test_what_only_looks_like_a_mistake_is_allowed():
     head, *rest = gm.tensor([1, 2, 3])
     assert [first.item(), second.item(), head.item(), len(rest)] == [1, 2, 1, 2]
     assert [x.item() for _, x in enumerate(gm.arange(3))] == [0, 1, 2]
+    points = gm.tensor([[1, 5], [3, 2]])
+    width, height = points.max(axis=0)
+    left, top = np.min(points, 0)
+    low, high = gm.sort(points[1])
+    found = width, height, left, top, low, high, gm.max(points, axis=1)[1], np.max(points, 1)[0]
+    assert [x.item() for x in found] == [3, 5, 1, 2, 2, 3, 3, 5]
+    assert pickle.loads(pickle.dumps(F.relu)) is F.relu
     assert first not in (None,) and first != None  # noqa: E711
     assert nn.CrossEntropyLoss(gm.ones(2)).weight.tolist() == [1, 1]
     assert gm.stack([first], gm.tensor(0)).shape == (1,)

@@ -63,7 +63,7 @@ def test_values_at_awkward_points(function, x, expected, run):
         (gm.median, [1, 5, 1, 9], [0.25, 0.5, 0.25, 0]),
         (lambda x: gm.quantile(x, 1), [3, 1, 3], [0.5, 0, 0.5]),
         (lambda x: gm.quantile(x, [0, 0, 0.5, 0.75, 1]).sum(), [3, 1, 3], [1.5, 2, 1.5]),
-        (lambda x: gm.median(x, 1)[0], [[1, 2], [nan, 3]], [[0.5, 0.5], [0, 0]]),
+        (lambda x: gm.median(x, axis=1)[0], [[1, 2], [nan, 3]], [[0.5, 0.5], [0, 0]]),
         (lambda q: gm.quantile(gm.tensor([0.0, 1.0, 5.0]), q).sum(), [0, 0.25, 0.75, 1], [2, 2, 8, 8]),
     ],
 )
