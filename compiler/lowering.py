@@ -65,7 +65,7 @@ class Lowering(Graph):
             elif self.is_generated(step):
                 self.views[step.outputs[0]] = _RULES.get(step.name, _elementwise)(self, step)
             else:
-                self._library_call(step)
+                self.library_call(step)
             for x in step.outputs:
                 if x in outputs and x.size and not any_layout and x.dtype not in COMPLEXES:
                     self.views[x] = self.contiguous(self.views[x])  # so that later ops share this copy
@@ -113,7 +113,8 @@ class Lowering(Graph):
         uses = [self.uses[x, step.attrs["spec"]] for x in step.inputs]
         return products.contract(self, views, uses, shape, rank, self.vector_bytes)
 
-    def _library_call(self, step: Instruction) -> None:
+    def library_call(self, step: Instruction) -> None:
+        """Lower an op that is not generated."""
         variables = [x for x in step.inputs if type(x) is Var]
         inputs = [self.contiguous(self.views[x]) if x.size else Buffer(x.dtype, 0).whole for x in variables]
         self.views.update((x, self.buffer_for(x).whole) for x in step.outputs)

@@ -117,7 +117,7 @@ def contract(
     )
     if not (wide.uses == 1 and wide.strides[summed[-1]] == 1 and is_wide(a, b, c)):
         b = _contiguous_along(graph, wide, dims, order, summed, lanes)
-    graph.add("contract", "add", [a, b], [c], is_narrow)
+    graph.add("contract", "add", [a, b], [c], (is_narrow,))
     return out.over(dims, layout, kept)
 
 

@@ -58,9 +58,10 @@ class Task:
     |---|---|
     | map | `output = op(*inputs)` |
     | reduce | `output = op(output, input)`, where the output stands still along the reduced loops |
-    | contract | `output += inputs[0] * inputs[1]`, likewise; with `attrs`, of bfloat16 pairs |
+    | contract | `output += inputs[0] * inputs[1]`, likewise; `attrs` says whether they are bfloat16 pairs |
     | transpose | a copy between walks that are contiguous along different loops |
     | scatter | `output[inputs[1]] += inputs[0]` |
+    | lapack | a factorisation, in place, of the matrix that starts at the output |
     | library | not steps, but one call of the op's NumPy kernel on whole arrays |
 
     The maps "gather" and "rotate" read their first input at a distance that the second gives.

@@ -14,7 +14,7 @@ import numpy as np
 
 from gradmaker.autograd import Op, Tensor, composite, primitive
 from gradmaker.devices import CPU, Array, DType
-from gradmaker.devices.dtypes import HALVES
+from gradmaker.devices.dtypes import FLOATS, HALVES
 from gradmaker.ops.families import Shape, contraction
 from gradmaker.ops.movement import reshape_op
 
@@ -121,9 +121,9 @@ def contract_batch(op: Op, mapped: Sequence[bool], x: Tensor, y: Tensor, *, spec
     return contract(x, y, spec=f"{new * mapped[0]}{a},{new * mapped[1]}{b}->{new}{out}")
 
 
-@composite(contraction, compile_from=1 << 16)
+@composite(contraction, compile_from=1 << 15)
 def compiled_contract(x: Tensor, y: Tensor, *, spec: str) -> Tensor:
-    """`contract`, as machine code when it is large. BLAS has no 16-bit floats, and some processors do."""
+    """`contract` as machine code, for large calls that suit BLAS badly: 16-bit floats, or tiny matrices."""
     return contract(x, y, spec=spec)
 
 
@@ -158,6 +158,7 @@ def matmul(x: Tensor, y: Tensor) -> Tensor:
     spec, x_shape, y_shape = _matmul_spec(x.shape, y.shape)
     x = x if x.shape == x_shape else reshape_op(x, shape=x_shape)
     y = y if y.shape == y_shape else reshape_op(y, shape=y_shape)
-    if x.dtype in HALVES and x.device is CPU and compiled_contract.is_large((x, y)):
+    is_slow = x.dtype in HALVES or (min(x.ndim, y.ndim) > 2 and max(*x.shape[-2:], y.shape[-1]) <= 4)
+    if is_slow and x.device is CPU and x.dtype in FLOATS and compiled_contract.is_large((x, y)):
         return compiled_contract(x, y, spec=spec)
     return contract(x, y, spec=spec)

@@ -11,7 +11,7 @@ import numpy as np
 
 from gradmaker.autograd.var import Var
 from gradmaker.compiler.body import describe
-from gradmaker.compiler.cpu import loops, matmul, runtime, schedule, transpose
+from gradmaker.compiler.cpu import lapack, loops, matmul, runtime, schedule, transpose
 from gradmaker.compiler.cpu.ir import POINTER, Module
 from gradmaker.compiler.cpu.linking import Linked
 from gradmaker.compiler.cpu.plan import Chunked, Plan, Pointer
@@ -19,7 +19,7 @@ from gradmaker.compiler.kernels import Kernel, Run, Work
 from gradmaker.compiler.modes import Dims
 from gradmaker.devices import Array
 
-_TILED: dict[str, Any] = {"contract": matmul.emit, "transpose": transpose.emit}
+_TILED: dict[str, Any] = {"contract": matmul.emit, "transpose": transpose.emit, "lapack": lapack.emit}
 
 
 def function_of(module: Module, kernel: Kernel, dims: Dims) -> tuple[str, int]:
@@ -30,7 +30,7 @@ def function_of(module: Module, kernel: Kernel, dims: Dims) -> tuple[str, int]:
     emit, length = _TILED.get(kernel.kind, loops.emit), 0
     if kernel.kind in _TILED:
         shape: list[Any] = [kernel.writes[0].buffer.dtype.itemsize, *map(kernel.strides, kernel.views)]
-        shape += [kernel.tasks[0].attrs] * (kernel.kind == "contract")
+        shape += kernel.tasks[0].attrs or ()
     else:
         dims, body = loops.turned(dims, describe(kernel))
         dims, length = loops.opened(dims, body, module.target.vector_bytes)

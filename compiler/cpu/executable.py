@@ -16,6 +16,7 @@ from gradmaker.compiler.arrays import aligned_empty
 from gradmaker.compiler.cpu import runtime, scalar
 from gradmaker.compiler.cpu.calls import LibraryCall, NativeCall, function_of
 from gradmaker.compiler.cpu.ir import Module
+from gradmaker.compiler.cpu.lapack import CpuLowering
 from gradmaker.compiler.cpu.linking import SharingModule
 from gradmaker.compiler.cpu.machine import host
 from gradmaker.compiler.cpu.plan import Chunked, Plan
@@ -44,7 +45,7 @@ def _planned(
     program = split(program)
     if "avx512bf16" in host().features:
         program = narrow(program, HALVES - {float16}, gains_by_pairs)
-    lowering = Lowering(program, scalar.is_generated, host().vector_bytes)
+    lowering = CpuLowering(program, scalar.is_generated, host().vector_bytes)
     layouts, kernels = kernels_of(lowering, state, any_layout, POLICY)
     arrays, vector_bytes = 1 + len(lowering.inputs) + len(layouts), lowering.vector_bytes
     header = -(-8 * (runtime.HEADER_WORDS + arrays) // ALIGNMENT) * ALIGNMENT

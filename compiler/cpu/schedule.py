@@ -53,6 +53,9 @@ class Cut:
         if kernel.kind == "contract":
             width = kernel.dims[self.strides[kernel.writes[0]].index(1)]
             per_vector = 1
+        elif kernel.kind == "lapack":
+            _, n, k = kernel.tasks[0].attrs
+            width, per_vector = 1, 500 + n * n * (n + k)
         else:
             width = kernel.dims[-1]
             per_vector = sum(map(cost_of, kernel.tasks)) + 3 * sum(

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from gradmaker.autograd import Tensor, primitive
+from gradmaker.autograd import Tensor, composite
 from gradmaker.autograd.mode import current_mode
 from gradmaker.devices import Array, DType, backend_of, dtypes
 from gradmaker.ops import batching
@@ -152,28 +152,27 @@ ASYMMETRY = 1e-4
 """Triangles count as mirror images if they differ by no more than this, beside each row's largest entry."""
 
 
-def _symmetrise_rule(a: Array) -> list[tuple[Shape, DType]]:
-    return [(a.shape, a.dtype), ((*a.shape[:-2], 1, 1), dtypes.bool_)]
-
-
-@primitive(matrices, _symmetrise_rule)
-def symmetrise(xp: Any, a: Array) -> tuple[Array, Array]:
+@composite(matrices)
+def symmetrise(a: Tensor) -> tuple[Tensor, Tensor]:
     """The Hermitian matrix that `a` stands for, and whether both of its triangles were read.
 
     If they mirror each other, it is their mean, so a symmetric matrix gets a symmetric gradient that
     agrees with finite differences. Otherwise only the lower triangle is read, and gets a gradient.
     """
-    mirror = a.conj().swapaxes(-1, -2)
-    both = (a == mirror).all(**EACH_MATRIX)
-    if xp is np and both.all():  # on a GPU, asking would wait for the device
+    mirror, lower = adjoint(a), positions(a.shape[-1], a, 1) >= positions(a.shape[-1], a)
+    scale = greatest(abs(where(lower, a, mirror)), (a.ndim - 1,))
+    close = (abs(a - mirror) <= ASYMMETRY * scale).all(**EACH_MATRIX)
+    both = (a == mirror).all(**EACH_MATRIX) | (close & ~(lower | (a == 0)).all(**EACH_MATRIX))
+    half = where(both | lower, a, mirror) * 0.5
+    return half + adjoint(half), both
+
+
+@symmetrise.small_kernel
+def _symmetrise_kernel(xp: Any, a: Array) -> Any:
+    if xp is np and (both := (a == adjoint(a)).all(**EACH_MATRIX)).all():  # a GPU would have to be waited for
         return a, both
-    lower = xp.tri(a.shape[-1], dtype=bool)
     with np.errstate(all="ignore"):  # the triangle that is not read may hold anything
-        scale = xp.abs(xp.where(lower, a, mirror)).max(axis=-1, keepdims=True) if a.size else 0
-        close = (xp.abs(a - mirror) <= ASYMMETRY * scale).all(**EACH_MATRIX)
-        both = both | (close & ~(lower | (a == 0)).all(**EACH_MATRIX))
-        half = xp.where(both | lower, a, mirror) * 0.5
-        return half + xp.conj(half).swapaxes(-1, -2), both
+        return symmetrise.function(a)
 
 
 @symmetrise.grad_maker

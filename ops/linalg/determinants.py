@@ -23,7 +23,10 @@ from gradmaker.ops.linalg.common import (
 )
 from gradmaker.ops.linalg.solving import inv_op
 from gradmaker.ops.logic import times, where
+from gradmaker.ops.movement import concat_op
+from gradmaker.ops.recurrences import doubled
 from gradmaker.ops.reducers import sum_op
+from gradmaker.ops.scripts import scripted_maker
 
 
 class SlogdetResult(NamedTuple):
@@ -41,7 +44,18 @@ def det_op(xp: Any, a: Array) -> Array:
 
 @det_op.grad_maker
 def det_grad(grad: Tensor, a: Tensor) -> Tensor:
-    return times(grad[..., None, None], cofactors(a))
+    return times(grad[..., None, None], _cross_products(a) if a.shape[-1] == 3 else cofactors(a))
+
+
+@scripted_maker
+def _cross_products(a: Tensor) -> Tensor:
+    """The cofactors of 3x3 matrices, which come in large batches where LAPACK is slow."""
+    wide = astype(a, doubled(a.dtype))
+    wide = concat_op(wide, wide, axis=a.ndim - 1)
+    wide = concat_op(wide, wide, axis=a.ndim - 2)
+    after, last = slice(1, 4), slice(2, 5)
+    minors = wide[..., after, after] * wide[..., last, last] - wide[..., after, last] * wide[..., last, after]
+    return astype(minors, a.dtype)
 
 
 def _diagonalised(xp: Any, a: Array) -> tuple[Array, Array, Array, Array]:

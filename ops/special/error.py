@@ -5,12 +5,18 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
+
 from gradmaker.autograd import Tensor, composite, primitive
 from gradmaker.devices import Array, backend_of
 from gradmaker.devices.dtypes import float64
-from gradmaker.ops.elementary import erfc, exp
-from gradmaker.ops.families import real_floating
+from gradmaker.ops.arithmetic import log, square
+from gradmaker.ops.casting import astype
+from gradmaker.ops.elementary import erfc, exp, log1p
+from gradmaker.ops.families import COMPILE_FROM, real_floating
 from gradmaker.ops.logic import where
+from gradmaker.ops.special.gamma import has_digits_to_spare
+from gradmaker.ops.trigonometry import power_series
 
 _ROOT_HALF, _ROOT_PI = math.sqrt(0.5), math.sqrt(math.pi)
 
@@ -57,7 +63,7 @@ def erfc_fraction(xp: Any, x: Array, *, start: int) -> Array:
     for n in range(1, start):
         upwards = n / 2 / upwards - small
     downwards: Any = 0.0
-    for n in range(start + 26, start - 1, -1):
+    for n in range(start + 26, start - 1, -1) if xp is not np or not (x < 4).all() else ():
         downwards = n / 2 / (large + downwards)
     return xp.where(x < 4, upwards, downwards).astype(x.dtype)
 
@@ -92,18 +98,34 @@ def ndtr(x: Tensor) -> Tensor:
     return 0.5 * erfc(-_ROOT_HALF * x)
 
 
-@primitive(real_floating)
-def log_ndtr(xp: Any, x: Array) -> Array:
+@composite(real_floating, COMPILE_FROM)
+def log_ndtr(x: Tensor) -> Tensor:
     """`log(ndtr(x))`, accurate in both tails.
 
     >>> print(f"{gm.special.log_ndtr(-40.0):.2f}")
     -804.61
     """
+    if not has_digits_to_spare(x):
+        return library_log_ndtr(x)
+    wide = astype(x, float64)
+    is_far = wide < -25.0  # where the square of ndtr would underflow, and a series has converged
+    near, far = where(is_far, 0.0, wide), where(is_far, wide, -25.0)
+    tail = ndtr(where(near < 0, near, -near))
+    series = power_series(square(1.0 / far), (1, -1, 3, -15, 105))
+    out = where(near < 0, log(tail), log1p(-tail))
+    return astype(
+        where(is_far, log(series * (_ROOT_HALF / _ROOT_PI)) - log(-far) - 0.5 * square(far), out), x.dtype
+    )
+
+
+@primitive(real_floating)
+def library_log_ndtr(xp: Any, x: Array) -> Array:
+    """SciPy's `log_ndtr`, which takes one element at a time."""
     return backend_of(x).special("log_ndtr")(x)
 
 
-@log_ndtr.grad_maker
-def log_ndtr_grad(grad: Tensor, x: Tensor, out: Tensor) -> Tensor:
+@library_log_ndtr.grad_maker
+def library_log_ndtr_grad(grad: Tensor, x: Tensor, out: Tensor) -> Tensor:
     # The density over the distribution function. On the left both underflow, and their logarithms cancel.
     is_left = x < 0
     left = erfc_fraction(where(is_left, -_ROOT_HALF * x, 0), start=1) / _ROOT_HALF - x

@@ -38,8 +38,8 @@ def library_gamma_grad(grad: Tensor, x: Tensor, *, name: str) -> Tensor:
     return grad * (digamma if name == "gammaln" else trigamma)(x)
 
 
-def _suits_series(x: Tensor) -> bool:
-    """Whether `x` is compiled, and float64 has digits to spare for the terms that cancel near a root."""
+def has_digits_to_spare(x: Tensor) -> bool:
+    """Whether `x` is compiled, and float64 has digits to spare for terms that cancel."""
     return x.dtype == dtypes.float32 and x.size >= COMPILE_FROM
 
 
@@ -63,7 +63,7 @@ def gammaln(x: Tensor) -> Tensor:
     >>> print(f"{gm.special.gammaln(100.0):.2f}")
     359.13
     """
-    if not _suits_series(x):
+    if not has_digits_to_spare(x):
         return library_gamma(x, name="gammaln")
     z, product, _, angle = _moved_up(x)
     r, terms = 1.0 / z, [b / ((2 * k + 2) * (2 * k + 1)) for k, b in enumerate(_BERNOULLI)]
@@ -100,7 +100,7 @@ def digamma(x: Tensor) -> Tensor:
     >>> print(f"{gm.special.digamma(1.0):.4f}")
     -0.5772
     """
-    if not _suits_series(x):
+    if not has_digits_to_spare(x):
         return library_gamma(x, name="digamma")
     z, product, slope, angle = _moved_up(x)
     r, terms = 1.0 / z, [b / (2 * k + 2) for k, b in enumerate(_BERNOULLI)]

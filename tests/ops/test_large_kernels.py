@@ -120,3 +120,15 @@ def test_a_loop_over_part_of_a_transposed_array_keeps_each_element_in_place():
     part = gm.tensor(x).transpose((2, 0, 1))[1:, ::-1, :-3]
     wanted = x.transpose(2, 0, 1)[1:, ::-1, :-3].astype("float16")
     np.testing.assert_array_equal(part.astype(gm.float16).numpy(), wanted, strict=True)
+
+
+def test_a_large_log_ndtr_and_its_slopes_are_accurate_in_both_tails():
+    sizes = np.geomspace(1e-6, 1e18, 1 << 13)
+    x = np.concatenate([-sizes, sizes, [0, -25, -np.inf, np.inf, np.nan]]).astype(np.float32)
+    function = gm.special.log_ndtr
+    for order in range(3):
+        with np.errstate(all="ignore"):
+            found, wide = (function(gm.tensor(x, dtype)).numpy() for dtype in (gm.float32, gm.float64))
+        known = slice(-3 if order else None)
+        np.testing.assert_allclose(found[known], wide[known], rtol=3e-7, atol=1e-44)
+        function = gm.grad(lambda x, function=function: function(x).sum())

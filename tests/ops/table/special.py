@@ -30,9 +30,11 @@ WIDE = unary(partial(Data, low=-40, high=40))
 RECORDS = [
     *map(of_probabilities, ("erfinv", "erfcinv", "ndtri")),
     of_probabilities("logit", Sample(Data(COMPILE_FROM, low=0.01, high=0.99))),
-    *(special(name, unary()) for name in ("ndtr", "log_ndtr", "log_expit", "softplus", "i0", "i1")),
+    *(special(name, unary()) for name in ("ndtr", "log_expit", "softplus", "i0", "i1")),
     *(special(name, unary(positive)) for name in ("gamma", "entr")),
     *(special(name, [*unary(positive), Sample(positive(COMPILE_FROM))]) for name in ("gammaln", "digamma")),
+    special("log_ndtr", [*unary(), Sample(Data(COMPILE_FROM))]),
+    Record("library_log_ndtr", gm.ops.library_log_ndtr, scipy.special.log_ndtr, unary(), REALS, floating),
     Record(
         "library_gamma",
         partial(gm.ops.library_gamma, name="gammaln"),
