@@ -65,7 +65,7 @@ class Cut:
 
     def _choose_axis(self) -> int | None:
         kernel, dims = self.kernel, self.kernel.dims
-        if kernel.may_fail or kernel.kind == "scatter":
+        if kernel.may_fail or kernel.kind in ("scatter", "lapack"):  # OpenBLAS takes a lock in each call
             return None
         loops = list(range(len(dims)))
         if kernel.kind == "contract":

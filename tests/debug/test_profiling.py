@@ -68,10 +68,10 @@ def test_the_chunks_of_a_kernel_add_up():
 
 
 def test_library_calls_and_loops_in_a_compiled_function():
-    f = gm.jit(lambda x: gm.scan(lambda c, row: (c + row, c), x[0], gm.linalg.inv(x))[0])
+    f = gm.jit(lambda x: gm.scan(lambda c, row: (c + row, c), x[0], gm.linalg.expm(x - x))[0])
     with gm.debug.profile() as found:
         assert f(gm.eye(3)).tolist() == [2, 1, 1]
-    assert by_name(found)["inv"].calls == by_name(found)["compiled_control"].calls == 1
+    assert by_name(found)["expm"].calls == by_name(found)["compiled_control"].calls == 1
 
 
 def test_a_bad_index_is_still_an_error():

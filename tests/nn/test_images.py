@@ -35,7 +35,7 @@ def network():
 
 def test_a_step_compiles_once_with_no_library_call(monkeypatch):
     model, x, called = network(), gm.random.standard_normal((2, 2, 9, 9)), []
-    monkeypatch.setattr(Lowering, "_library_call", lambda _, step: called.append(step.name))
+    monkeypatch.setattr(Lowering, "library_call", lambda _, step: called.append(step.name))
 
     def gradients(x):
         return gm.autograd.grad((model(x) ** 2).sum(), list(model.parameters()))
