@@ -28,6 +28,8 @@ class Level:
         self.token = object()  # marks its variables without keeping the level alive
         # Whether results may be differentiated although no tensor seems to require a gradient.
         self.differentiates: bool = outer is not None and outer.differentiates
+        # Whether a write to part of a tensor may reuse its memory; see `spare` in `ops/views.py`.
+        self.overwrites: bool = outer is None or outer.overwrites
 
     def owns(self, value: Any) -> bool:
         """Whether `value` is a tensor that holds one of this level's variables."""

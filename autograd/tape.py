@@ -111,7 +111,7 @@ class Backward:
                 self._assemble(node)
             grad = sums.pop(node)
             is_target = node.owner is not None if targets is None else node in targets
-            if node.op in writes and type(grad) is ndarray and not (is_target or node.hooks):
+            if node.op in writes and not (is_target or node.hooks) and self._can_write(node, grad):
                 self._step_in_place(node, grad)
                 continue
             if node.dtype is not float32 and node.dtype in HALVES:
@@ -231,6 +231,13 @@ class Backward:
             summed = made if made.shape == parent.shape else _unbroadcast(made, parent.shape, node.name)
         self._add(parent, summed if summed.dtype is parent.dtype else _for_summing(summed, parent.dtype))
 
+    def _can_write(self, node: Node, grad: Any) -> bool:
+        """Whether to hand one gradient down a run of writes. For a tensor, the changes are ops too."""
+        if type(grad) is ndarray:
+            return True
+        overwrites = not self.raw and (self.level is None or self.level.overwrites)
+        return overwrites and node.op is registry["set_slice"] and node.dtype not in HALVES
+
     def _step_in_place(self, node: Node, grad: Any) -> None:
         """The maker of `x[key] = values`, on one array that is handed down a whole run of writes."""
         if node.saved is None:
@@ -239,8 +246,8 @@ class Backward:
             parent if self.useful is None or parent in self.useful else None for parent in node.inputs
         )
         if node not in self.private:
-            grad = np.array(grad, compute_dtype(grad.dtype))
-        taken = grad[node.attrs["key"]].copy()
+            grad = np.array(grad, compute_dtype(grad.dtype)) if self.raw else grad.clone()
+        taken = grad[node.attrs["key"]].copy() if self.raw else grad[node.attrs["key"]]
         if any(hasattr(item, "dtype") for item in node.attrs["key"]):
             # Only an element's last writer gets its gradient. Repeating the write with numbers finds it.
             order = grad[node.attrs["key"]] = np.arange(taken.size).reshape(taken.shape)
@@ -306,6 +313,10 @@ class Backward:
                     total[key] += piece
             self.sums[node] = total
             self.private.add(node)
+            return
+        if not self.raw and node in self.private and not any(hasattr(x, "dtype") for k in keys for x in k):
+            for key, piece in zip(keys, pieces):
+                self.sums[node][key] = self.sums[node][key] + piece
             return
         whole = registry["assemble"](*widen(pieces), shape=node.shape, keys=keys)
         self._add(node, _for_summing(whole, node.dtype))

@@ -47,6 +47,7 @@ class Tracer(Level):
     def __init__(self, keeps_composites: bool = False, audit: Audit | None = None) -> None:
         super().__init__(None)
         self.differentiates = True  # a program can be differentiated later
+        self.overwrites = False
         self._keeps_composites, self.audit = keeps_composites, audit
         self.instructions: list[Instruction] = []
         self.reads: list[tuple[Place, Var | None]] = []

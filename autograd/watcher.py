@@ -22,6 +22,10 @@ class Watcher(Level):
     What is refused inside a transform is allowed under it.
     """
 
+    def __init__(self, outer: Level | None) -> None:
+        super().__init__(outer)
+        self.overwrites = False  # it may want to look at an operand after the call
+
     def is_transformed(self) -> bool:
         return self.outer is not None and self.outer.is_transformed()
 

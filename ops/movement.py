@@ -32,7 +32,7 @@ from gradmaker.ops.families import (
     with_precise_lists,
 )
 from gradmaker.ops.porting import advice, refuse_keywords
-from gradmaker.ops.views import read_only, view_of
+from gradmaker.ops.views import read_only, spare, view_of
 
 Key: TypeAlias = tuple[Any, ...]
 """A basic index: integers, slices, None and `...`."""
@@ -112,7 +112,7 @@ def get_slice_grad(grad: Tensor, *, key: Key) -> Patch:
 @primitive(joining, same)
 def set_slice(xp: Any, x: Array, values: Array, *, key: Key) -> Array:
     """`x` with `values`, which has the shape of `x[key]`, in place of `x[key]`."""
-    out = xp.array(x)
+    out = x if id(x) in spare else xp.array(x)
     out[key] = values
     return out
 

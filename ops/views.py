@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from sys import getrefcount
 from typing import Any, NamedTuple, NoReturn
 
@@ -12,6 +13,13 @@ import numpy as np
 from gradmaker.autograd.mode import current_mode
 from gradmaker.autograd.op import Attrs, Op, registry
 from gradmaker.autograd.tensor import Tensor, assign, local, wrap
+from gradmaker.autograd.var import Var
+
+spare: set[int] = set()
+"""The identities of arrays that are about to be dropped, so that `set_slice` need not copy them.
+
+That is how a write reaches memory through transforms, which see an ordinary op call.
+"""
 
 
 class Origin(NamedTuple):
@@ -82,13 +90,43 @@ def _owns_memory(x: Tensor) -> bool:
     return type(x._data) is np.ndarray and x._data.base is None and x._data.flags.owndata
 
 
+@contextmanager
+def giving_up(arrays: Collection[int]) -> Iterator[None]:
+    """A block in which the arrays with these identities are `spare`."""
+    try:
+        spare.update(arrays)
+        yield
+    finally:
+        spare.difference_update(arrays)
+
+
+def _held_only_by(x: Tensor) -> list[int]:
+    """The identities of the arrays that `x` holds or stands for, and that nothing else can reach."""
+    if getrefcount(x._data) != 2:
+        return []
+    if type(x._data) is not Var:
+        return [id(x._data)] if _owns_memory(x) and x._data.flags.writeable else []
+    parts = [name for name in ("value", "tangent") if getrefcount(getattr(x._data, name)) == 2]
+    return [array for name in parts for array in _held_only_by(getattr(x._data, name))]
+
+
+def _spare_in_write(x: Tensor, values: Tensor) -> list[int]:
+    """What a write may reuse: nothing if `assign` may yet refuse, or a level must keep the old `x`."""
+    keeps_owner = type(values._data) is not Var or values._data.level is getattr(x._data, "level", None)
+    is_refused = x._origin is not None or (x._node is not None and x.is_leaf)
+    return _held_only_by(x) if keeps_owner and not is_refused else []
+
+
 def assign_slice(x: Tensor, values: Tensor, key: tuple[Any, ...], op: Op | None = None) -> None:
     """`assign(x, set_slice(x, values, key=key))`, without the copy if nothing else holds the array of `x`."""
     set_slice, mode = op or registry["set_slice"], current_mode()
     # Whatever shares the memory refers to its owner. Two references are the tensor's and getrefcount's.
     alone = mode.plain and x._origin is None and _owns_memory(x) and getrefcount(x._data) == 2
     if not (alone and x._data.flags.writeable and type(values._data) is np.ndarray):
-        assign(x, set_slice(x, values, key=key))
+        overwrites = mode.level is not None and mode.level.overwrites
+        with giving_up(_spare_in_write(local(x), local(values)) if overwrites else ()):
+            written = set_slice(x, values, key=key)
+        assign(x, written)
         return
     arrays, nodes = (x._data, values._data), (x._node, values._node)
     recorded = mode.recording and any(nodes)
@@ -98,9 +136,19 @@ def assign_slice(x: Tensor, values: Tensor, key: tuple[Any, ...], op: Op | None 
 
 def released(view: Tensor, x: Tensor) -> Tensor:
     """A small slice of `x` in memory of its own, so that keeping it does not make a write copy all of `x`."""
-    if current_mode().plain and _owns_memory(x) and 4 * view._data.size <= x._data.size:
-        view._data = view._data.copy("K")
+    mode = current_mode()
+    if mode.plain or (mode.level is not None and mode.level.overwrites):
+        _release(view, x)
     return view
+
+
+def _release(view: Tensor, x: Tensor) -> None:
+    if type(x._data) is Var:
+        for name in ("value", "tangent"):
+            if isinstance(part := getattr(view._data, name, None), Tensor):
+                _release(part, getattr(x._data, name))
+    elif _owns_memory(x) and 4 * view._data.size <= x._data.size and type(view._data) is np.ndarray:
+        view._data = view._data.copy("K")
 
 
 def read_only(view: Tensor, what: str) -> Tensor:

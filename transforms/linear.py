@@ -78,6 +78,7 @@ class _Symbolic(Level):
 
     def __init__(self) -> None:
         super().__init__(current_mode().level)
+        self.overwrites = False
         self._zeros: dict[int, Any] = {}
 
     def symbol(self, like: Tensor | Var) -> Tensor:

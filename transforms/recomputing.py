@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import weakref
+from collections import Counter
 from collections.abc import Callable, Sequence
 from itertools import takewhile
 from typing import Any
@@ -19,6 +20,7 @@ from gradmaker.autograd.tree import flatten, map_tree
 from gradmaker.autograd.var import Var
 from gradmaker.devices import Array
 from gradmaker.ops.families import Elementwise
+from gradmaker.ops.views import giving_up, spare
 from gradmaker.transforms.lifting import Lifting
 from gradmaker.transforms.tracing import without_dead_ops
 
@@ -40,9 +42,11 @@ class Recorder(Level):
         key = id(data), tensor._node
         if is_new or key not in self._variables or self._variables[key][1]() is not data:
             var = Var.like(tensor)
+            self._variables.pop(key, None)  # a write may reuse an array, whose last variable must come last
             self._variables[key] = var, weakref.ref(data) if type(data) is not Var else lambda: data
             if not is_new:
                 self.inputs[var] = wrap(data, tensor._node)
+                spare.discard(id(data))
         return self._variables[key][0]
 
     def made(self) -> dict[int, Var]:
@@ -89,8 +93,19 @@ class _Segment:
         used = {x for step in program.ops for x in step.inputs if type(x) is Var}
         inputs = [var for var in recorder.inputs if var in used]
         self._program = Program(tuple(inputs), program.ops, program.outputs)
+        uses = Counter([*needed, *(x for step in program.ops for x in step.inputs if type(x) is Var)])
+        written = (step.outputs[0] for step in program.ops if step.name == "set_slice")
+        self._used_once = {var for var in written if uses[var] == 1}
         self._nodes = [recorder.inputs[var]._node for var in inputs]
         self.saved: Any = tuple(recorder.inputs[var]._data for var in inputs)
+
+    def _call(self, step: Instruction, operands: Sequence[Any]) -> Any:
+        """A run of writes, between which nothing looks, goes to one array."""
+        mode = current_mode()
+        is_last = step.name == "set_slice" and step.inputs[0] in self._used_once
+        is_last &= mode.level is None or mode.level.overwrites
+        with giving_up([id(getattr(operands[0], "_data", operands[0]))] if is_last else ()):
+            return step.op.apply(operands, step.attrs, mode)
 
     def _take(self, position: int, recomputed: dict[Any, Any]) -> Any:
         """What one node saved. A backward pass computes all of them at once, and frees each as it goes."""
@@ -99,7 +114,10 @@ class _Segment:
             inputs = self.saved if type(self.saved) is tuple else self.saved(recomputed)
             if not mode.raw:
                 inputs = [again(x) for x in map(wrap, inputs, self._nodes)]
-            outputs = [getattr(y, "_data", y) for y in self._program.evaluate(inputs)]
+            outputs = [
+                getattr(y, "_data", y)
+                for y in self._program.evaluate(inputs, self._call if self._used_once else None)
+            ]
             arrays = dict(zip(map(id, self._program.outputs), outputs))
             recomputed[self] = dict(enumerate(map_tree(lambda x: arrays.get(id(x), x), self._plans)))
         return recomputed[self].pop(position)
