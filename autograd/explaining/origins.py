@@ -69,7 +69,7 @@ class Origins(Watcher):
         return Origin("total", None, (owner._data,), number) if is_total else None
 
     def apply(self, op: Op, operands: Sequence[Any], attrs: Attrs, recording: bool) -> Any:
-        out = self.tracer.apply(op, operands, attrs, recording)
+        out = super().apply(op, operands, attrs, recording)
         step = self._lines[-1]
         if origin := self._current or (self._totals and self._total(step)):
             self._lines[-1] = Instruction(*step[:-1], origin)
