@@ -88,10 +88,14 @@ def convolve(
     padding: Margins,
     dilation: Shape,
     groups: int,
+    masked: bool = False,
 ) -> Tensor:
-    """Each window of `x` (batch, channels, positions) times each filter of `weight`, summed."""
+    """Each window of `x` (batch, channels, positions) times each filter of `weight`, summed.
+
+    If `masked`, a weight of 0 hides its element exactly, and not only up to rounding.
+    """
     (at, within, _), size = _labels(len(stride)), weight.shape[2:]
-    if winograd.pays(x, weight.shape[0], size, padding, *stride, *dilation, groups):
+    if not masked and winograd.pays(x, weight.shape[0], size, padding, *stride, *dilation, groups):
         return _with_bias(winograd.convolve(x, weight, padding, transposed=False), bias)
     x = _stored_for(x, weight.shape[0], groups)
     padded = with_margins(x, _tight(x.shape[2:], size, stride, padding, dilation))
@@ -153,6 +157,7 @@ def convolve_transposed(
     padding: Margins,
     dilation: Shape,
     groups: int,
+    masked: bool = False,
 ) -> Tensor:
     """The transpose of `convolve`: each element of `x` spreads its filters over a window of the result.
 
@@ -161,7 +166,7 @@ def convolve_transposed(
     rank, lengths, size = len(stride), x.shape[2:], weight.shape[2:]
     at, within, place = _labels(rank)
     margins = tuple((k - 1 - a, k - 1 - b) for k, (a, b) in zip(size, padding))
-    if winograd.pays(x, weight.shape[1], size, margins, *stride, *dilation, groups):
+    if not masked and winograd.pays(x, weight.shape[1], size, margins, *stride, *dilation, groups):
         return _with_bias(winograd.convolve(x, weight, margins, transposed=True), bias)
     shape = transposed_shape(lengths, size, stride, padding, dilation)
     # A lone window has no stride. With one as long as itself, it is a plain product.
@@ -209,11 +214,18 @@ def convolve_transposed_grad(grad: Tensor, x: Tensor, weight: Tensor, **attrs: A
 
 @scripted(layer, COMPILE_FROM // 4)
 def correlate_channels(
-    x: Tensor, y: Tensor, *, stride: Shape, padding: Margins, dilation: Shape, groups: int
+    x: Tensor,
+    y: Tensor,
+    *,
+    stride: Shape,
+    padding: Margins,
+    dilation: Shape,
+    groups: int,
+    masked: bool = False,
 ) -> Tensor:
     """The gradient of the filters of `convolve`, if that of its result is `y`."""
     size = window_counts(padded_shape(x.shape[2:], padding), y.shape[2:], dilation, stride)
-    if winograd.pays(x, y.shape[1], size, padding, *stride, *dilation, groups):
+    if not masked and winograd.pays(x, y.shape[1], size, padding, *stride, *dilation, groups):
         return winograd.correlate_channels(x, y, padding)
     if y.shape[1] == groups:
         x, y = channels_last(x, len(stride)), channels_last(y, len(stride))
@@ -299,6 +311,7 @@ def _operands(
 
 
 def _batched(op: Op, x: Tensor, weight: Tensor, bias: Any, **attrs: Any) -> Tensor:
+    attrs["masked"] = winograd.is_masked(weight)
     if x.ndim == weight.ndim:
         return op(x, weight, bias, **attrs)
     return _joined(op(x[None], weight, bias, **attrs), 0)

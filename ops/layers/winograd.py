@@ -3,6 +3,7 @@
 This is Winograd's F(2, 3) along each axis: the tiles and the filters each become 16 sums and differences,
 which meet in 16 matrix products over the channels. Larger tiles would save more, but with these an element
 of the result reads only its own window, so zeros stay zero and a NaN spreads no further than it must.
+But a tap that is 0 hides its element only by sums that cancel, so masked filters go the plain way.
 """
 
 from __future__ import annotations
@@ -12,7 +13,12 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from gradmaker.autograd import Tensor, primitive
+from gradmaker.autograd.tensor import local
+from gradmaker.autograd.tracer import Tracer, outermost_level
+from gradmaker.autograd.var import Var
 from gradmaker.devices import CPU, Array
 from gradmaker.ops.contraction import contract
 from gradmaker.ops.families import Elementwise, Shape
@@ -32,6 +38,39 @@ def pays(x: Tensor, channels: int, size: Shape, padding: Margins, *steps: int) -
         return False
     tiles = x.shape[0] * math.prod((n - 2) // 2 for n in padded_shape(x.shape[2:], padding))
     return tiles >= FEWEST_TILES and tiles * x.shape[1] * channels >= LEAST_WORK
+
+
+def is_masked(weight: Tensor) -> bool:
+    """Whether filters that could go this way have some taps switched off, as in a causal convolution.
+
+    A trace serves for any values, so there this asks whether they were made with a mask.
+    """
+    shape = weight.shape
+    if shape[2:] != (3, 3) or shape[0] < LANES or shape[1] < LANES:
+        return False
+    data = local(weight)._data
+    while type(data) is Var and isinstance(data.value, Tensor):  # under vmap or jvp
+        data = data.value._data
+    if type(data) is Var:
+        return isinstance(level := outermost_level(), Tracer) and _comes_from_mask(data, level)
+    if (
+        type(data) is not np.ndarray
+        or not data.size
+        or np.count_nonzero(first := data[(0,) * (data.ndim - 2)]) == 9
+    ):
+        return False
+    return any(not data[..., i, j].any() for i, j in np.argwhere(first == 0)) and bool(data.any())
+
+
+def _comes_from_mask(filters: Var, tracer: Tracer) -> bool:
+    """Whether two 3x3 operands were multiplied or chosen between. Scaling or casting may have followed."""
+    for step in reversed(tracer.instructions):
+        if filters in step.outputs:
+            squares = [x for x in step.inputs if type(x) is Var and x.shape[-2:] == (3, 3)]
+            if len(squares) != 1:
+                return len(squares) > 1 and step.name in ("multiply", "where")
+            (filters,) = squares
+    return False
 
 
 @primitive(Elementwise(computes=False))

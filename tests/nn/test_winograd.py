@@ -70,3 +70,64 @@ def test_rounding_errors_are_no_larger_than_those_of_a_long_sum():
     found = F.conv2d(gm.tensor(x, gm.float32), gm.tensor(weight, gm.float32), padding=1).numpy()
     expected = plain(x, weight, (1, 1))
     assert abs(found - expected).max() < 1e-6 * abs(expected).max()
+
+
+CAUSAL = np.float32([[1, 1, 1], [1, 1, 0], [0, 0, 0]])
+
+
+def masked_in_place(x, weight):
+    weight = weight.clone()
+    weight *= CAUSAL
+    return F.conv2d(x, weight * 0.5, padding=1)
+
+
+def masked_in_a_loop(x, weight):
+    def body(_, image):
+        return None, F.conv2d(image, gm.where(CAUSAL > 0, weight, 0), padding=1)
+
+    return gm.scan(body, None, x)[1]
+
+
+MASKED = {
+    "product": lambda x, w: F.conv2d(x, w * CAUSAL, padding=1),
+    "transposed": lambda x, w: F.conv_transpose2d(x, w * CAUSAL[::-1, ::-1], padding=1),
+    "tangent": lambda x, w: gm.jvp(lambda w: F.conv2d(x, w, padding=1), (w * CAUSAL,), (w * CAUSAL,))[1],
+    "in place": masked_in_place,
+    "in a loop": masked_in_a_loop,
+}
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, gm.jit], ids=["eager", "jit"])
+@pytest.mark.parametrize("name", MASKED)
+def test_a_masked_convolution_is_exactly_causal(name, transform):
+    rng = np.random.default_rng(0)
+    x, weight = (gm.tensor(rng.normal(size=s), gm.float32) for s in ((1, 32, 32, 32), (32, 32, 3, 3)))
+    is_past = gm.arange(32 * 32).reshape(32, 32) <= 14 * 32 + 14
+
+    @transform
+    def pixel_and_slopes(x):
+        pixel, pull = gm.vjp(lambda x: MASKED[name](x, weight)[0, :, 14, 14], x)
+        return pixel, *pull(gm.ones(32))
+
+    pixel, slopes = pixel_and_slopes(x)
+    assert np.argwhere(slopes.numpy().any((0, 1))).tolist() == [
+        [13, 13],
+        [13, 14],
+        [13, 15],
+        [14, 13],
+        [14, 14],
+    ]
+    assert pixel_and_slopes(gm.where(is_past, x, 1e9))[0].tolist() == pixel.tolist()
+
+
+def test_an_identity_filter_gives_its_input():
+    x = np.random.default_rng(0).normal(size=(1, 32, 32, 32)).astype(np.float32)
+    weight = np.pad(np.eye(32, dtype=np.float32)[..., None, None], [(0, 0), (0, 0), (1, 1), (1, 1)])
+    assert_array_equal(F.conv2d(x, weight, padding=1).numpy(), x)
+
+
+def test_filters_that_are_scaled_pruned_or_all_zero_are_not_masked():
+    x, weight = map(gm.tensor, whole_numbers((1, 32, 32, 32), (32, 32, 3, 3)))
+    assert products_in(lambda w: F.conv2d(x, w * w[:, :1, :1, :1], padding=1), weight) == 16
+    assert not winograd.is_masked(gm.maximum(weight, 3) - 3)
+    assert not winograd.is_masked(gm.zeros_like(weight))
