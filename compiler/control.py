@@ -10,7 +10,7 @@ from gradmaker.autograd import Program, primitive
 from gradmaker.autograd.program import Instruction
 from gradmaker.autograd.var import Var
 from gradmaker.compiler.functions import Function
-from gradmaker.compiler.pipeline import alone, compile_program
+from gradmaker.compiler.pipeline import alone, compile_program, raise_unmet
 from gradmaker.compiler.placement import copy_of, dense, empty_like
 from gradmaker.devices import CPU, Array, transfer
 from gradmaker.transforms.control.bodies import program_of
@@ -65,10 +65,9 @@ class _CompiledLoop:
         of, carry = self._of, outputs[: self._of.carries]
         arrays = [*carry, *operands[of.carries :], *self._constants, *outputs]
         if not self._executable.repeat(arrays, self._moves, of.length, of.reverse):
-            loop.run(
-                operands, {"of": of._replace(body=alone(of.body))}
-            )  # NumPy's kernels say which index was bad
-            raise IndexError("an index or another checked value is out of range")
+            # NumPy's kernels say which index was bad.
+            loop.run(operands, {"of": of._replace(body=alone(of.body))})
+            raise_unmet(of.body)
 
 
 def _compiled_branch(of: Branches) -> Callable[[Sequence[Array]], Sequence[Array]]:

@@ -15,6 +15,7 @@ from gradmaker.autograd.mode import using
 from gradmaker.autograd.program import Instruction
 from gradmaker.autograd.tensor import wrap
 from gradmaker.compiler.cpu.executable import Executable
+from gradmaker.compiler.cpu.lapack import refuse_borderline
 from gradmaker.compiler.passes.numbers import lift, numbers, structure
 from gradmaker.compiler.passes.simplify import simplify
 from gradmaker.compiler.passes.widen import widen
@@ -22,7 +23,7 @@ from gradmaker.compiler.placement import gpu_of
 from gradmaker.devices import CPU, Array
 from gradmaker.devices.locks import new_lock
 from gradmaker.ops.movement import broadcast
-from gradmaker.transforms.tracing import programs_in, without_dead_ops
+from gradmaker.transforms.tracing import ops_in, programs_in, without_dead_ops
 
 T = TypeVar("T")
 
@@ -151,4 +152,10 @@ def raise_failure(program: Program, inputs: Sequence[Array]) -> NoReturn:
     """Generated code only says that an index was bad. NumPy's kernels say which, so let them meet it."""
     with using(False, raw=True), np.errstate(all="ignore"):
         alone(without_dead_ops(program)).evaluate(inputs)
+    raise_unmet(program)
+
+
+def raise_unmet(program: Program) -> NoReturn:
+    """Report a failure of generated code that NumPy's kernels did not meet."""
+    refuse_borderline(op.name for step in program.ops for op in ops_in(step))
     raise IndexError("an index or another checked value is out of range")

@@ -9,7 +9,10 @@ from __future__ import annotations
 import ctypes
 import importlib
 import math
+from collections.abc import Iterable
 from functools import cache
+
+from numpy.linalg import LinAlgError
 
 from gradmaker.autograd.program import Instruction
 from gradmaker.compiler.cpu import maths, vectors
@@ -75,6 +78,15 @@ def emit(
             builder.store(number, a.offset(place, 8))
 
     vectors.nest(builder, dims, factorise)
+
+
+def refuse_borderline(ops: Iterable[str]) -> None:
+    """Raise if one of these may have failed in generated code, which rounds otherwise than NumPy does."""
+    if names := sorted({name for name in ops if _ROUTINES.get(name) in ("dgesv", "dpotrf")}):
+        raise LinAlgError(
+            f"{' or '.join(names)}: a matrix is singular or not positive definite, if only by rounding; "
+            "add a small multiple of the identity, or use float64"
+        )
 
 
 class CpuLowering(Lowering):

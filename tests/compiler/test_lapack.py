@@ -59,3 +59,21 @@ def test_a_singular_matrix_in_a_loop_raises():
     matrices[2] = 1
     with pytest.raises(la.LinAlgError, match="Singular"):
         filtered(matrices)
+
+
+@pytest.mark.parametrize("in_loop", [False, True])
+def test_a_matrix_that_fails_only_by_rounding_raises_what_others_do(in_loop):
+    def factor(x):
+        return la.cholesky(gm.exp(-((x[:, None] - x) ** 2) / 0.3))
+
+    compiled = gm.jit(
+        lambda x: gm.scan(lambda _, row: (None, factor(row)), None, x)[1] if in_loop else factor(x[0])
+    )
+    messages = []
+    for x in np.random.default_rng(0).random((100, 2, 8), np.float32):
+        try:
+            compiled(x)
+        except la.LinAlgError as error:
+            messages.append(str(error))
+    assert messages
+    assert all(text.startswith("cholesky: ") and "multiple of the identity" in text for text in messages)
