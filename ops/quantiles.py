@@ -14,7 +14,7 @@ from gradmaker.ops.axes import as_rows, axes_of, inexact, refuse_extras
 from gradmaker.ops.casting import astype, detach
 from gradmaker.ops.checks import require
 from gradmaker.ops.creation import full, positions
-from gradmaker.ops.families import Shape, filled, movement, operand, reduced, rowwise
+from gradmaker.ops.families import Shape, count_along, filled, movement, operand, reduced, rowwise
 from gradmaker.ops.gathering import scatter_add
 from gradmaker.ops.indexing import take_along_axis
 from gradmaker.ops.logic import isnan, times, where
@@ -113,12 +113,15 @@ def quantiles(
     x = operand(x)
     if x.dtype in dtypes.COMPLEXES:
         raise TypeError(f"{function} does not take {x.dtype}, which has no order; pass real numbers")
+    axes = axes_of(x, axis)
+    if method not in _PICKING or count_along(x.shape, axes) == 0:
+        x = inexact(x)  # here, because a script would keep the default dtype of its first call
     if function.endswith("median"):
         q = None  # so that a script knows the places
     else:
         q = astype(beside(q, full((), 0, dtypes.float64, device_of(x).runner)), dtypes.float64)
     return quantile_op(
-        x, q, function=function, axis=axes_of(x, axis), method=method, keepdims=bool(keepdims), whole=whole
+        x, q, function=function, axis=axes, method=method, keepdims=bool(keepdims), whole=whole
     )
 
 
@@ -126,11 +129,10 @@ def quantiles(
 def quantile_op(
     x: Tensor, q: Tensor | None, *, function: str, axis: Shape, method: str, keepdims: bool, whole: int
 ) -> Tensor:
-    """`quantiles`, for a `q` in float64, or None for the middle."""
+    """`quantiles`, for an `x` in the result's dtype, and a `q` in float64 or None for the middle."""
     rows = as_rows(x, axis)
     if rows.shape[-1] == 0:
-        rows = filled((*rows.shape[:-1], 1), math.nan, inexact(rows))
-    rows = rows if method in _PICKING else inexact(rows)
+        rows = filled((*rows.shape[:-1], 1), math.nan, rows)
     missing = isnan(rows)
     if function.startswith("nan"):
         count = maximum(sum(~missing, -1, dtypes.float64, keepdims=True), 1)

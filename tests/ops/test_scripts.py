@@ -145,3 +145,11 @@ def test_a_guard_stays_where_its_nan_would_be_hidden():
     x = np.array([0.0, 3.0])
     with np.errstate(all="ignore"):
         assert scripts.script_of(is_zero, x)(x)[0].tolist() == [1, 3]
+
+
+@pytest.mark.parametrize("function", [gm.median, lambda x: gm.quantile(x, 0.5)])
+def test_a_quantile_of_integers_follows_the_default_dtype_of_each_call(function):
+    x = gm.tensor([2**24, 2**24 + 1])
+    assert function(x).dtype == gm.float32
+    gm.set_default_dtype(gm.float64)
+    assert function(x).item() == 2**24 + 0.5
