@@ -94,9 +94,8 @@ def _layout(shape: Shape, strides: Shape, size: Shape, stride: Shape, dilation: 
     """The shape and the strides of the windows of an array that has these."""
     lead = len(shape) - len(size)
     steps = (*map(operator.mul, strides[lead:], stride), *map(operator.mul, strides[lead:], dilation))
-    return (*shape[:lead], *window_counts(shape[lead:], size, stride, dilation), *size), strides[
-        :lead
-    ] + steps
+    counts = window_counts(shape[lead:], size, stride, dilation)
+    return (*shape[:lead], *counts, *size), strides[:lead] + steps
 
 
 @primitive(movement, _windows_rule)

@@ -148,6 +148,17 @@ def test_exact_float_ops_give_numpys_bits(dtype, cuda):
         assert_identical(compiled(cuda, arithmetic, x, y)[0], arithmetic(x, y))
 
 
+@pytest.mark.parametrize("dtype", [gm.float16, gm.float64, gm.int8])
+def test_clip_is_generated_and_gives_numpys_values(dtype, cuda):
+    values = np.array([-3, 0, 1, 7, *([] if dtype == gm.int8 else [np.inf, -np.inf, np.nan])], dtype)
+    x, low, high = values[:, None, None], values[:, None], values
+    found, plan = compiled(
+        cuda, lambda *xs: [gm.clip(gm.clip(*xs), None, 5)], *map(gm.tensor, (x, low, high))
+    )
+    assert_identical(found, [gm.tensor(np.clip(np.clip(x, low, high), None, 5))])
+    assert len(calls(plan, Launch)) == len(plan.calls)
+
+
 @np.errstate(all="ignore")
 def test_every_float16_survives_float32(cuda):
     x = gm.tensor(np.arange(1 << 16, dtype=np.uint16).view(np.float16))
