@@ -95,16 +95,24 @@ class Finisher:
 
 
 finishers: dict[int, Finisher] = {}
-"""By a tensor's identity, so that it keeps this hook when it is frozen and thawed."""
+"""Those that are in use, by the identity of each leaf."""
 
 
 def leaf_node(owner: Tensor) -> Node:
-    """A node that collects the gradient of `owner`."""
-    node = Node(None, None, (), (), owner.shape, owner.dtype)
-    node.owner = weakref.ref(owner)
-    if id(owner) in finishers:
-        node.hooks = (finishers[id(owner)],)
+    """The node that collects the gradient of `owner`.
+
+    It outlasts freezing, so that the hooks and the graphs from before count again after a thaw.
+    """
+    node: Node | None = getattr(owner, "_leaf", None)
+    if node is None or node.dtype != owner.dtype:  # a module can be converted
+        hooks, node = leaf_hooks(owner), Node(None, None, (), (), owner.shape, owner.dtype)
+        node.owner, node.hooks, owner._leaf = weakref.ref(owner), hooks, node
     return node
+
+
+def leaf_hooks(owner: Tensor) -> tuple[Callable[[Tensor], Tensor | None], ...]:
+    """The hooks of a leaf, even while it is frozen."""
+    return owner._leaf.hooks if hasattr(owner, "_leaf") else ()
 
 
 def unrounded(grad: Tensor) -> None:

@@ -89,6 +89,7 @@ class Boundary(NamedTuple):
     results: tuple[Any, ...]  # the leaves of the result, with TRACED for each of the first outputs
     effects: tuple[Callable[[], object], ...] = ()  # to call at the end
     recorded: tuple[bool, ...] = ()  # for each write, whether it was made outside `no_grad`
+    toggled: tuple[tuple[Place, bool], ...] = ()  # leaves that were left with another `requires_grad`
 
     def live_writes(self) -> tuple[Place, ...]:
         """The writes, for values that may be on the tape although those of the trace were not."""
@@ -98,7 +99,8 @@ class Boundary(NamedTuple):
     def check_unshared(self, arguments: Sequence[Any]) -> None:
         """Refuse a tensor that is written in one role and read in another: the trace saw two tensors."""
         roles = Counter(id(place.tensor(arguments)) for place in self.reads if place.field == "data")
-        if any(roles[id(place.tensor(arguments))] > 1 for place in (*self.writes, *self.cleared)):
+        changed = (*self.writes, *self.cleared, *(place for place, _ in self.toggled))
+        if any(roles[id(place.tensor(arguments))] > 1 for place in changed):
             raise ValueError(
                 "the program changes a tensor or its .grad, and gets that tensor twice, as two arguments "
                 "or as one that it also closes over; give it only once"
@@ -110,6 +112,8 @@ class Boundary(NamedTuple):
             place.set(arguments, value)
         for place in self.cleared:
             place.set(arguments, None)
+        for place, requires_grad in self.toggled:
+            place.tensor(arguments).requires_grad_(requires_grad)
         for effect in self.effects:
             (current_mode().level or Level(None)).after_call(effect)
         return self.result(outputs)

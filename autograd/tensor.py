@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from gradmaker.autograd.mode import current_mode, is_transformed
-from gradmaker.autograd.node import HookHandle, Node, leaf_node, unrounded
+from gradmaker.autograd.node import HookHandle, Node, leaf_hooks, leaf_node, unrounded
 from gradmaker.autograd.printing import describe
 from gradmaker.autograd.var import Var, refuse_leaked
 from gradmaker.devices import Array, Device, DType, as_dtype, backend_of, device_of, transfer
@@ -43,12 +43,12 @@ class Tensor(Methods):
     tensor([2., 4.], dtype=float32, device='cpu', requires_grad=False)
     """
 
-    __slots__ = ("__weakref__", "_data", "_grad", "_node", "_origin", "_unrounded", "_version")
+    __slots__ = ("__weakref__", "_data", "_grad", "_leaf", "_node", "_origin", "_version")
     _data: Array  # a `Var` while a level owns it
     _node: Node | None
     _grad: Tensor | None
     _origin: Callable[[Tensor], Any] | None  # for a view: assigns a write back, and gives the next origin
-    _unrounded: bool  # set by `grad_dtype` alone, which lasts while a leaf is frozen
+    _leaf: Node  # set by `leaf_node` alone
     _version: int  # 0 until it is written to, and then different after each write
 
     def __init__(self, *_: object, **__: object) -> None:
@@ -106,7 +106,7 @@ class Tensor(Methods):
         self.requires_grad_(required)
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
-        """Start or stop recording ops on this leaf, and return it.
+        """Start or stop recording ops on this leaf, and return it. It keeps its hooks and its `.grad`.
 
         >>> gm.ones(2).requires_grad_().requires_grad
         True
@@ -122,8 +122,6 @@ class Tensor(Methods):
             )
         tensor._node = leaf_node(tensor) if requires_grad else None
         tensor._origin = None
-        if tensor._node is not None and getattr(tensor, "_unrounded", False):
-            tensor._node.hooks = (unrounded, *tensor._node.hooks)
         return self
 
     @property
@@ -153,9 +151,7 @@ class Tensor(Methods):
         >>> x.grad.item()
         257.0
         """
-        hooks = self._node.hooks if self._node else ()
-        is_wide = unrounded in hooks or getattr(self, "_unrounded", False)
-        return compute_dtype(self.dtype) if is_wide else self.dtype
+        return compute_dtype(self.dtype) if unrounded in leaf_hooks(self) else self.dtype
 
     @grad_dtype.setter
     def grad_dtype(self, dtype: DType) -> None:
@@ -163,10 +159,8 @@ class Tensor(Methods):
             raise RuntimeError("set grad_dtype on a leaf, outside gm.jit and the other transforms")
         if as_dtype(dtype) not in (self.dtype, compute_dtype(self.dtype)):
             raise ValueError(f"a {self.dtype} tensor cannot have a {as_dtype(dtype)} gradient")
-        self._unrounded = as_dtype(dtype) != self.dtype
-        if self._node is not None:
-            others = tuple(hook for hook in self._node.hooks if hook is not unrounded)
-            self._node.hooks = (unrounded, *others) if self._unrounded else others
+        others = tuple(hook for hook in leaf_hooks(self) if hook is not unrounded)
+        leaf_node(self).hooks = others if as_dtype(dtype) == self.dtype else (unrounded, *others)
 
     def _tracked_node(self, action: str) -> Node:
         node = local(self)._node

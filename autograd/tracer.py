@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import itertools
+import weakref
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NoReturn, Protocol, runtime_checkable
 
 from gradmaker.autograd.level import Level, levels
 from gradmaker.autograd.mode import current_mode
-from gradmaker.autograd.node import Node, leaf_node
+from gradmaker.autograd.node import Node, leaf_hooks, leaf_node
 from gradmaker.autograd.op import Attrs, Op, registry
 from gradmaker.autograd.program import Instruction, Place
 from gradmaker.autograd.tensor import Tensor, wrap
@@ -44,6 +46,8 @@ class Outsider:
 class Tracer(Level):
     """The record of one run of a function on tensors that have no elements. No call gets past it."""
 
+    repeats = False  # whether what the function writes is read by its next run in the same program
+
     def __init__(self, keeps_composites: bool = False, audit: Audit | None = None) -> None:
         super().__init__(None)
         self.differentiates = True  # a program can be differentiated later
@@ -54,20 +58,35 @@ class Tracer(Level):
         self.effects: list[Callable[[], object]] = []
         self.outsiders: dict[int, Outsider] = {}  # by the identity of the stand-in
         self._stand_ins: dict[int, Tensor] = {}
+        self._leaves: dict[Var, Node] = {}  # the outsiders that collected a gradient when the call began
+        self._first_values: dict[Node | None, Var] = {}  # of the nodes that may outlast a write
 
     def apply(self, op: Op, operands: Sequence[Any], attrs: Attrs, recording: bool) -> Any:
-        def write_down(arrays: Sequence[Any], attrs: Attrs) -> Any:
-            if len(self.instructions) == MOST_OPS:
-                raise TraceError(
-                    f"{user_line()}: the function calls more than {MOST_OPS:,} ops, and tracing unrolls "
-                    "every Python loop. Write the long loop with gm.scan, or compile only its body"
-                )
-            out = op.variables(arrays, attrs, self.token)
-            outputs = out if type(out) is tuple else (out,)
-            self.instructions.append(Instruction(op, tuple(arrays), attrs, outputs, recording))
-            return out
+        if recording:
+            operands = [self.as_on_tape(x) if isinstance(x, Tensor) else x for x in operands]
+        return op.call(partial(self._write_down, op, recording=recording), operands, attrs, recording)
 
-        return op.call(write_down, operands, attrs, recording)
+    def _write_down(self, op: Op, arrays: Sequence[Any], attrs: Attrs, recording: bool) -> Any:
+        if len(self.instructions) == MOST_OPS:
+            raise TraceError(
+                f"{user_line()}: the function calls more than {MOST_OPS:,} ops, and tracing unrolls "
+                "every Python loop. Write the long loop with gm.scan, or compile only its body"
+            )
+        out = op.variables(arrays, attrs, self.token)
+        outputs = out if type(out) is tuple else (out,)
+        self.instructions.append(Instruction(op, tuple(arrays), attrs, outputs, recording))
+        return out
+
+    def as_on_tape(self, x: Tensor) -> Tensor:
+        """`x`, as a value through which the program's gradient goes where the tape's would.
+
+        A program has only values, but freezing and a write under `no_grad` part a value from its node.
+        """
+        if self._leaves.get(x._data, x._node) is not x._node:
+            return wrap(self._write_down(registry["detach"], [x._data], {}, True), x._node)
+        if (first := self._first_values.get(x._node, x._data)) is not x._data:
+            return wrap(self._write_down(registry["overwritten"], [first, x._data], {}, True), x._node)
+        return x
 
     def keeps_whole(self, op: Op, operands: Sequence[Any]) -> bool:
         return self._keeps_composites
@@ -79,8 +98,11 @@ class Tracer(Level):
         )
 
     def before_write(self, target: Tensor, value: Tensor) -> None:
-        if current_mode().recording and id(target) in self.outsiders:
-            self.outsiders[id(target)].has_recorded_write = True
+        if not current_mode().recording:
+            if self.owns(target) and not target.is_leaf:
+                self._first_values.setdefault(target._node, target._data)
+        elif outsider := self.outsiders.get(id(target)):
+            outsider.has_recorded_write = outsider.var not in self._leaves
 
     def after_call(self, effect: Callable[[], object]) -> None:
         self.effects.append(effect)
@@ -94,12 +116,16 @@ class Tracer(Level):
     def admit(self, tensor: Tensor, holder: Tensor | int) -> Tensor:
         """A stand-in for `tensor`, on a tape of its own."""
         stand_in = wrap(self.read(Place(holder, "data"), tensor._data)._data, None, type(tensor))
-        if tensor._node is not None:
-            node = stand_in._node = leaf_node(stand_in)
-            if tensor._node.inputs:  # the tape ends here too, but this is no leaf, and may be written to
-                node.op, node.attrs, node.inputs = registry["identity"], {}, (None,)
-            else:
-                node.hooks = tensor._node.hooks
+        if (node := tensor._node) is None:
+            if leaf_hooks(tensor):  # for a thaw
+                leaf_node(stand_in).hooks = leaf_hooks(tensor)
+        elif node.inputs:  # the tape ends here too, but this is no leaf, and may be written to
+            stand_in._node = Node(registry["identity"], {}, (None,), (), node.shape, node.dtype)
+            stand_in._node.owner = weakref.ref(stand_in)
+        else:
+            stand_in._node = self._leaves[stand_in._data] = leaf_node(stand_in)
+            stand_in._node.hooks = node.hooks
+            self._first_values[stand_in._node] = stand_in._data
         stand_in._grad = UNREAD
         self.outsiders[id(stand_in)] = Outsider(holder, tensor, stand_in, stand_in._data, stand_in._node)
         return stand_in

@@ -28,7 +28,7 @@ def _is_equal(old: Any, new: Any) -> bool:
         return old is new
     if type(old) is tuple:
         return len(old) == len(new) and (all(map(is_, old, new)) or all(map(_is_equal, old, new)))
-    if type(old) is Node:  # freezing a parameter and thawing it again gives it a new one
+    if type(old) is Node:  # each recorded write gives a tensor a new one
         return bool(old.inputs) == bool(new.inputs) and old.hooks == new.hooks
     if isinstance(old, float | complex | np.generic):
         return repr(old) == repr(new)  # because NaN != NaN, and 0.0 == -0.0

@@ -17,6 +17,7 @@ import numpy as np
 
 from gradmaker.autograd import Tensor
 from gradmaker.autograd.mode import Mode, current_mode, is_transformed, restore_mode
+from gradmaker.autograd.node import leaf_hooks
 from gradmaker.autograd.tree import Structure, flatten, map_tree
 from gradmaker.autograd.var import Var, refuse_leaked
 from gradmaker.compiler.carried import Carrier, Hosted, Slot, is_number
@@ -50,7 +51,7 @@ def _kind(argument: Any) -> object:
     """What a trace may assume about an argument."""
     if isinstance(argument, Tensor):
         data, node = argument._data, argument._node
-        tape = node and ("computed" if node.inputs else node.hooks)
+        tape = ("computed" if node.inputs else node.hooks) if node else (None, leaf_hooks(argument))
         if type(data) is np.ndarray:
             return type(argument), data.shape, data.dtype, tape
         if type(data) is Var:

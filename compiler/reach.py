@@ -27,6 +27,7 @@ from typing import Any
 import numpy as np
 
 from gradmaker.autograd import Op, Tensor
+from gradmaker.autograd.node import leaf_hooks
 from gradmaker.autograd.tracer import Stateful
 from gradmaker.compiler.carried import Slot
 from gradmaker.compiler.mentions import LOOKS_UP, SHOWS, in_template, mentions
@@ -187,7 +188,7 @@ class Reach:
         is_numpys = str(kind.__module__).startswith("numpy.random")
         if issubclass(kind, Tensor):
             self.tensors.append(thing)
-            self._queue += thing._node.hooks if thing._node else ()
+            self._queue += thing._node.hooks if thing._node else leaf_hooks(thing)
         elif kind is FunctionType:
             self._function(thing)
         elif kind is ModuleType:

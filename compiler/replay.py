@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradmaker.autograd import Program, Tensor, TraceError
-from gradmaker.autograd.node import Node
+from gradmaker.autograd.node import leaf_hooks
 from gradmaker.autograd.program import TRACED, Boundary, Place
 from gradmaker.autograd.tensor import next_version, wrap
 from gradmaker.autograd.var import Var, refuse_leaked, user_line
@@ -27,7 +27,7 @@ from gradmaker.devices.locks import new_lock
 from gradmaker.ops import random
 from gradmaker.ops.logic import where
 from gradmaker.ops.views import sources_of
-from gradmaker.transforms.tracing import Capture
+from gradmaker.transforms.tracing import Capture, on_paths
 
 
 def _unshared_count() -> int:
@@ -181,7 +181,7 @@ class Step(Replay):
             writes=tuple(writes[i - returned] for i in fresh[returned:])
         )
         self._returns_one = [x is TRACED for x in rest.results] == [True] and not (
-            rest.structure or rest.writes or rest.cleared or rest.effects
+            rest.structure or rest.writes or rest.cleared or rest.toggled or rest.effects
         )
         self._lock = None  # threads take turns; with the generator's own lock, no two draw the same
         if any(x.holder is random.counter for x in writes):
@@ -296,22 +296,20 @@ def _is_captured(place: Place, field: str) -> bool:
 
 def _still_recorded(captured: Capture) -> list[bool]:
     """For each output, whether backward could go from it to a tensor outside the function."""
-    nodes: set[Node] = {x._node for x in captured.outputs if x._node is not None}
-    stack = list(nodes)
-    while stack:
-        node = stack.pop()
-        fresh = [p for p in node.inputs if p is not None and p not in nodes] if node.saved is not None else []
-        nodes.update(fresh)
-        stack += fresh
-    live = {outsider.node for outsider in captured.tracer.outsiders.values()} - {None}
-    for node in sorted(nodes, key=lambda node: -node.order):
-        if node.saved is not None and not live.isdisjoint(node.inputs):
-            live.add(node)
-            if node.hooks:
-                raise TraceError(
-                    f"{user_line()}: a hook on a tensor inside a compiled function would miss a backward "
-                    "pass that starts outside. Call backward() inside, or hook an input or a result"
-                )
+    outside = {x.node: x for x in captured.tracer.outsiders.values() if x.node is not None}
+    inside = on_paths(captured.outputs, outside)
+    hooked = {node for node, x in outside.items() if not set(node.hooks) <= set(leaf_hooks(x.tensor))}
+    if any(type(outside[node].holder) is not int for node in hooked):
+        raise TraceError(
+            f"{user_line()}: the function leaves a hook on a tensor from outside, which would be lost. "
+            "Register it before the call, or remove it before the function returns"
+        )
+    if any(node.hooks or not hooked.isdisjoint(node.inputs) for node in inside):
+        raise TraceError(
+            f"{user_line()}: a hook on a tensor inside a compiled function would miss a backward "
+            "pass that starts outside. Call backward() inside, or hook an input or a result outside"
+        )
+    live = inside.union(outside)
     boundary = captured.program.boundary
     assert boundary is not None
     keeps_node = [False] * (len(captured.outputs) - len(boundary.writes)) + [

@@ -13,6 +13,7 @@ import numpy as np
 from gradmaker.autograd import Program, Tensor, running
 from gradmaker.autograd.explaining.notes import Notes
 from gradmaker.autograd.mode import Mode, current_mode, using
+from gradmaker.autograd.node import leaf_hooks, leaf_node
 from gradmaker.autograd.program import TRACED
 from gradmaker.autograd.tensor import wrap
 from gradmaker.autograd.tree import Structure, flatten, unflatten
@@ -80,7 +81,7 @@ class Trace:
     ) -> None:
         others = [x for i, x in enumerate(arguments) if i not in unguarded and not isinstance(x, Tensor)]
         roots = [settings, function, *others, *kinds_in(structure)]
-        roots += [x._node.hooks for x in arguments if isinstance(x, Tensor) and x._node]
+        roots += [x._node.hooks if x._node else leaf_hooks(x) for x in arguments if isinstance(x, Tensor)]
         skipped = {slot.identity for slots in hidden for slot in slots}
         reach = Reach(roots, hidden=skipped)
         before = Guards(reach)
@@ -115,12 +116,18 @@ class Trace:
         self.guards, self._kept = Guards(reach), set(map(id, reach.tensors))
         self.reached = frozenset(reach.seen)
         self.guards.watch(running, "revision")
-        captured = [one.tensor for one in traced.tracer.outsiders.values() if one.holder is one.tensor]
+        outsiders = traced.tracer.outsiders.values()
+        captured = [one.tensor for one in outsiders if one.holder is one.tensor]
         for tensor in captured:
             if tensor.dtype in INEXACT:
                 self.guards.watch(tensor, "_node")
             if tensor._node is not None:
                 self.guards.watch(tensor._node, "hooks")
+        thawed = [one for one in outsiders if one.node is None and hasattr(one.stand_in, "_leaf")]
+        for one in thawed:
+            if one.holder is one.tensor:
+                self.guards.watch(leaf_node(one.tensor), "hooks")
+        self._thaws_arguments = any(type(one.holder) is int for one in thawed)
         self._captured = frozenset(map(id, captured)).difference(map(id, self._pinned.values()))
         self._shortcuts: dict[bool, Shortcut | None] = {}
         self._unguarded = unguarded
@@ -161,7 +168,7 @@ class Trace:
         self, args: tuple[Any, ...], names: tuple[str, ...], has_arrays: bool
     ) -> Shortcut | None:
         replay, mode, guards = self.replay, current_mode(), self.guards
-        if type(replay) is not InPlace or self._pinned:
+        if type(replay) is not InPlace or self._pinned or self._thaws_arguments:
             return None
         writes_arguments = any(type(place.holder) is int for place in replay.boundary.writes)
         if any(isinstance(x, Tensor) and x._node for x in args) or (has_arrays and writes_arguments):

@@ -9,19 +9,31 @@ from typing import Any, NamedTuple, overload
 
 import numpy as np
 
-from gradmaker.autograd import Op, Program, Tensor, TraceError
+from gradmaker.autograd import Op, Program, Tensor, TraceError, composite, registry
 from gradmaker.autograd.explaining.notes import Notes
 from gradmaker.autograd.explaining.origins import Origins
 from gradmaker.autograd.mode import current_mode, under, using
+from gradmaker.autograd.node import Node
 from gradmaker.autograd.program import TRACED, Boundary, Instruction, Place
 from gradmaker.autograd.tensor import wrap
-from gradmaker.autograd.tracer import UNREAD, Tracer
+from gradmaker.autograd.tracer import UNREAD, Outsider, Tracer
 from gradmaker.autograd.tree import Structure, flatten, unflatten
 from gradmaker.autograd.var import Var, user_line
 from gradmaker.devices import as_device, device_of, dtypes, is_array, to_array
+from gradmaker.ops.families import Elementwise
 from gradmaker.transforms.naming import tensor_names, with_names
 
 Split = Callable[[Any], tuple[list[Any], Structure]]
+
+
+@composite(Elementwise(computes=False))
+def overwritten(old: Tensor, new: Tensor) -> Tensor:
+    """`new`, whose gradient goes to `old`: what a write under `no_grad` makes of a tensor on the tape."""
+    value: Tensor = registry["identity"](new)
+    return value
+
+
+overwritten.grad_maker(lambda grad: (grad, None))
 
 
 class Capture(NamedTuple):
@@ -71,7 +83,14 @@ def capture(
         for tensor in filter(tracer.owns, stored(leaves)):
             _refuse_used_leaf(tensor, tracer)
             writes.append((Place(tensor, "birth"), tensor))
-    outputs += [tensor for _, tensor in writes]
+        outputs += [tensor for _, tensor in writes]
+        _refuse_gradients_of_thawed(outputs, tracer)
+        # Only the next turn of a loop can differentiate what is left in a parameter.
+        is_final = [False] * (len(outputs) - len(writes)) + [
+            not tracer.repeats and x.field == "data" for x, _ in writes
+        ]
+        values = tuple((x if final else tracer.as_on_tape(x))._data for x, final in zip(outputs, is_final))
+        toggled = [x for x in tracer.outsiders.values() if _stays_leaf(x) and x.stand_in._node is not x.node]
     reads = [(_as_it_was_read(place), var) for place, var in tracer.reads if var is not None]
     boundary = Boundary(
         structure,
@@ -84,9 +103,10 @@ def capture(
         tuple(TRACED if isinstance(leaf, Tensor) else leaf for leaf in leaves),
         tuple(tracer.effects),
         tuple(place.field == "data" and tracer.outsiders[id(x)].has_recorded_write for place, x in writes),
+        tuple((Place(x.holder, "data"), x.node is None) for x in toggled),
     )
     inputs = tuple(var for _, var in reads)
-    program = Program(inputs, tuple(tracer.instructions), tuple(x._data for x in outputs), boundary)
+    program = Program(inputs, tuple(tracer.instructions), values, boundary)
     if origins is not None:
         program = replace(program, notes=Notes(program.ops, tuple(origins.gradients)))
     return Capture(program, tracer, outputs)
@@ -114,6 +134,35 @@ def _refuse_used_leaf(tensor: Tensor, tracer: Tracer) -> None:
         )
 
 
+def on_paths(outputs: Iterable[Tensor], leaves: Collection[Node]) -> set[Node]:
+    """The nodes, not yet freed, by way of which backward could go from `outputs` to `leaves`."""
+    nodes = {x._node for x in outputs if x._node is not None}
+    stack, live = list(nodes), set(leaves)
+    while stack:
+        node = stack.pop()
+        fresh = [p for p in node.inputs if p is not None and p not in nodes] if node.saved is not None else []
+        nodes.update(fresh)
+        stack += fresh
+    for node in sorted(nodes, key=lambda node: -node.order):
+        if node.saved is not None and not live.isdisjoint(node.inputs):
+            live.add(node)
+    return live.difference(leaves)
+
+
+def _refuse_gradients_of_thawed(outputs: list[Tensor], tracer: Tracer) -> None:
+    """A tensor that is frozen when the program is called cannot be on the tape of its results."""
+    frozen = (x.stand_in for x in tracer.outsiders.values() if x.node is None)
+    if (leaves := {x._leaf for x in frozen if hasattr(x, "_leaf")}) and on_paths(outputs, leaves):
+        raise TraceError(
+            f"{user_line()}: the function sets requires_grad of a tensor from outside, and gives a result "
+            "whose gradient would not reach it. Set it before the call, or detach the result"
+        )
+
+
+def _stays_leaf(outsider: Outsider) -> bool:
+    return outsider.stand_in.is_leaf and outsider.tensor.is_leaf
+
+
 def _as_it_was_read(place: Place) -> Place:
     """`place`, or a constant if it holds numbers, such as a learning rate, that the function then changed."""
     if place.field != "live":
@@ -127,13 +176,9 @@ def _writes(tracer: Tracer) -> tuple[list[tuple[Place, Tensor]], list[Place]]:
     writes, cleared = [], []
     for outsider in list(tracer.outsiders.values()):
         now, holder = outsider.stand_in, outsider.holder
-        if (now._node is None) != (outsider.node is None) and now.is_leaf and now._data is outsider.var:
-            raise TraceError(
-                f"{user_line()}: the function changes requires_grad of a tensor from outside. "
-                "Set it before the call, or use x.detach().requires_grad_()"
-            )
         if now._data is not outsider.var:
-            writes.append((Place(holder, "data" if now._node is outsider.node else "value"), now))
+            keeps_node = now._node is outsider.node or _stays_leaf(outsider)
+            writes.append((Place(holder, "data" if keeps_node else "value"), now))
         grad = now._grad
         if grad is None and outsider.grad is not None:
             cleared.append(Place(holder, "grad"))

@@ -125,6 +125,15 @@ def test_a_frozen_leaf_gets_nothing():
     assert (x.grad.item(), w.grad) == (3, None)
 
 
+def test_a_thawed_leaf_has_its_hooks_and_its_place_in_earlier_graphs():
+    w = leaf(3.0)
+    w.register_hook(lambda grad: -grad)
+    y = 2 * w
+    w.requires_grad_(False).requires_grad_(True)
+    (y + 5 * w).backward()
+    assert w.grad.item() == -7
+
+
 def test_hooks_see_the_whole_gradient_and_run_in_order():
     x, seen = leaf([1.0, 2.0]), []
     h = x * 3

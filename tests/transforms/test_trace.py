@@ -263,5 +263,5 @@ def test_what_a_trace_cannot_do_to_outside_tensors():
     with pytest.raises(gm.TraceError, match="computed outside"):
         gm.trace(lambda h: (h * h).backward(), w * 2)
     with pytest.raises(gm.TraceError, match="requires_grad"):
-        gm.trace(lambda x: x.requires_grad_(), x)
+        gm.trace(lambda x: 2 * x.requires_grad_(), x)
     assert w.grad is None and not x.requires_grad

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gradmaker.autograd import Tensor, TraceError, no_grad
-from gradmaker.autograd.node import Finisher, finishers
+from gradmaker.autograd.node import Finisher, finishers, leaf_node
 from gradmaker.autograd.tensor import assign, local, wrap
 from gradmaker.autograd.tracer import is_tracing
 from gradmaker.devices import CPU, Array
@@ -146,5 +146,5 @@ def _set_finisher(p: Tensor, finisher: Finisher | None) -> None:
     old = finishers.pop(id(p), None)
     if finisher is not None:
         finishers[id(p)] = finisher
-    if p._node is not None:
-        p._node.hooks = tuple(hook for hook in (*p._node.hooks, finisher) if hook and hook is not old)
+    node = leaf_node(p)
+    node.hooks = tuple(hook for hook in (*node.hooks, finisher) if hook and hook is not old)

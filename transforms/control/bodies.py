@@ -30,6 +30,8 @@ from gradmaker.transforms.vectorising import vmap
 class _BodyTracer(Tracer):
     """What the body closes over is read as the enclosing code has left it."""
 
+    repeats = True
+
     def __init__(self) -> None:
         super().__init__(audit=getattr(outermost_level(), "audit", None))
         self._enclosing = current_mode().level
@@ -117,6 +119,8 @@ class Body:
         reads = {
             _key(place): (place, var) for place, var in list(zip(boundary.reads, program.inputs))[len(like) :]
         }
+        if boundary.toggled:
+            self._refuse("leaves a tensor from outside frozen or thawed; set requires_grad before the call")
         had_none = set(map(_key, boundary.absent))
         for place in boundary.cleared:
             if _key(place) in reads or (not always_runs and place.get(()) is not None):
