@@ -62,9 +62,13 @@ class Tracer(Level):
         self._first_values: dict[Node | None, Var] = {}  # of the nodes that may outlast a write
 
     def apply(self, op: Op, operands: Sequence[Any], attrs: Attrs, recording: bool) -> Any:
+        self.before_call()
         if recording:
             operands = [self.as_on_tape(x) if isinstance(x, Tensor) else x for x in operands]
         return op.call(partial(self._write_down, op, recording=recording), operands, attrs, recording)
+
+    def before_call(self) -> None:
+        """Hear that an op is called, in this trace or in the body of one of its loops."""
 
     def _write_down(self, op: Op, arrays: Sequence[Any], attrs: Attrs, recording: bool) -> Any:
         if len(self.instructions) == MOST_OPS:
@@ -82,10 +86,11 @@ class Tracer(Level):
 
         A program has only values, but freezing and a write under `no_grad` part a value from its node.
         """
+        first = self._first_values.get(x._node)
+        if first is not None and first is not x._data:
+            return wrap(self._write_down(registry["overwritten"], [first, x._data], {}, True), x._node)
         if self._leaves.get(x._data, x._node) is not x._node:
             return wrap(self._write_down(registry["detach"], [x._data], {}, True), x._node)
-        if (first := self._first_values.get(x._node, x._data)) is not x._data:
-            return wrap(self._write_down(registry["overwritten"], [first, x._data], {}, True), x._node)
         return x
 
     def keeps_whole(self, op: Op, operands: Sequence[Any]) -> bool:

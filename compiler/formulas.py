@@ -19,7 +19,7 @@ from gradmaker.autograd.program import Place
 from gradmaker.autograd.tensor import wrap
 from gradmaker.autograd.tracer import Tracer, Varying
 from gradmaker.autograd.tree import flatten, unflatten
-from gradmaker.autograd.var import Var
+from gradmaker.autograd.var import Var, user_line
 from gradmaker.compiler.carried import is_number, is_plain_array
 from gradmaker.compiler.reach import ATOMS
 from gradmaker.compiler.replay import borrow
@@ -41,6 +41,7 @@ class _Step(NamedTuple):
     operands: tuple[Any, ...]
     summary: Callable[[Any], Any]  # of the result: its type, or its text if Python has seen it
     expected: Any
+    line: str | None  # the user's, if Python has seen the result
 
 
 class Formula:
@@ -51,6 +52,7 @@ class Formula:
         self._positions, self._first_input = positions, len(arguments)
         self._steps: list[_Step] = []
         self._inputs: dict[int, Var] = {}  # by the position of the value
+        self.missed: tuple[int, str] | None = None  # the step and line at which the last call did not fit
         self.has_failed = False  # even if the function caught the error
         self.stand_ins = [_stand_in(self, i, arguments[position]) for i, position in enumerate(positions)]
 
@@ -86,8 +88,8 @@ class Formula:
         is_followed = not is_seen and (is_number(value) or is_plain_array(value))
         if self._tracer is None or not (is_followed or all(map(_is_simple, flatten(value)[0]))):
             self.refuse()
-        summary = _type_of if is_followed else repr
-        self._steps.append(_Step(function, tuple(kept), summary, summary(value)))
+        summary, line = (_type_of, None) if is_followed else (repr, user_line())
+        self._steps.append(_Step(function, tuple(kept), summary, summary(value), line))
         return _stand_in(self, len(self._positions) + len(self._steps) - 1, value) if is_followed else value
 
     def record_call(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
@@ -121,11 +123,12 @@ class Formula:
 
     def __call__(self, arguments: Sequence[Any]) -> tuple[list[Any], list[Tensor]] | None:
         """The value of each step and the program's further inputs; or None if the trace does not apply."""
-        values = [arguments[position] for position in self._positions]
+        values, self.missed = [arguments[position] for position in self._positions], None
         try:
-            for function, operands, summary, expected in self._steps:
+            for function, operands, summary, expected, line in self._steps:
                 values.append(function(*[values[x[0]] if type(x) is _Earlier else x for x in operands]))
                 if summary(values[-1]) != expected:
+                    self.missed = (len(values), line) if line else None
                     return None
             return values, [_as_tensor(values[position]) for position in self._inputs]
         except Exception:  # the function itself will meet it, with the user's line

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import pickle
 import random
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from operator import getitem, is_
 from types import MappingProxyType
 from typing import Any
@@ -84,7 +84,7 @@ class Guards:
         self._layouts = tuple(map(_layout, self._sized))
         self._copies = [(copier, copier()) for copier in reach.copiers]
         self._arrays = [(x, _contents(x) if x.nbytes <= HUGE else None) for x in reach.arrays]
-        self._volatile = reach.volatile
+        self._volatile, self._cell_names = reach.volatile, reach.cell_names
         shared: list[Any] = [random, np.random]
         generators = [*reach.generators, *(module.random.__self__ for module in shared)]
         self._draws = [(generator, _generator_state(generator)) for generator in generators]
@@ -138,15 +138,20 @@ class Guards:
     def _changed_arrays(self, assumed: bool = True) -> list[Any]:
         return [x for x, old in self._arrays if (assumed if old is None else _contents(x) != old)]
 
+    def _holding(self, identities: Collection[int]) -> Iterator[tuple[Slot, int]]:
+        """The slots that held such objects, each with the identity."""
+        for reads in (self._items, self._attributes):
+            for holder, key, value in zip(reads.holders, reads.keys, reads.values):
+                if id(value) in identities:
+                    yield Slot(reads.read, holder, key), id(value)
+
+    def _name(self, slot: Slot) -> str:
+        return repr(self._cell_names.get(id(slot.holder), slot.key))
+
     def _slots_of(self, arrays: Sequence[Any]) -> list[Slot] | None:
         """The slots that hold these arrays, if each is in one."""
         wanted = set(map(id, arrays))
-        found = [
-            (Slot(reads.read, holder, key), id(value))
-            for reads in (self._items, self._attributes)
-            for holder, key, value in zip(reads.holders, reads.keys, reads.values)
-            if id(value) in wanted
-        ]
+        found = list(self._holding(wanted))
         is_whole = wanted == {array for _, array in found} and all(slot.holds_state() for slot, _ in found)
         return [slot for slot, _ in found] if is_whole else None
 
@@ -169,10 +174,12 @@ class Guards:
     def change(self, but_for_state: bool = False, assumed: bool = True) -> str | None:
         """What is not as it was, in words, or None. Whether a huge array has changed is `assumed`."""
         if self._layouts_changed():
-            return "a list, dict or object grew, shrank or changed its order"
+            changed = {id(x) for x, old in zip(self._sized, self._layouts) if not _is_equal(old, _layout(x))}
+            name = next((self._name(slot) for slot, _ in self._holding(changed)), "a list, dict or object")
+            return f"{name} grew, shrank or changed its order"
         for slot in self._changed():
             if not (but_for_state and slot.holds_traced()):
-                return f"the value of {slot.key!r} changed"
+                return f"the value of {self._name(slot)} changed"
         if self._sets_changed() or self._changed_arrays(assumed=False):
             return "the contents of an array or set, or the state of a generator, changed"
         if assumed and any(old is None for _, old in self._arrays):

@@ -10,8 +10,7 @@ from contextlib import contextmanager
 from types import CodeType, FrameType
 from typing import Any, NoReturn
 
-from gradmaker.autograd import Op, Tensor, TraceError
-from gradmaker.autograd.op import Attrs
+from gradmaker.autograd import Tensor, TraceError
 from gradmaker.autograd.tracer import Tracer
 from gradmaker.compiler.mentions import CATCHES, mentions
 from gradmaker.compiler.reach import is_users
@@ -56,13 +55,12 @@ class HandlerTracer(Tracer):
         finally:
             self._refusals = None
 
-    def apply(self, op: Op, operands: Sequence[Any], attrs: Attrs, recording: bool) -> Any:
+    def before_call(self) -> None:
         frame = sys._getframe().f_back if self._refusals is not None and not self.handled_at else None
         while frame and frame.f_globals.get("__name__") != "gradmaker.compiler.traces":
             if _may_catch(frame, frame.f_lasti):
                 self.handled_at = f"{frame.f_code.co_filename}:{frame.f_lineno}"
             frame = frame.f_back
-        return super().apply(op, operands, attrs, recording)
 
     def values(self, tensor: Tensor, action: str) -> NoReturn:
         try:

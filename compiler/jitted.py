@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from numbers import Number
 from operator import attrgetter, is_
 from types import MethodType
 from typing import Any
@@ -160,6 +161,7 @@ class Jitted:
         self._shortcut: Shortcut | None = None
         self._lock = new_lock()  # held while tracing, which leaves tensors with no values in the user's state
         self._calls = self._finished = 0
+        self._last_key: tuple[Any, ...] = ()  # of the last trace
         self._cannot_host, self._may_warn = False, not hidden
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
@@ -247,7 +249,8 @@ class Jitted:
                 self._warn()
             if (result := self._carry(family, args, kwargs)) is not MISS:
                 return result
-            self._log.count(self._why(traces))
+            self._log.count(self._why(traces, family, arguments, key))
+            self._last_key = key
             hosted = [i for i, x in enumerate(given) if type(x) is Hosted]
             compiled = compilations.count
             try:
@@ -265,16 +268,27 @@ class Jitted:
                 self._log.compiles += compilations.count - compiled
                 self._finished += 1
 
-    def _why(self, missed: Sequence[Trace | GeneralTrace]) -> str:
+    def _why(
+        self,
+        missed: Sequence[Trace | GeneralTrace],
+        family: _Family,
+        arguments: list[Any],
+        key: tuple[Any, ...],
+    ) -> str:
         if self._hidden and not self._finished:
             return "values that keep changing became inputs"
-        if not missed:
-            return self._log.single_use or "its arguments had a new shape, dtype or value"
-        return (
-            self._log.single_use
-            or missed[0].guards.change()
-            or "a gradient, or the type of a tensor, changed"
-        )
+        if self._log.single_use:
+            return self._log.single_use
+        if missed:
+            return missed[0].guards.change() or "a gradient, or the type of a tensor, changed"
+        if stops := [stop for trace in family.general if (stop := trace.formula.missed)]:
+            line = max(stops)[1]  # of the trace that fitted for longest
+            return f"Python needs a changing number itself at {line}; use NumPy's functions or a tensor"
+        if family.guards is None and key[:1] == self._last_key[:1]:  # a new family, nested as the last was
+            for x, kind, old in zip(*map(reversed, (arguments, key, self._last_key))):
+                if kind != old and not (x is None or isinstance(x, Tensor | np.ndarray | Number | np.bool_)):
+                    return f"an argument was a new {type(x).__name__}; pass the same one, or leave it out"
+        return "its arguments had a new shape, dtype or value"
 
     def _first_run(
         self,

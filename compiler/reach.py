@@ -107,6 +107,7 @@ class Reach:
         self.arrays: list[Any] = []
         self.items: dict[tuple[int, Any], Any] = {}  # the container, by its identity and a key
         self.attributes: list[tuple[Any, str]] = []
+        self.cell_names: dict[int, str] = {}  # by the identity of the cell
         self.sized: list[Any] = []
         self.copiers: list[Callable[[], Any]] = []  # for contents that have to be compared whole
         self.generators: list[Any] = []
@@ -259,6 +260,7 @@ class Reach:
             return
         for name, cell in zip(function.__code__.co_freevars, cells):
             if name != "__class__":  # which is there for `super()`
+                self.cell_names[id(cell)] = name
                 self._attribute(cell, "cell_contents")
         used, names, methods, imports = mentions(function.__code__)
         self._names |= names

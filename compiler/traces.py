@@ -222,6 +222,13 @@ def _outline(program: Program) -> Any:
     return repr(program.outputs), boundary.structure, [x.field for x in boundary.writes], floats
 
 
+def _holds_no_stand_in(effect: Callable[[], object]) -> bool:
+    """Whether that is sure. A closure could hold anything."""
+    if isinstance(effect, partial):
+        return not any(isinstance(x, StandIn) for x in flatten((effect.args, effect.keywords))[0])
+    return hasattr(effect, "__self__")
+
+
 class GeneralTrace:
     """A trace for any values of the numbers and arrays at some positions. Making one may raise anything."""
 
@@ -235,7 +242,7 @@ class GeneralTrace:
         plain: Trace,
     ) -> None:
         tracer = new_tracer()
-        self._formula = formula = Formula(tracer, arguments, positions)
+        self.formula = formula = Formula(tracer, arguments, positions)
         stand_ins = dict(zip(positions, formula.stand_ins))
         given = [stand_ins.get(i, x) for i, x in enumerate(arguments)]
         self._trace = trace = Trace(function, structure, given, hidden, positions, tracer=tracer)
@@ -243,7 +250,7 @@ class GeneralTrace:
         assert program.boundary is not None
         for step in program.ops:  # showing a stand-in adds a step, which betrays one that an op has kept
             repr(([x for x in step.inputs if type(x) is not Var], step.attrs))
-        is_clean = len(formula) == steps and all(hasattr(x, "__self__") for x in program.boundary.effects)
+        is_clean = len(formula) == steps and all(map(_holds_no_stand_in, program.boundary.effects))
         if (
             formula.has_failed
             or trace.single_use
@@ -262,9 +269,7 @@ class GeneralTrace:
         }
 
     def __call__(self, arguments: Sequence[Any]) -> Any:
-        found = all(repr(arguments[i]) == text for i, text in self._fixed.items()) and self._formula(
-            arguments
-        )
+        found = all(repr(arguments[i]) == text for i, text in self._fixed.items()) and self.formula(arguments)
         if not found:
             return MISS
         values, inputs = found
@@ -276,7 +281,7 @@ class GeneralTrace:
 
     def shortcut(self, args: tuple[Any, ...], names: tuple[str, ...], has_arrays: bool) -> Shortcut | None:
         """As for a `Trace`, where what changes is numbers that are given by position."""
-        formula, count, kinds = self._formula, len(args), [(i, type(args[i])) for i in self._positions]
+        formula, count, kinds = self.formula, len(args), [(i, type(args[i])) for i in self._positions]
         if names or self._gives_values or not all(is_number(args[i]) for i, _ in kinds):
             return None
         found = formula(args)

@@ -1,4 +1,4 @@
-"""Freezing, thawing and writes under `no_grad` decide where gradients go, as they do in the plain function."""
+"""Freezing, thawing and writes under `no_grad` decide where gradients go, as in the plain function."""
 
 import pytest
 
@@ -94,6 +94,18 @@ def test_a_write_that_is_not_recorded_lets_the_gradient_through(transform, freez
     total = transform(loss)(x)
     total.backward()
     assert (total.item(), w.item(), w.grad.item(), x.grad.item()) == (20, 2, 12, 16)
+
+
+def test_a_layer_that_loads_another_keeps_its_own_gradient():
+    source, target = gm.nn.Linear(1, 1), gm.nn.Linear(1, 1)
+
+    @gm.jit
+    def loaded(x):
+        target.load_state_dict(dict(source.named_parameters()))
+        return target(x).sum()
+
+    loaded(gm.tensor([3.0])).backward()
+    assert target.weight.grad.item() == 3 and not (source.weight.grad or 0)
 
 
 def test_a_result_of_a_clamped_parameter_has_second_derivatives_and_can_be_mapped():

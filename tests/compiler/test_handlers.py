@@ -87,3 +87,19 @@ def test_the_function_cannot_hide_that_it_needs_a_value():
 
     with pytest.raises(gm.TraceError, match=r"test_handlers.py:\d+: .item\(\) needs"):
         gm.jit(scaled)(gm.tensor(2.0))
+
+
+def test_handlers_count_in_the_body_of_a_loop_too():
+    def total(function):
+        return gm.jit(lambda xs: gm.scan(lambda sum, x: (sum + function(x), None), gm.zeros(()), xs)[0])
+
+    def number(x):
+        try:
+            return x.item()
+        except RuntimeError:
+            return 0
+
+    compiled = total(look_up)
+    assert [compiled(gm.tensor([0, i])).item() for i in (1, 1, 5)] == [3, 3, 4]
+    with pytest.raises(gm.TraceError, match=r"test_handlers.py:\d+: .item\(\) needs"):
+        total(number)(TABLE)

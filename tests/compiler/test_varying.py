@@ -112,6 +112,24 @@ def test_a_learning_rate_set_inside():
     compare(scenario)
 
 
+def test_scaled_gradients_that_add_up_over_a_count_of_steps():
+    def scenario(transform):
+        w, scaler = gm.ones(2, requires_grad=True), gm.amp.GradScaler()
+        optimizer = gm.optim.SGD([w], lr=0.01)
+
+        @transform
+        def step(i):
+            scaler.scale((w**2).sum()).backward()
+            if i % 3 == 2:
+                scaler.step(optimizer)
+                scaler.update()
+                optimizer.zero_grad()
+
+        return step, lambda i: (step(i), w.clone())[1]
+
+    compare(scenario)
+
+
 @pytest.mark.parametrize("rows", [12, 50_000])
 @pytest.mark.parametrize("change", ["overwritten", "rebound", "tensor"])
 def test_captured_data(change, rows):
@@ -222,6 +240,37 @@ def test_a_function_reports_its_traces_and_compiles():
         double(gm.ones(n))
     assert (double.traces, double.compiles) == (2, 2)
     assert double.reasons == {"its arguments had a new shape, dtype or value": 2}
+
+
+@pytest.mark.parametrize("way", ["argument", "attribute"])
+def test_the_reason_names_the_line_that_needs_a_number(way):
+    def scaled(x, n):
+        x = x * len(range(n // 100)) + (1 if n % 2 else 2)
+        return x * math.cos(n)
+
+    state = SimpleNamespace(n=0)
+    compiled = gm.jit(scaled if way == "argument" else lambda x, _: scaled(x, state.n))
+    for state.n in range(9):
+        compiled(gm.ones(()), state.n if way == "argument" else None)
+    assert f"test_varying.py:{scaled.__code__.co_firstlineno + 2}; use NumPy's" in compiled.reason
+
+
+@pytest.mark.parametrize(("make", "name"), [(lambda i: f"{i}.png", "str"), (lambda i: lambda: i, "function")])
+def test_the_reason_names_an_argument_that_is_new_each_time(make, name):
+    double = gm.jit(lambda batch: 2 * batch["x"])
+    for i in range(3):
+        double({"x": gm.ones(2), "index": i, "extra": make(i), "split": "train"})
+    assert double.reasons[f"an argument was a new {name}; pass the same one, or leave it out"] == 2
+
+
+def test_the_reason_names_the_variable():
+    scale, seen = "1", []
+    compiled = gm.jit(lambda x: x * int(scale) + len(seen))
+    compiled(gm.ones(()))
+    scale = "2"
+    assert (compiled(gm.ones(())).item(), compiled.reason) == (2, "the value of 'scale' changed")
+    seen.append(0)
+    assert (compiled(gm.ones(())).item(), compiled.reason) == (3, "'seen' grew, shrank or changed its order")
 
 
 def test_a_trace_that_is_too_long_points_to_scan(monkeypatch):

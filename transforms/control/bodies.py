@@ -33,8 +33,16 @@ class _BodyTracer(Tracer):
     repeats = True
 
     def __init__(self) -> None:
-        super().__init__(audit=getattr(outermost_level(), "audit", None))
+        outermost = outermost_level()
+        self._whole = outermost if isinstance(outermost, Tracer) else Tracer()  # `jit`'s looks for handlers
+        super().__init__(audit=self._whole.audit)
         self._enclosing = current_mode().level
+
+    def before_call(self) -> None:
+        self._whole.before_call()
+
+    def values(self, tensor: Tensor, action: str) -> NoReturn:
+        self._whole.values(tensor, action)
 
     def stand_in(self, tensor: Tensor) -> Tensor:
         if self._enclosing is not None and not self.owns(tensor):

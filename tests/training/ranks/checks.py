@@ -274,6 +274,18 @@ def check_averaging_follows_the_model():
     assert not is_averaged(inner)
 
 
+def check_a_model_that_is_thawed_inside_a_compiled_step_is_averaged():
+    model = DataParallel(network()).requires_grad_(False)
+
+    @gm.jit
+    def step(x):
+        model.requires_grad_()(x).sum().backward()
+        model.requires_grad_(False)
+
+    step(shard(batch(0))[0])
+    same_everywhere(*[p.grad for p in model.parameters()])
+
+
 def check_mismatches_raise_on_every_rank():
     with pytest.raises(
         RuntimeError, match=r"rank 0 has weight, float32 of shape \(1, 2\).* rank 1 .*\(2, 2\)"
