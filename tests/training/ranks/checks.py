@@ -283,7 +283,7 @@ def check_a_model_that_is_thawed_inside_a_compiled_step_is_averaged():
         model.requires_grad_(False)
 
     step(shard(batch(0))[0])
-    same_everywhere(*[p.grad for p in model.parameters()])
+    assert same_everywhere(*[p.grad for p in model.parameters()])
 
 
 def check_mismatches_raise_on_every_rank():
