@@ -267,7 +267,7 @@ class Methods(_Later):
         [4, 3]
         """
         _refuse_positional_axis("max", positional)
-        refuse_values_and_indices("max", is_method=True)
+        refuse_values_and_indices("max")
         return reduction.max(self, axis, keepdims, **options)
 
     def min(self, *positional: Any, axis: Any = None, keepdims: bool = False, **options: Any) -> Tensor:
@@ -277,7 +277,7 @@ class Methods(_Later):
         [1, 2]
         """
         _refuse_positional_axis("min", positional)
-        refuse_values_and_indices("min", is_method=True)
+        refuse_values_and_indices("min")
         return reduction.min(self, axis, keepdims, **options)
 
 

@@ -35,7 +35,7 @@ def refuse_as_pair(shape: tuple[int, ...], caller: FrameType | None) -> None:
         raise ValueError(f"a tensor of shape {shape} cannot be unpacked into two names. {_ONLY_VALUES}")
 
 
-def refuse_values_and_indices(name: str, is_method: bool = False) -> None:
+def refuse_values_and_indices(name: str) -> None:
     """Raise if the function that calls this is used as PyTorch's, which gives values and indices.
 
     With a first axis of length 2, `_, best = gm.max(x, 1)` would run, and so would any `gm.max(x, 1)[1]`.
@@ -46,7 +46,7 @@ def refuse_values_and_indices(name: str, is_method: bool = False) -> None:
         return
     code, at = caller.f_code, caller.f_lasti
     following = code.co_code[at + 2 : at + 12].lstrip(b"\0")[0]  # past the call's caches; this is quick
-    if following in _MAY_TAKE_APART and _takes_a_pair(code, at, is_method):
+    if following in _MAY_TAKE_APART and _takes_a_pair(code, at):
         raise ValueError(
             f"this takes the result of {name} as PyTorch's pair, but {_ONLY_VALUES}. "
             "To take the values apart, give them a name first"
@@ -54,14 +54,14 @@ def refuse_values_and_indices(name: str, is_method: bool = False) -> None:
 
 
 @functools.lru_cache(maxsize=256)
-def _takes_a_pair(code: CodeType, offset: int, is_method: bool) -> bool:
+def _takes_a_pair(code: CodeType, offset: int) -> bool:
     steps = [step for step in dis.get_instructions(code) if step.opname != "PRECALL"]
     at = max(i for i, step in enumerate(steps) if step.offset <= offset)
     first, *rest = steps[at + 1 : at + 4]
-    if (first.opname, first.arg) == ("UNPACK_SEQUENCE", 2):  # `width, height = points.max(axis=0)` is NumPy
-        return not is_method or any("_" in step.argrepr.split(", ") for step in rest)
-    by_position = steps[at].opname == "CALL" and steps[at - 1].opname != "KW_NAMES" and steps[at].arg == 2
-    is_item = first.opname in _CONSTANTS and first.argval in (0, 1)
+    by_position = steps[at].opname == "CALL" and steps[at - 1].opname != "KW_NAMES"
+    if (first.opname, first.arg) == ("UNPACK_SEQUENCE", 2):  # `right, top = xp.max(points, axis=0)` is NumPy
+        return by_position or any("_" in step.argrepr.split(", ") for step in rest)
+    is_item = steps[at].arg == 2 and first.opname in _CONSTANTS and first.argval in (0, 1)
     return by_position and is_item and (rest[0].opname == "BINARY_SUBSCR" or rest[0].argrepr == "[]")
 
 

@@ -83,7 +83,7 @@ MISTAKES = {
     "_, best = gm.max(out, 1)": "gm.argmax(x, axis)",
     "values, order = gm.sort(x)": "gm.argsort",
     "_, best = gm.max(out[:2], 1)": "gm.argmax(x, axis)",
-    "least, place = gm.min(out[:2], axis=1)": "gm.argmin",
+    "least, place = gm.min(out[:2], 1)": "gm.argmin",
     "_, best = out[:2].max(axis=1)": "gm.argmax(x, axis)",
     "values, order = gm.sort(x[:2])": "gm.argsort",
     "middle, _ = gm.median(x[:2], 1)": "only the values",
@@ -189,6 +189,8 @@ def test_what_only_looks_like_a_mistake_is_allowed():
     assert [first.item(), second.item(), head.item(), len(rest)] == [1, 2, 1, 2]
     assert [x.item() for _, x in enumerate(gm.arange(3))] == [0, 1, 2]
     points = gm.tensor([[1, 5], [3, 2]])
+    right, bottom = points.__array_namespace__().max(points, axis=0)
+    assert (right.item(), bottom.item()) == (3, 5)
     width, height = points.max(axis=0)
     left, top = np.min(points, 0)
     low, high = gm.sort(points[1])
