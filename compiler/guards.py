@@ -69,7 +69,7 @@ def _layout(container: Any) -> Any:
 
 def _generator_state(generator: Any) -> object:
     if isinstance(generator, random.Random):
-        return object() if isinstance(generator, random.SystemRandom) else generator.getstate()
+        return object() if isinstance(generator, random.SystemRandom) else pickle.dumps(generator.getstate())
     is_legacy = hasattr(generator, "get_state")
     return pickle.dumps(generator.get_state(legacy=False) if is_legacy else generator.bit_generator.state)
 
@@ -88,8 +88,10 @@ class Guards:
         shared: list[Any] = [random, np.random]
         generators = [*reach.generators, *(module.random.__self__ for module in shared)]
         self._draws = [(generator, _generator_state(generator)) for generator in generators]
-        if reach.may_seed:  # then it may leave one as it found it, which it would not do from another state
-            self._copies += [(functools.partial(_generator_state, x), state) for x, state in self._draws]
+        # Code that seeds one may leave it as it found it, which it would not do from another state.
+        self._copies += [
+            (functools.partial(_generator_state, x), _generator_state(x)) for x in reach.may_seed()
+        ]
         self.has_contents = bool(self._copies or self._arrays)
 
     def watch(self, holder: Any, name: str) -> None:

@@ -132,7 +132,13 @@ class Reach:
             self.volatile = "it makes a Python or NumPy random generator (gm.random can be compiled)"
         if self.mentions_any([LOOKS_UP]):
             self.volatile = "it finds variables or modules by computed names, as eval does; use a dict"
-        self.may_seed = self.mentions_any(_SEEDERS)
+
+    def may_seed(self) -> list[Any]:
+        """The generators that the code could seed, those behind `random` and `numpy.random` among them."""
+        modules: list[Any] = [x for x in (random, np.random) if id(x) in self.seen]
+        modules += [np.random] * (id(np) in self.seen and self.mentions_any(["random"]))
+        generators = [*self.generators, *(module.random.__self__ for module in modules)]
+        return generators if self.mentions_any(_SEEDERS) else []
 
     def _follow_names(self) -> None:
         """Queue what the names found so far lead to."""
@@ -198,6 +204,9 @@ class Reach:
             self._names.add(LOOKS_UP)
         elif thing is repr or thing is format or thing is ascii:
             self._names.add(SHOWS)
+        elif thing is np.random.seed:  # unlike the module's other functions, it is no bound method
+            self._names.add("seed")
+            self._queue.append(np.random)
         elif issubclass(kind, type):  # code that has a class itself, not only an instance, may call it
             self._class(thing)
             bases = [base for base in thing.__mro__ if is_users(base.__module__)]

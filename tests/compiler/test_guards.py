@@ -341,6 +341,22 @@ def test_a_call_that_leaves_a_generator_as_it_found_it(generator):
     assert draws(gm.jit) == draws(lambda f: f)
 
 
+@pytest.mark.parametrize("start", [lambda: np.random.seed(0), functools.partial(np.random.seed, 0)])
+def test_a_call_that_seeds_numpy(start):
+    draw, expected = gm.jit(lambda: (start(), ONE + 1)[1]), np.random.RandomState(0).random()
+    for _ in range(3):
+        draw(), draw()
+        assert np.random.random() == expected
+
+
+def test_a_variable_called_seed_is_no_generator():
+    seed = gm.ones(2)
+    compiled = gm.jit(lambda x: np.sin(x) * seed)
+    for _ in range(3):
+        compiled(ONE), random.random(), np.random.random()
+    assert compiled.traces == 1
+
+
 def test_the_message_of_an_error_causes_no_trace():
     state = dataclasses.make_dataclass("State", ["history"], namespace={"__module__": __name__})([])
 
