@@ -218,9 +218,8 @@ class Module(Structure):
             old = tensor._node if tensor.is_leaf else None
             tensor._data, tensor._grad, tensor._node, tensor._origin = new._data, grad, old, None
             tensor._version += 1
-            if old is not None and old.dtype != new.dtype:
-                tensor._node = None
-                tensor.requires_grad_()._tracked_node("to").hooks = old.hooks
+            if hasattr(tensor, "_leaf"):  # the handles of its hooks know this node, so it has to stay
+                tensor._leaf.dtype = new.dtype
         return self
 
     def extra_repr(self) -> str:

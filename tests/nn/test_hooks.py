@@ -114,3 +114,14 @@ def test_inplace_refuses_what_it_cannot_change():
         nn.ReLU(True)(gm.ones(2, requires_grad=True))
     with pytest.raises(TypeError, match="leave out inplace"):
         nn.ReLU(True)(np.ones(2))
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+def test_a_parameters_hook_can_be_removed_after_a_conversion(frozen):
+    layer = nn.Linear(1, 1)
+    handle = layer.weight.register_hook(lambda grad: 3 * grad)
+    layer.requires_grad_(not frozen).to(gm.float64).requires_grad_()
+    layer.weight.sum().backward()
+    handle.remove()
+    layer.weight.sum().backward()
+    assert (layer.weight.grad.item(), layer.weight.grad.dtype) == (4, gm.float64)
