@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import pickle
 import random
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -35,6 +36,14 @@ def _is_equal(old: Any, new: Any) -> bool:
     return type(old) in ATOMS and old == new
 
 
+_Copy = tuple[Callable[[], Any], Any]
+"""A way to read something, and what it gave."""
+
+
+def _differs(copy: _Copy) -> bool:
+    return not _is_equal(copy[1], copy[0]())
+
+
 class _Reads:
     """Many reads of one kind, and what they gave."""
 
@@ -51,12 +60,12 @@ class _Reads:
         self.keys.append(key)
         self.values.append(Slot(self.read, holder, key).get())
 
+    def __iter__(self) -> Iterator[tuple[Slot, Any]]:
+        return zip(map(Slot, itertools.repeat(self.read), self.holders, self.keys), self.values)
+
     def changed(self) -> Iterator[Slot]:
         """The places whose values are not equal to what they were."""
-        for holder, key, value in zip(self.holders, self.keys, self.values):
-            slot = Slot(self.read, holder, key)
-            if not _is_equal(value, slot.get()):
-                yield slot
+        return (slot for slot, value in self if not _is_equal(value, slot.get()))
 
 
 def _contents(array: Any) -> object:
@@ -85,6 +94,7 @@ class Guards:
         self._copies = [(copier, copier()) for copier in reach.copiers]
         self._arrays = [(x, _contents(x) if x.nbytes <= HUGE else None) for x in reach.arrays]
         self._volatile, self._cell_names = reach.volatile, reach.cell_names
+        self.hint = reach.hint
         shared: list[Any] = [random, np.random]
         generators = [*reach.generators, *(module.random.__self__ for module in shared)]
         self._draws = [(generator, _generator_state(generator)) for generator in generators]
@@ -93,6 +103,7 @@ class Guards:
             (functools.partial(_generator_state, x), _generator_state(x)) for x in reach.may_seed()
         ]
         self.has_contents = bool(self._copies or self._arrays)
+        self._culprit: _Copy | None = None  # what differed when they last did not hold
 
     def watch(self, holder: Any, name: str) -> None:
         """Guard one more attribute."""
@@ -101,31 +112,61 @@ class Guards:
     @cached_property
     def checklist(self) -> Checklist:
         """What holds if nothing has changed but for `contents_changed`."""
-        checklist, items = Checklist(), self._items
-        left = {(id(holder), key): x for holder, key, x in zip(items.holders, items.keys, items.values)}
-        for container, layout in zip(self._sized, self._layouts):
-            if type(layout) is int:
+        return self._checklist_without(())
+
+    def _checklist_without(self, skipped: Collection[Any]) -> Checklist:
+        checklist = Checklist()
+        items, attributes = (
+            {slot.identity: (slot, x) for slot, x in reads if (slot.read, slot.identity) not in skipped}
+            for reads in (self._items, self._attributes)
+        )
+
+        def taken(container: Any, keys: Iterable[Any]) -> list[Any]:
+            return [items.pop((id(container), key), (None, GONE))[1] for key in keys]
+
+        for container, layout in zip(self._sized, self._layouts):  # a walk is quicker than a lookup for each
+            if type(container) is list:
+                checklist.length(container, layout, taken(container, range(layout)))
+            elif type(layout) is int:
                 checklist.length(container, layout)
-            elif type(container) in (dict, MappingProxyType):  # one walk is quicker than a lookup for each
-                checklist.entries(container, layout, [left.pop((id(container), key), GONE) for key in layout])
+            elif type(container) in (dict, MappingProxyType):
+                checklist.entries(container, layout, taken(container, layout))
             else:
-                keys = list(dict.keys(container))
-                checklist.entries(container, keys, [GONE] * len(keys))
-        for reads in (items, self._attributes):
-            for holder, key, value in zip(reads.holders, reads.keys, reads.values):
-                if reads is not items or (id(holder), key) in left:
-                    checklist.read(reads.read, holder, key, value)
+                keys = list(dict.keys(container)) if _is_equal(layout, _layout(container)) else layout
+                is_plain = type(container).__getitem__ is dict.__getitem__
+                checklist.entries(container, keys, taken(container, keys) if is_plain else [GONE] * len(keys))
+        for slot, value in (*items.values(), *attributes.values()):
+            checklist.read(*slot, value)
         return checklist
 
     @cached_property
-    def _are_identical(self) -> Callable[..., Any]:
-        return self.checklist.compiled()
+    def _quick(self) -> tuple[Callable[..., Any], dict[Any, _Copy]]:
+        """A native check, and the slots that it leaves out: those that get new objects of the same value."""
+        return self.checklist.compiled(), {}
 
     def hold(self) -> bool:
         """Whether everything is as it was."""
-        if self._are_identical((), 0) is None:
-            return self.change() is None
-        return not self.contents_changed()
+        are_identical, renewed = self._quick
+        if self._culprit and _differs(self._culprit):
+            return False
+        if are_identical((), 0) is None and not self._are_equal(renewed):
+            return False
+        return not (any(map(_differs, renewed.values())) or self.contents_changed())
+
+    def _are_equal(self, renewed: dict[Any, _Copy]) -> bool:
+        """Look at each place in Python. That is slow, so what it finds spares the next call from it."""
+        layouts: list[_Copy] = [
+            (functools.partial(_layout, x), old) for x, old in zip(self._sized, self._layouts)
+        ]
+        reads = itertools.chain(self._items, self._attributes)
+        others: dict[Any, _Copy] = {
+            (x.read, x.identity): (x.get, old) for x, old in reads if x.get() is not old
+        }
+        self._culprit = culprit = next(filter(_differs, [*layouts, *others.values()]), None)
+        if culprit is None and not others.keys() <= renewed.keys():
+            renewed = renewed | others
+            self._quick = self._checklist_without(renewed).compiled(), renewed
+        return culprit is None
 
     def contents_changed(self) -> bool:
         """Whether a set, an array or another thing that is compared whole is not as it was."""
@@ -135,7 +176,7 @@ class Guards:
         return not _is_equal(self._layouts, tuple(map(_layout, self._sized)))
 
     def _sets_changed(self) -> bool:
-        return not all(_is_equal(old, copier()) for copier, old in self._copies)
+        return any(map(_differs, self._copies))
 
     def _changed_arrays(self, assumed: bool = True) -> list[Any]:
         return [x for x, old in self._arrays if (assumed if old is None else _contents(x) != old)]

@@ -278,9 +278,10 @@ class Jitted:
         if self._hidden and not self._finished:
             return "values that keep changing became inputs"
         if self._log.single_use:
-            return self._log.single_use
+            return self._log.single_use + (family.guards.hint if family.guards else "")
         if missed:
-            return missed[0].guards.change() or "a gradient, or the type of a tensor, changed"
+            change, hint = missed[0].guards.change(), missed[0].guards.hint
+            return change + hint if change else "a gradient, or the type of a tensor, changed"
         if stops := [stop for trace in family.general if (stop := trace.formula.missed)]:
             line = max(stops)[1]  # of the trace that fitted for longest
             return f"Python needs a changing number itself at {line}; use NumPy's functions or a tensor"

@@ -14,7 +14,8 @@ SHOWS, CATCHES, ASKS_TYPE, LOOKS_UP = "__repr__", "except", "type()", "eval()"
 finds variables or modules by names that it computes."""
 
 _LOOKUPS = {"__import__", "import_module", "f_globals", "f_locals", "__globals__"}
-_ENDS_STATEMENT = ("POP_", "JUMP_", "STORE_", "RETURN_", "FOR_ITER")
+_ENDS_STATEMENT = ("POP_", "JUMP_", "STORE_", "RETURN_", "FOR_ITER", "YIELD_")
+_ANY = ".*"
 
 
 class Mentions(NamedTuple):
@@ -24,12 +25,14 @@ class Mentions(NamedTuple):
     names: set[str]  # those, and the attributes that it reads or writes
     methods: set[str]  # what it may call: `opt.step()` does not read a counter `self.step`
     imports: set[str]  # with the dots of a relative one
+    patterns: set[str]  # regular expressions for the names that it computes, as in `getattr(x, f"layer{i}")`
+    exposed: set[str]  # globals of which it may read any attribute, as in `getattr(F, name)`
 
 
 @functools.lru_cache(maxsize=4096)
-def mentions(code: CodeType) -> Mentions:
-    """What `code` mentions. `getattr(x, "name")` counts as `x.name`."""
-    found = Mentions(set(), set(), set(code.co_freevars), set())
+def mentions(code: CodeType, in_errors: bool = False) -> Mentions:
+    """What `code` mentions, even `in_errors` that it raises. `getattr(x, "name")` counts as `x.name`."""
+    found = Mentions(set(), set(), set(code.co_freevars), set(), set(), set())
     steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
     is_message = False  # the text of an error has no bearing on a call that succeeds
     for i, step in reversed(list(enumerate(steps))):
@@ -38,21 +41,29 @@ def mentions(code: CodeType) -> Mentions:
         )
         if not is_message:
             found.names.update(_implied(steps, i, code))
-        if step.opcode not in dis.hasname:
+        if step.opcode not in dis.hasname or (is_message and not in_errors):
             continue
         if step.opname == "IMPORT_NAME":
             found.imports.add("." * steps[i - 2].argval + step.argval)
         elif step.opname.endswith(("_GLOBAL", "_NAME")):
             found.used.add(step.argval)
         if step.argval in ("getattr", "hasattr"):
-            found.names.add(_literal_name(steps[i + 1 :]) or step.argval)
+            holder, pattern = _reflected(steps[i + 1 :])
+            if pattern.isidentifier():
+                found.names.add(pattern)
+            elif pattern.replace(_ANY, ""):
+                found.patterns.add(pattern)
+            elif holder:
+                found.exposed.add(holder)
+            else:
+                found.names.add(step.argval)
         elif step.opname == "LOAD_METHOD" or "NULL|self" in step.argrepr:  # before Python 3.12, and since
             found.methods.add(step.argval)
         else:
             found.names.add(step.argval)
     for inner in code.co_consts:
         if isinstance(inner, CodeType):
-            for ours, theirs in zip(found, mentions(inner)):
+            for ours, theirs in zip(found, mentions(inner, in_errors)):
                 ours.update(theirs)
     return found
 
@@ -89,13 +100,25 @@ def in_template(text: str) -> list[str]:
     return names + [SHOWS] * bool(shows)
 
 
-def _literal_name(steps: Sequence[dis.Instruction]) -> str | None:
-    """The second argument, if these steps load simple arguments for a call and that one is a string."""
-    arguments = []
+def _reflected(steps: Sequence[dis.Instruction]) -> tuple[str | None, str]:
+    """For the steps after `getattr`: the global that the object is or lies in, and a pattern for the name."""
+    stack: list[tuple[str | None, str]] = []
     for step in steps:
-        if not step.opname.startswith("LOAD_") or type(step.argval) is tuple:
+        kind, count = step.opname, step.arg or 0
+        if kind in ("PRECALL", "CALL") and count == len(stack) > 1:
+            return stack[0][0], stack[1][1]
+        if kind == "LOAD_CONST":
+            stack.append((None, re.escape(step.argval) if type(step.argval) is str else _ANY))
+        elif "NULL" in step.argrepr or kind.count("LOAD") > 1:  # an inner call, or two loads in one
             break
-        if step.opname != "LOAD_ATTR":
-            arguments.append(step)
-    is_call = step.opname in ("PRECALL", "CALL") and step.arg == len(arguments) > 1
-    return str(arguments[1].argval) if is_call and arguments[1].opname == "LOAD_CONST" else None
+        elif kind.startswith(("LOAD_GLOBAL", "LOAD_FAST", "LOAD_DEREF")):
+            stack.append((step.argval if kind == "LOAD_GLOBAL" else None, _ANY))
+        elif stack and (kind in ("LOAD_ATTR", "FORMAT_SIMPLE") or (kind == "FORMAT_VALUE" and count < 4)):
+            stack[-1] = stack[-1][0] if kind == "LOAD_ATTR" else None, _ANY
+        elif kind == "BINARY_SUBSCR" and len(stack) > 1:
+            stack[-2:] = [(None, _ANY)]
+        elif kind == "BUILD_STRING" and 0 < count <= len(stack):
+            stack[-count:] = [(None, "".join(pattern for _, pattern in stack[-count:]))]
+        else:
+            break
+    return None, _ANY

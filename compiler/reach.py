@@ -13,6 +13,7 @@ import functools
 import gc
 import importlib.util
 import random
+import re
 import sys
 import threading
 import types
@@ -30,7 +31,7 @@ from gradmaker.autograd import Op, Tensor
 from gradmaker.autograd.node import leaf_hooks
 from gradmaker.autograd.tracer import Stateful
 from gradmaker.compiler.carried import Slot
-from gradmaker.compiler.mentions import LOOKS_UP, SHOWS, in_template, mentions
+from gradmaker.compiler.mentions import CATCHES, LOOKS_UP, SHOWS, in_template, mentions
 
 ATOMS = {type(None), bool, int, float, complex, str, bytes, range, type(...)}
 
@@ -115,6 +116,8 @@ class Reach:
         self.volatile: str | None = None  # why no trace can be reused, if that is so
         self._names = _OPERATORS.union(_REFLECTION if whole else ())
         self._methods: set[str] = set()
+        self._patterns: set[str] = set()
+        self._raisers: list[FunctionType] = []  # whose errors count once some code could catch them
         self.seen: dict[int, Any] = {}
         self._queue = list(roots)
         self._namespaces: list[tuple[Any, list[str]]] = []  # each with its `_exposing_names`
@@ -133,6 +136,12 @@ class Reach:
         if self.mentions_any([LOOKS_UP]):
             self.volatile = "it finds variables or modules by computed names, as eval does; use a dict"
 
+    @property
+    def hint(self) -> str:
+        """To follow the reason for a trace, which may be about something that the code never reads."""
+        used = next((name for name in _REFLECTION if self.mentions_any([name])), None)
+        return f" (because it uses {used}, every attribute counts as read)" if used else ""
+
     def may_seed(self) -> list[Any]:
         """The generators that the code could seed, those behind `random` and `numpy.random` among them."""
         modules: list[Any] = [x for x in (random, np.random) if id(x) in self.seen]
@@ -142,6 +151,8 @@ class Reach:
 
     def _follow_names(self) -> None:
         """Queue what the names found so far lead to."""
+        while self._raisers and self.mentions_any([CATCHES, "__exit__"]):
+            self._code(self._raisers.pop(), in_errors=True)
         for space, exposing in self._namespaces:
             self._entries(space, self._readable(space, exposing))
         for thing, slots in self._slotted:
@@ -155,7 +166,11 @@ class Reach:
 
     def mentions_any(self, names: Collection[str]) -> bool:
         """Whether the code that was found has one of these names."""
-        return not (self._names.isdisjoint(names) and self._methods.isdisjoint(names))
+        is_named = not (self._names.isdisjoint(names) and self._methods.isdisjoint(names))
+        return is_named or (bool(self._patterns) and any(map(self._may_compute, names)))
+
+    def _may_compute(self, name: Any) -> bool:
+        return "(" not in str(name) and any(re.fullmatch(x, str(name), re.DOTALL) for x in self._patterns)
 
     def _readable(self, space: Any, exposing: Collection[str]) -> list[str]:
         """The names in a namespace that the code found so far could read."""
@@ -164,6 +179,7 @@ class Reach:
             name
             for name, value in list(space.items())
             if name in self._names
+            or (self._patterns and self._may_compute(name))
             or (is_exposed and not str(name).startswith("__"))
             or (name in self._methods and (callable(value) or hasattr(type(value), "__get__")))
         ]
@@ -271,9 +287,23 @@ class Reach:
             if name != "__class__":  # which is there for `super()`
                 self.cell_names[id(cell)] = name
                 self._attribute(cell, "cell_contents")
-        used, names, methods, imports = mentions(function.__code__)
+        self._code(function)
+        self._raisers.append(function)
+        self.attributes.append((function, "__code__"))  # which a notebook's autoreload replaces
+        if function.__defaults__:
+            self._attribute(function, "__defaults__")
+        self._queue.append(function.__kwdefaults__)
+        self._namespaces.append((vars(function), []))
+        self.sized.append(vars(function))
+
+    def _code(self, function: FunctionType, in_errors: bool = False) -> None:
+        space = function.__globals__
+        used, names, methods, imports, patterns, exposed = mentions(function.__code__, in_errors)
         self._names |= names
         self._methods |= methods
+        self._patterns |= patterns
+        if not all(type(x) is ModuleType and is_ours(x.__name__) for x in map(space.get, exposed)):
+            self._names.add("getattr")
         self._entries(space, sorted(used))  # even those that are not there: one may come to hide a builtin
         builtins = used - space.keys()
         self._names.update([LOOKS_UP] if builtins & {"eval", "exec"} else ())
@@ -284,12 +314,6 @@ class Reach:
             with contextlib.suppress(ImportError):  # a relative one, outside any package
                 parts = importlib.util.resolve_name(name, space.get("__package__")).split(".")
                 self._entries(sys.modules, accumulate(parts, "{}.{}".format))
-        self.attributes.append((function, "__code__"))  # which a notebook's autoreload replaces
-        if function.__defaults__:
-            self._attribute(function, "__defaults__")
-        self._queue.append(function.__kwdefaults__)
-        self._namespaces.append((vars(function), []))
-        self.sized.append(vars(function))
 
     def _module(self, module: ModuleType) -> None:
         if is_users(module.__name__):
@@ -303,6 +327,7 @@ class Reach:
             return
         space = vars(kind)
         self._classes.add(kind)
+        self._methods.update({"__exit__"} & space.keys())
         for base in kind.__bases__:
             self._class(base)
         self._namespaces.append((space, _REFLECTION))

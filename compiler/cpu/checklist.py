@@ -2,7 +2,8 @@
 
 Python would take some 40 ns for each dict entry and more than a microsecond for each parameter. This code
 holds the GIL and uses the C API, apart from reading a few fields: an object's type and reference count,
-slots, whose places are found by looking, and the fields that NumPy's C API fixes.
+slots, whose places are found by looking, a list's items, a dict's version, and the fields
+that NumPy's C API fixes.
 """
 
 from __future__ import annotations
@@ -11,6 +12,7 @@ import ctypes
 import functools
 import gc
 import itertools
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from operator import getitem
 from pickle import PickleBuffer
@@ -31,6 +33,12 @@ _TYPE, _LIST_ITEMS, _TUPLE_ITEMS = _HEAD - 8, _HEAD + 8, tuple.__basicsize__
 _NDIM, _DIMS, _BASE, _DTYPE, _FLAGS = (_HEAD + offset for offset in (8, 16, 32, 40, 48))
 _CONTIGUOUS, _WRITEABLE = 0x1, 0x400
 _COUNT = 0 if _HEAD == 16 else None  # without the GIL, a reference count is not one field
+
+_DICT_STAMP = _HEAD + 8 if sys.version_info < (3, 14) else 0
+"""Where a dict has a number that every change replaces (PEP 509), if it has one."""
+
+_MANY = 256
+"""The entries from which that number is used. An object's small dict can change without it."""
 
 
 @functools.cache
@@ -81,16 +89,19 @@ class Checklist:
             function = "PyObject_GetItem" if read is getitem else "PyObject_GetAttr"
             self._rows[2].append((_address(function), id(holder), id(key), expected))
 
-    def length(self, container: Any, length: int) -> None:
-        """Expect a container to have this length."""
-        self._rows[3].append((id(container), length))
+    def length(self, container: Any, length: int, items: Sequence[Any] = ()) -> None:
+        """Expect a container to have this length, and a `list` these items. One that is GONE means any."""
+        expected = np.array([0 if x is GONE else id(x) for x in items], np.int64)
+        self._rows[3].append((id(container), length, len(items), expected.ctypes.data))
+        self._kept.append(expected)
 
     def entries(self, space: Any, keys: Sequence[Any], values: Sequence[Any]) -> None:
         """Expect a dict, or that of a class, to have just these keys in order. A value of GONE means any."""
         (space,) = gc.get_referents(space) if type(space) is MappingProxyType else [space]
         pairs = np.array([(id(key), 0 if x is GONE else id(x)) for key, x in zip(keys, values)], np.int64)
-        self._rows[5].append((id(space), len(keys), pairs.ctypes.data))
-        self._kept += pairs, keys
+        stamp = np.array([_DICT_STAMP * (len(keys) >= _MANY), -1], np.int64)  # its place and last value
+        self._rows[5].append((id(space), len(keys), pairs.ctypes.data, stamp.ctypes.data))
+        self._kept += pairs, keys, stamp
 
     def argument(self, index: int, value: Any, name: str | None = None) -> None:
         """Expect an argument to be `value`; or with a name, to have it as "__class__" or a tensor's slot."""
@@ -201,6 +212,22 @@ def _filled(builder: Builder, table: Value, arguments: Value, version: Value, ar
 
     cursor, key, value = (builder.stack(8) for _ in range(3))
 
+    def sized(container: Value, length: Value, count: Value, items: Value) -> Value:
+        def item(i: Value) -> Value:
+            expected = _at(items, 8 * i)
+            return expected.eq(0) | _at(_at(container, _LIST_ITEMS), 8 * i).eq(expected)
+
+        return _all(_api("PyObject_Size", I64, container).eq(length), lambda: _for_all(count, item))
+
+    def stamped(space: Value, count: Value, pairs: Value, stamp: Value) -> Value:
+        def walk() -> Values:
+            holds = entries(space, count, pairs)
+            builder.when(holds, lambda: builder.store(now, (stamp + 8).view("p")))
+            return [holds]
+
+        now = _at(space, _at(stamp))
+        return builder.when(_at(stamp).eq(0) | now.ne(_at(stamp, 8)), walk, builder.constant(BIT, 1))[0]
+
     def entries(space: Value, count: Value, pairs: Value) -> Value:
         def entry(i: Value) -> Value:
             _api("PyDict_Next", I32, space, cursor, key, value)
@@ -277,8 +304,8 @@ def _filled(builder: Builder, table: Value, arguments: Value, version: Value, ar
     holds = _all(
         each(0, 3, word)(),
         each(1, 3, lambda holder, key, expected: _api("PyDict_GetItem", I64, holder, key).eq(expected)),
-        each(3, 2, lambda container, length: _api("PyObject_Size", I64, container).eq(length)),
-        each(5, 3, entries),
+        each(3, 4, sized),
+        each(5, 4, stamped),
         each(2, 4, called),
         each(4, 9, take),
         each(4, 9, stamp),

@@ -70,6 +70,51 @@ def by_reflection_on(holder, literal):
     return function, by_attribute(holder)[1]
 
 
+def by_computed_name(read):
+    holder = types.SimpleNamespace()
+    return lambda x: x * read(holder, "ale"), by_attribute(holder)[1]
+
+
+def by_message(catches):
+    holder = types.SimpleNamespace()
+
+    def fail():
+        raise ValueError(holder.scale)
+
+    def in_handler(x):
+        try:
+            fail()
+        except ValueError as error:
+            return x * error.args[0]
+
+    class Catcher:
+        def __enter__(self):
+            return self
+
+        def __exit__(self, _, error, __):
+            self.found = error.args[0]
+            return True
+
+    def in_block(x):
+        with Catcher() as catcher:
+            fail()
+        return x * catcher.found
+
+    return in_handler if catches else in_block, by_attribute(holder)[1]
+
+
+def by_attribute_among_many():
+    holder = Settings()
+    vars(holder).update((f"a{i}", i) for i in range(300))
+
+    def change(scale=5):
+        holder.scale = scale
+
+    for _ in range(100):  # until the interpreter has specialised the assignment
+        change(2)
+    return lambda x: x * holder.scale, change
+
+
 def by_view(view, read):
     options = {"scale": 2}
     seen = view(options)
@@ -246,6 +291,16 @@ CASES = {
     "getattr of a literal": lambda: by_reflection_on(types.SimpleNamespace(), literal=True),
     "getattr of a class": lambda: by_reflection_on(type("Config", (), {}), literal=False),
     "getattr of a module": lambda: by_reflection_on(types.ModuleType("settings"), literal=False),
+    "getattr of a prefix": lambda: by_computed_name(lambda x, end: getattr(x, f"sc{end}")),
+    "getattr of a suffix": lambda: by_computed_name(lambda x, end: getattr(x, f"{'sc'[:]}ale")),
+    "getattr of a piece": lambda: by_computed_name(lambda x, end: getattr(x, f"_sc{end}"[1:])),
+    "getattr after a module": lambda: by_computed_name(lambda x, end: getattr(gm and x, "sc" + end)),
+    "error in a handler": lambda: by_message(catches=True),
+    "error in a context manager": lambda: by_message(catches=False),
+    "large dict": lambda: by_item(dict.fromkeys(range(300), 2), 299),
+    "large Counter": lambda: by_item(collections.Counter(dict.fromkeys(range(300), 2)), 299),
+    "attribute among many": by_attribute_among_many,
+    "length of a defaultdict": lambda: by_length(collections.defaultdict(int, a=1, b=2), lambda x, i: x[i]),
     "read-only dict": lambda: by_view(types.MappingProxyType, lambda seen: seen["scale"]),
     "values of a dict": lambda: by_view(dict.values, sum),
     "hook": by_hook,
@@ -277,6 +332,39 @@ def test_a_change_is_seen(case):
     assert [compiled(ONE).item(), compiled(ONE).item(), compiled.traces] == [2, 2, 1]
     change()
     assert compiled(ONE).item() == 5
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_change_straight_after_the_first_call_is_seen(case):
+    function, change = CASES[case]()
+    compiled = gm.jit(function)
+    compiled(ONE), change()
+    assert compiled(ONE).item() == 5
+
+
+def test_values_that_are_made_again_or_come_back():
+    state = types.SimpleNamespace(sign="+1", rest=["0"] * 3)
+    compiled = gm.jit(lambda x: x * int(state.sign) + int(state.rest[1]))
+    for sign, rest in [(1, 10)] * 4 + [(-1, 10), (1, 10), (1, 20)] * 3:
+        state.sign, state.rest[1] = f"{sign:+}", str(rest)  # new objects each time
+        assert compiled(ONE).item() == sign + rest
+    assert compiled.traces == 3
+
+
+def test_names_that_cannot_be_read_cause_no_trace():
+    state = Settings()
+    state.history, state.function, state.layer0 = [], "abs", gm.nn.ReLU()
+
+    def step(x, i=0):
+        if x.ndim:
+            raise ValueError(f"after {len(state.history)} steps")
+        return getattr(gm, state.function)(getattr(state, f"layer{i}")(x))
+
+    compiled, exposing = gm.jit(step), gm.jit(lambda x: x * len(vars(state)))
+    for _ in range(3):
+        state.history += compiled(ONE).item(), exposing(ONE).item()
+    assert (state.history, compiled.traces) == ([1, 3] * 3, 1)
+    assert "because it uses vars" in exposing.reason
 
 
 def test_a_global_that_a_helper_reads(monkeypatch):
