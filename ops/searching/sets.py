@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Never
 import numpy as np
 
 from gradmaker.autograd import Tensor
+from gradmaker.autograd.mode import is_transformed
 from gradmaker.devices import dtypes
 from gradmaker.ops.casting import astype
 from gradmaker.ops.creation import full_like
@@ -61,7 +62,8 @@ def unique(
     """
     refuse_keywords("unique", unknown)
     x = operand(x)
-    recorded = isinstance(x, Tensor) and x.requires_grad
+    # Under `jvp`, a tensor has a tangent without requiring a gradient.
+    recorded = isinstance(x, Tensor) and (x.requires_grad or (is_transformed() and x.dtype in dtypes.INEXACT))
     # Finding the first of each takes a slower sort.
     flags: tuple[Any, Any, Any] = return_index or recorded, return_inverse, return_counts
     found: Any = np.unique(on_host(x, "unique"), *flags, axis=axis, equal_nan=equal_nan)

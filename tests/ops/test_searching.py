@@ -66,7 +66,9 @@ def test_unique_keeps_a_narrow_dtype():
     ],
 )
 def test_gradients_with_ties(function, expected):
-    assert gm.grad(function)(gm.tensor([7.0, 5.0, 7.0])).tolist() == expected
+    x = gm.tensor([7.0, 5.0, 7.0])
+    assert gm.grad(function)(x).tolist() == expected
+    assert [gm.jvp(function, (x,), (v,))[1].item() for v in gm.eye(3)] == expected
 
 
 def test_nan_is_the_greatest(run):
