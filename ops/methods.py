@@ -6,7 +6,7 @@ import importlib
 import math
 import sys
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, Never
+from typing import TYPE_CHECKING, Any, Never, NoReturn
 
 from gradmaker.autograd.op import Op
 from gradmaker.autograd.operators import NO_ATTRIBUTES, operator
@@ -97,6 +97,12 @@ class Methods(_Later):
     """What `Tensor` gets from the ops. Type checkers see this class as its base."""
 
     __array_priority__ = 100
+
+    @property
+    def _mask(self: Any) -> NoReturn:
+        """`numpy.ma` reads `_data` behind our back, as if this were its own array. It asks for this too."""
+        self._refuse_if_recorded("numpy.ma, for which np.where can stand in,", "x.numpy()")
+        raise AttributeError("a tensor has no mask")
 
     __add__, __radd__, __iadd__ = _operators(arithmetic.add)
     __sub__, __rsub__, __isub__ = _operators(arithmetic.subtract)

@@ -113,6 +113,10 @@ LACKING = {
     "another module's sqrt": np.emath.sqrt,
     "out": lambda x: np.add(x, 1, out=np.empty((2, 3))),
     "out of a function": lambda x: np.sum(x, 0, out=np.empty(3)),
+    "a masked array": lambda x: np.ma.masked_less(ARRAY, 1) * x,
+    "a masked array in place": lambda x: operator.isub(np.ma.masked_less(ARRAY, 1), x),
+    "ma.log": np.ma.log,
+    "ma.dot": lambda x: np.ma.dot(ARRAY.T, x),
     "asarray": np.asarray,
     "array of a list": lambda x: np.array([x, x]),
 }
