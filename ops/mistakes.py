@@ -46,17 +46,24 @@ def refuse_values_and_indices(name: str) -> None:
         return
     code, at = caller.f_code, caller.f_lasti
     following = code.co_code[at + 2 : at + 12].lstrip(b"\0")[0]  # past the call's caches; this is quick
-    if following in _MAY_TAKE_APART and _takes_a_pair(code, at):
+    if following in _MAY_TAKE_APART and _takes_a_pair(code, at, name):
         raise ValueError(
             f"this takes the result of {name} as PyTorch's pair, but {_ONLY_VALUES}. "
             "To take the values apart, give them a name first"
         )
 
 
+def _start(step: dis.Instruction) -> tuple[int | None, int | None] | None:
+    """Where its expression starts in the source. A call starts where the function's name does."""
+    return step.positions and (step.positions.lineno, step.positions.col_offset)
+
+
 @functools.lru_cache(maxsize=256)
-def _takes_a_pair(code: CodeType, offset: int) -> bool:
+def _takes_a_pair(code: CodeType, offset: int, name: str) -> bool:
     steps = [step for step in dis.get_instructions(code) if step.opname != "PRECALL"]
     at = max(i for i, step in enumerate(steps) if step.offset <= offset)
+    if not any(step.argval == name and _start(step) == _start(steps[at]) for step in steps[:at]):
+        return False  # it calls something else, as `tuple(map(gm.sort, xs))` does
     first, *rest = steps[at + 1 : at + 4]
     by_position = steps[at].opname == "CALL" and steps[at - 1].opname != "KW_NAMES"
     if (first.opname, first.arg) == ("UNPACK_SEQUENCE", 2):  # `right, top = xp.max(points, axis=0)` is NumPy

@@ -87,6 +87,7 @@ MISTAKES = {
     "_, best = out[:2].max(axis=1)": "gm.argmax(x, axis)",
     "values, order = gm.sort(x[:2])": "gm.argsort",
     "middle, _ = gm.median(x[:2], 1)": "only the values",
+    "_, best = (out[:2]\n        .max(axis=1))": "gm.argmax(x, axis)",
     "gm.max(out, 1)[1]": "gm.argmax(x, axis)",
     "gm.tensor([[1, 2], [3]])": "pad_sequence",
     "gm.tensor([x[0], x[0, :2]])": "pad_sequence",
@@ -196,6 +197,8 @@ def test_what_only_looks_like_a_mistake_is_allowed():
     low, high = gm.sort(points[1])
     found = width, height, left, top, low, high, gm.max(points, axis=1)[1], np.max(points, 1)[0]
     assert [x.item() for x in found] == [3, 5, 1, 2, 2, 3, 3, 5]
+    rising, same = tuple(map(gm.sort, [points, points]))
+    assert rising.tolist() == same.tolist() == [[1, 5], [2, 3]]
     assert pickle.loads(pickle.dumps(F.relu)) is F.relu
     assert first not in (None,) and first != None  # noqa: E711
     assert nn.CrossEntropyLoss(gm.ones(2)).weight.tolist() == [1, 1]
