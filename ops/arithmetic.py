@@ -348,7 +348,7 @@ def positive(x: Any) -> Tensor:
 @primitive(ordered, name="clip")
 def clip_op(xp: Any, x: Array, low: Array, high: Array) -> Array:
     """`minimum(maximum(x, low), high)`, except that no tie shares its gradient."""
-    return xp.minimum(xp.maximum(x, low), high)
+    return xp.minimum(high, xp.maximum(low, x))  # of equal zeros, NumPy on x86 gives the second
 
 
 @clip_op.grad_maker_with(selects=True)

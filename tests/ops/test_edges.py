@@ -203,3 +203,10 @@ def test_clip_passes_the_gradient_at_a_bound_that_is_rounded(dtype, run):
     x = gm.tensor([-0.1, 0.1, 0.3, -0.3], dtype)
     assert run(gm.grad(lambda x: gm.clip(x, -0.1, 0.1).sum()))(x).tolist() == [1, 1, 0, 0]
     assert run(gm.grad(lambda x: gm.clip(x, -0.3, 0.3).sum()))(x).tolist() == [1, 1, 1, 1]
+
+
+@pytest.mark.skipif(not np.signbit(np.maximum(0.0, -0.0)), reason="this processor's maximum orders the zeros")
+def test_clip_keeps_the_sign_of_a_zero_at_a_bound(run):
+    zeros = gm.tensor([-0.0, 0.0])
+    for clipped in run(lambda x: (gm.clip(x, 0, 1), gm.clip(x, -1, 0)))(zeros):
+        assert np.signbit(clipped.numpy()).tolist() == [True, False]
