@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import math
 import sys
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from gradmaker.autograd import Tensor
+from gradmaker.autograd.mode import current_mode
+from gradmaker.autograd.tree import map_tree
 from gradmaker.devices.dtypes import SCALAR_TYPES
 from gradmaker.ops import core
 from gradmaker.ops.creation import positions
@@ -21,6 +24,7 @@ from gradmaker.ops.interop.dispatch import (
     public_in,
     refuse_array_as_target,
     store,
+    values_of,
 )
 from gradmaker.ops.reduction import logsumexp
 
@@ -84,15 +88,36 @@ def _outer(ufunc: np.ufunc, ours: Function, x: Any, y: Any, **options: Any) -> A
     return _call(ufunc, ours, x.reshape(x.shape + (1,) * y.ndim), y, **options)
 
 
+def _groups(x: Tensor, key: Any) -> Any:
+    """For each element of `x[key]`, a number below their count, shared by those that are the same element."""
+    numbers, key = np.empty(x.shape, np.int64), map_tree(partial(values_of, name="at"), key)
+    shape = np.shape(np.broadcast_to(False, x.shape)[key])
+    numbers[key] = np.arange(math.prod(shape)).reshape(shape)  # the rest of its memory is never touched
+    return np.asarray(numbers[key])
+
+
+def _add_at(ufunc: np.ufunc, x: Tensor, key: Any, values: Any) -> None:
+    """Where a write can happen in place, a few values cost no pass over `x`."""
+    amounts = core.asarray(values, x.dtype, x.device.runner)
+    if current_mode().plain and type(x._data) is np.ndarray:
+        part = x[key]
+        if 8 * part.size < x.size:
+            groups = core.asarray(_groups(x, key), device=x.device.runner)
+            totals = scatter_add(core.broadcast_to(amounts, part.shape), groups, shape=(int(part.size),))
+            part = ufunc(part, totals[groups])  # the old one may be a view, and would make the write copy
+            x[key] = part
+            return
+    targets = positions(x.size, x).reshape(x.shape)[key]
+    totals = scatter_add(core.broadcast_to(amounts, targets.shape), targets, shape=(int(x.size),))
+    x[...] = ufunc(x, totals.reshape(x.shape))
+
+
 def _at(ufunc: np.ufunc, x: Any, key: Any, *values: Any) -> None:
     if not isinstance(x, Tensor):
         refuse_array_as_target(values)
         in_numpy(ufunc.at, (x, key, *values), {})
     elif ufunc is np.add or ufunc is np.subtract:
-        targets = positions(x.size, x).reshape(x.shape)[key]
-        amounts = core.asarray(values[0], x.dtype, x.device.runner)
-        totals = scatter_add(core.broadcast_to(amounts, targets.shape), targets, shape=(int(x.size),))
-        x[...] = ufunc(x, totals.reshape(x.shape))
+        _add_at(ufunc, x, key, *values)
     else:
         x._refuse_if_recorded(f"NumPy's {ufunc.__name__}.at, which gradmaker lacks,", "x.numpy()")
         changed = x.numpy()

@@ -169,6 +169,23 @@ def test_numpy_writes_to_a_tensor_as_assignment_does(write, slopes):
     assert (x.tolist(), earlier.tolist(), v.grad.tolist()) == (expected.tolist(), [1, 1], slopes)
 
 
+@pytest.mark.parametrize(
+    "key", [([1, 1, -39], [0, 2, 0]), ([3, 3], slice(None)), gm.tensor([3, 3]), 5, (5, 1), np.arange(40) == 2, []]
+)
+def test_adding_at_a_few_places_happens_in_place(key):
+    def added(x, v):
+        x = x * 1
+        np.subtract.at(x, key, v)
+        return x
+
+    start, x = np.arange(120.0).reshape(40, 3), gm.zeros((40, 3), float) + 1
+    expected, address = np.ones((40, 3)), x.data_ptr()
+    np.add.at(expected, key.numpy() if isinstance(key, gm.Tensor) else key, 2)
+    np.add.at(x, key, 2)
+    assert x.tolist() == expected.tolist() and x.data_ptr() == address
+    assert gm.gradcheck(added, (start, np.array(0.5)))
+
+
 def test_what_we_lack_can_be_written_to_a_tensor_too():
     x = gm.tensor([1.0, 5.0])
     np.maximum.at(x, [0, 0], [3, 2])
