@@ -10,9 +10,13 @@ import numpy as np
 from gradmaker.autograd import Tensor
 from gradmaker.devices import DTypeLike, dtypes
 from gradmaker.ops import core
+from gradmaker.ops.creation import positions
 from gradmaker.ops.families import operand
+from gradmaker.ops.gathering import check_index
 from gradmaker.ops.interop import dispatch
 from gradmaker.ops.matrices import matrix_trace
+from gradmaker.ops.movement import operands
+from gradmaker.ops.searching.places import integers
 
 
 def _astype(x: Any, dtype: DTypeLike, copy: bool = True, device: Any = None) -> Tensor:
@@ -96,8 +100,61 @@ def _piecewise(x: Any, condlist: Any, funclist: Any) -> Tensor:
     return out
 
 
+def _take(a: Any, indices: Any, axis: int | None = None, mode: str = "raise") -> Tensor:
+    a = operand(a)
+    return core.take(a, _within(indices, a.size if axis is None else a.shape[axis], mode), axis)
+
+
+def _within(indices: Any, length: int, mode: str) -> Tensor:
+    """Indices that are wrapped round or clipped as NumPy's `mode` asks."""
+    if mode not in ("raise", "wrap", "clip"):
+        raise ValueError(f'mode must be "raise", "wrap" or "clip", got {mode!r}')
+    indices = integers(indices, "a choice by index")
+    return (
+        indices % length
+        if mode == "wrap"
+        else core.clip(indices, 0, length - 1)
+        if mode == "clip"
+        else indices
+    )
+
+
+def _choose(a: Any, choices: Any, mode: str = "raise") -> Tensor:
+    options = operands(*choices)
+    index = check_index(_within(a, len(options), mode), length=len(options), what="choice")
+    index, *spread = core.public("broadcast_arrays")(index, *options)
+    return core.take_along_axis(core.stack(spread), index[None], 0)[0]
+
+
+def _coefficients(p: Any) -> Tensor:
+    """A polynomial's, as a vector."""
+    p = core.asarray(p)
+    if p.ndim > 1:
+        raise ValueError(f"a polynomial is a vector of coefficients, got shape {p.shape}")
+    return core.reshape(p, -1)
+
+
+def _termwise(combine: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def combined(a1: Any, a2: Any) -> Tensor:
+        pair = [_coefficients(p) for p in operands(a1, a2)]
+        length = max(p.size for p in pair)
+        return combine(*[core.public("pad")(p, (length - p.size, 0)) for p in pair])
+
+    return combined
+
+
+def _polyder(p: Any, m: int = 1) -> Tensor:
+    if m < 0:
+        raise ValueError(f"polyder needs an order of 0 or more, got {m}")
+    p = _coefficients(p)
+    for _ in range(min(int(m), p.size)):
+        p = p[:-1] * positions(p.size, p)[:0:-1]
+    return core.array(p)
+
+
 FORMS: dict[str, Callable[..., Any]] = {
     "astype": _astype,
+    "choose": _choose,
     "copy": _copy,
     "copyto": _copyto,
     "diag_indices_from": _of_shape(np.diag_indices_from),
@@ -106,9 +163,13 @@ FORMS: dict[str, Callable[..., Any]] = {
     "imag": lambda val: val.imag,
     "ones_like": _filled_like(1),
     "piecewise": _piecewise,
+    "polyadd": _termwise(core.add),
+    "polyder": _polyder,
+    "polysub": _termwise(core.subtract),
     "put": _put,
     "putmask": _putmask,
     "real": lambda val: val.real,
+    "take": _take,
     "trace": matrix_trace,
     "tril_indices_from": _of_shape(np.tril_indices_from),
     "triu_indices_from": _of_shape(np.triu_indices_from),

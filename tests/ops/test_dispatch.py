@@ -72,6 +72,14 @@ CALLS = {
     "max where": lambda x: np.max(x, 0, where=ARRAY > 1.75, initial=-1),
     "mean where": lambda x: np.mean(x, where=ARRAY > 1),
     "std where": lambda x: np.std(x, 1, where=ARRAY > 0.75, ddof=1),
+    "take, wrapping round": lambda x: np.take(x, [-4, 3, 7], 1, mode="wrap"),
+    "take, clipping": lambda x: np.take(x, [-1, 2, 9], mode="clip"),
+    "choose": lambda x: np.choose([[0], [2]], [x[0], 1.5, x]),
+    "choose by a mask": lambda x: np.choose(x[0] > 1, x),
+    "choose, clipping": lambda x: np.choose([-1, 1, 5], x, mode="clip"),
+    "polyder": lambda x: np.polyder(x.ravel(), 2),
+    "polyadd": lambda x: np.polyadd(x[0], [0.1, 2]),
+    "polysub": lambda x: np.polysub(x[0, 0], x[1]),
     "add.reduce": np.add.reduce,
     "multiply.reduce": lambda x: np.multiply.reduce(x, None, keepdims=True),
     "maximum.reduce": lambda x: np.maximum.reduce(x, axis=1, initial=2.5),
@@ -170,7 +178,8 @@ def test_numpy_writes_to_a_tensor_as_assignment_does(write, slopes):
 
 
 @pytest.mark.parametrize(
-    "key", [([1, 1, -39], [0, 2, 0]), ([3, 3], slice(None)), gm.tensor([3, 3]), 5, (5, 1), np.arange(40) == 2, []]
+    "key",
+    [([1, 1, -39], [0, 2, 0]), ([3, 3], slice(None)), gm.tensor([3, 3]), 5, (5, 1), np.arange(40) == 2, []],
 )
 def test_adding_at_a_few_places_happens_in_place(key):
     def added(x, v):
