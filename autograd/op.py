@@ -281,7 +281,9 @@ class Op:
     def infer(self, arrays: Sequence[Any], attrs: Attrs) -> Any:
         """The `(shape, dtype)` of the result, or a list of them, without running anything."""
         if attrs.keys() != set(self.attrs):
-            raise TypeError(f"{self.name} takes the attributes {list(self.attrs)}, got {list(attrs)}")
+            is_numpys = self.is_builtin and attrs.keys() & {"out", "where"}
+            cure = ". For out= and where=, call NumPy's own function with the tensors" if is_numpys else ""
+            raise TypeError(f"{self.name} takes the attributes {list(self.attrs)}, got {list(attrs)}{cure}")
         if self.rule is None:
             return self._types_by_trial(arrays, attrs)
         try:

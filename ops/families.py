@@ -125,7 +125,8 @@ def filled(shape: Shape, value: Any, like: Any) -> Tensor:
 
 
 def _refuse_dtype(op: Op, dtype: DType) -> NoReturn:
-    raise TypeError(f"{op.name} does not take {dtype}; convert with astype first")
+    cure = "pass x.real or abs(x)" if dtype in dtypes.COMPLEXES else "convert with astype first"
+    raise TypeError(f"{op.name} does not take {dtype}; {cure}")
 
 
 @dataclass(frozen=True)

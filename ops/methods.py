@@ -312,4 +312,4 @@ def bind(tensor_class: type) -> None:
     for module, names in LATER.items():
         for name in names.split():
             setattr(tensor_class, name, _Unloaded(module, name))
-    explain_missing(tensor_class, "x.", Unassignable)
+    explain_missing(tensor_class, "x.", Unassignable, hidden="_mask")

@@ -334,7 +334,12 @@ class Unassignable(Missing):
 
 def missing_from(module: str, name: str) -> NoReturn:
     """Raise for an attribute that a module lacks, with the cure if the table has one."""
-    raise AttributeError(_cure_for(f"{module}.{name}") or f"module {module!r} has no attribute {name!r}")
+    message = f"module {module!r} has no attribute {name!r}"
+    if module == "gradmaker" and name in ("r_", "c_"):
+        message += ". Use `gm.hstack([a, b])` for r_ and `gm.column_stack([a, b])` for c_"
+    elif module == "gradmaker" and not name.startswith("_") and name in vars(sys.modules["numpy"]):
+        message += f". Use NumPy's own {name}, which raises an error where it would lose a gradient"
+    raise AttributeError(_cure_for(f"{module}.{name}") or message)
 
 
 def _cure_for(path: str) -> str | None:
@@ -369,8 +374,8 @@ class _MissingImports:
 sys.meta_path.append(_MissingImports())
 
 
-def explain_missing(owner: type, prefix: str, kind: type[Missing] = Missing) -> None:
-    """Give a class the table's attributes that start with `prefix`, and keep them out of its `dir`."""
+def explain_missing(owner: type, prefix: str, kind: type[Missing] = Missing, hidden: str = "") -> None:
+    """Give a class the table's attributes that start with `prefix`. Its `dir` omits them, and `hidden`."""
     names = [
         theirs.removeprefix(prefix) for theirs in CURES if theirs.startswith(prefix) and "(" not in theirs
     ]
@@ -379,6 +384,10 @@ def explain_missing(owner: type, prefix: str, kind: type[Missing] = Missing) -> 
         setattr(owner, name, kind(prefix + name))
 
     def listed(self: object) -> list[str]:
-        return [name for name in object.__dir__(self) if name not in names or hasattr(self, name)]
+        return [
+            name
+            for name in object.__dir__(self)
+            if name != hidden and (name not in names or hasattr(self, name))
+        ]
 
     owner.__dir__ = listed  # type: ignore[assignment]
