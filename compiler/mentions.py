@@ -48,7 +48,9 @@ def mentions(code: CodeType, in_errors: bool = False) -> Mentions:
         elif step.opname.endswith(("_GLOBAL", "_NAME")):
             found.used.add(step.argval)
         if step.argval in ("getattr", "hasattr"):
-            holder, pattern = _reflected(steps[i + 1 :])
+            holder, pattern = _reflected(steps[i + 1 :], _forwarded(code, steps))
+            if pattern is None:  # whoever asks the wrapper for an attribute has named it
+                continue
             if pattern.isidentifier():
                 found.names.add(pattern)
             elif pattern.replace(_ANY, ""):
@@ -57,6 +59,8 @@ def mentions(code: CodeType, in_errors: bool = False) -> Mentions:
                 found.exposed.add(holder)
             else:
                 found.names.add(step.argval)
+        elif step.argval == "__getattr__" != code.co_name:
+            found.names.add("getattr")
         elif step.opname == "LOAD_METHOD" or "NULL|self" in step.argrepr:  # before Python 3.12, and since
             found.methods.add(step.argval)
         else:
@@ -100,13 +104,24 @@ def in_template(text: str) -> list[str]:
     return names + [SHOWS] * bool(shows)
 
 
-def _reflected(steps: Sequence[dis.Instruction]) -> tuple[str | None, str]:
-    """For the steps after `getattr`: the global that the object is or lies in, and a pattern for the name."""
+def _forwarded(code: CodeType, steps: Sequence[dis.Instruction]) -> str | None:
+    """The argument of a `__getattr__` method, if the code leaves it as it is."""
+    name = code.co_varnames[1] if code.co_name == "__getattr__" and code.co_argcount == 2 else None
+    is_changed = name and any("STORE_FAST" in x.opname and name in x.argrepr.split(", ") for x in steps)
+    return None if is_changed else name
+
+
+def _reflected(steps: Sequence[dis.Instruction], forwarded: str | None) -> tuple[str | None, str | None]:
+    """For the steps after `getattr`: the global that the object is or lies in, and a pattern for the name.
+
+    There is no pattern if the name is the local variable `forwarded`.
+    """
     stack: list[tuple[str | None, str]] = []
+    is_forwarded = False
     for step in steps:
         kind, count = step.opname, step.arg or 0
         if kind in ("PRECALL", "CALL") and count == len(stack) > 1:
-            return stack[0][0], stack[1][1]
+            return stack[0][0], None if is_forwarded else stack[1][1]
         if kind == "LOAD_CONST":
             stack.append((None, re.escape(step.argval) if type(step.argval) is str else _ANY))
         elif "NULL" in step.argrepr or kind.count("LOAD") > 1:  # an inner call, or two loads in one
@@ -121,4 +136,6 @@ def _reflected(steps: Sequence[dis.Instruction]) -> tuple[str | None, str]:
             stack[-count:] = [(None, "".join(pattern for _, pattern in stack[-count:]))]
         else:
             break
+        if len(stack) <= 2:
+            is_forwarded = kind.startswith("LOAD_FAST") and step.argval == forwarded
     return None, _ANY

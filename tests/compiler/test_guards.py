@@ -75,6 +75,20 @@ def by_computed_name(read):
     return lambda x: x * read(holder, "ale"), by_attribute(holder)[1]
 
 
+class Wrapper:
+    def __init__(self, inner):
+        self.inner = inner
+
+    def __getattr__(self, name):
+        return getattr(self.inner, name)
+
+
+class Renamer(Wrapper):
+    def __getattr__(self, name):
+        name = name.lower()
+        return getattr(self.inner, name, None)
+
+
 def by_message(catches):
     holder = types.SimpleNamespace()
 
@@ -295,6 +309,9 @@ CASES = {
     "getattr of a suffix": lambda: by_computed_name(lambda x, end: getattr(x, f"{'sc'[:]}ale")),
     "getattr of a piece": lambda: by_computed_name(lambda x, end: getattr(x, f"_sc{end}"[1:])),
     "getattr after a module": lambda: by_computed_name(lambda x, end: getattr(gm and x, "sc" + end)),
+    "wrapper": lambda: by_computed_name(lambda x, _: Wrapper(x).scale),
+    "wrapper that renames": lambda: by_computed_name(lambda x, _: Renamer(x).SCALE),
+    "wrapper called by name": lambda: by_computed_name(lambda x, end: Wrapper(x).__getattr__("sc" + end)),
     "error in a handler": lambda: by_message(catches=True),
     "error in a context manager": lambda: by_message(catches=False),
     "large dict": lambda: by_item(dict.fromkeys(range(300), 2), 299),
@@ -358,7 +375,8 @@ def test_names_that_cannot_be_read_cause_no_trace():
     def step(x, i=0):
         if x.ndim:
             raise ValueError(f"after {len(state.history)} steps")
-        return getattr(gm, state.function)(getattr(state, f"layer{i}")(x))
+        name = Wrapper(state).function
+        return getattr(gm, name)(getattr(state, f"layer{i}")(x))
 
     compiled, exposing = gm.jit(step), gm.jit(lambda x: x * len(vars(state)))
     for _ in range(3):
