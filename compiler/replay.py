@@ -251,6 +251,9 @@ class InPlace(Step):
 
     def __call__(self, arguments: Sequence[Any]) -> Any:
         result = self.run(self._gathered, tuple(arguments))
+        if result is MISS and any(map(_is_strided, arguments)):  # as `tokens[:, :-1]` is
+            copies = tuple([_contiguous(x) if _is_strided(x) else x for x in arguments])
+            result = self.run(lambda _, version: self._gathered(copies, version), arguments)
         if result is not MISS or not self.fits(arguments):
             return result
         self._refuse_hidden_writes(arguments)
@@ -288,6 +291,16 @@ class InPlace(Step):
             for i, owner in self._owners.items():
                 owner._grad = self._tensors[i]
         return self._result(arguments, fresh)
+
+
+def _is_strided(x: Any) -> bool:
+    return isinstance(x, Tensor) and type(x._data) is np.ndarray and not x._data.flags.c_contiguous
+
+
+def _contiguous(x: Tensor) -> Tensor:
+    copy = wrap(laid_out(x._data))
+    copy._grad = x._grad
+    return copy
 
 
 def _is_captured(place: Place, field: str) -> bool:

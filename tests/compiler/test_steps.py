@@ -308,3 +308,23 @@ def test_complex_results_and_state_are_copied_whole(dtype):
 
     assert [x.tolist() for x in turn()] == [[1 + 2j, 3 - 4j, 5j], *[[-2 + 1j, 4 + 3j, -5]] * 2]
     assert z.tolist() == [-2 + 1j, 4 + 3j, -5]
+
+
+def test_strided_arguments_that_are_written_hold_gradients_or_show_a_parameter():
+    def results(transform):
+        w, table = gm.ones((2, 2), requires_grad=True), gm.arange(6.0).reshape(2, 3)
+        x = gm.arange(4.0).reshape(2, 2).T.requires_grad_()
+
+        @transform
+        def step(x, columns, transposed):
+            (x * w * columns * transposed).sum().backward()
+            with gm.no_grad():
+                w[...] -= 0.125 * x
+                columns += 1
+            w.grad = None
+
+        for _ in range(4):
+            step(x, table[:, :-1], w.detach().T)
+        return [tensor.tolist() for tensor in (w, table, x.grad)]
+
+    assert results(gm.jit) == results(lambda f: f)
