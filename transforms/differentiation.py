@@ -82,9 +82,14 @@ def _seed(call: Taped) -> Tensor:
         raise TypeError(f"grad needs one number, and the function gave {type(call.value()).__name__}; {cure}")
     (value,) = call.outputs
     if value.size != 1 or value.dtype not in dtypes.FLOATS:
+        if value.size != 1:
+            cure = "sum it, or use gm.jacobian"
+        elif value.dtype in dtypes.COMPLEXES:
+            cure = "return its .real or abs, or use gm.jacobian"
+        else:
+            cure = "integers and bools have no slope, so write a constant as 0.0, and avoid argmax and =="
         raise TypeError(
-            f"grad needs one real float, and the function gave {value.dtype} of shape {value.shape}; "
-            "sum it, or use gm.jacobian"
+            f"grad needs one real float, and the function gave {value.dtype} of shape {value.shape}; {cure}"
         )
     return ones_like(value)
 

@@ -108,6 +108,8 @@ def test_arguments_are_not_changed():
     ("call", "message"),
     [
         (lambda: gm.grad(gm.sin)(gm.ones(2)), r"shape \(2,\); sum it"),
+        (lambda: gm.grad(lambda x: x * 1j)(1.0), r"return its \.real"),
+        (lambda: gm.grad(lambda x: x if x > 0 else 0)(-1.0), r"write a constant as 0\.0"),
         (lambda: gm.grad(lambda x: x * 1j)(1.0), "complex128"),
         (lambda: gm.grad(lambda x: (x, x))(1.0), "has_aux"),
         (lambda: gm.grad(gm.sin, has_aux=True)(1.0), "a pair"),
