@@ -104,7 +104,7 @@ def leaf_node(owner: Tensor) -> Node:
     It outlasts freezing, so that the hooks and the graphs from before count again after a thaw.
     """
     node: Node | None = getattr(owner, "_leaf", None)
-    if node is None or node.dtype != owner.dtype:  # a module can be converted
+    if node is None or node.dtype != owner.dtype:  # `gradcheck` lends float64 values
         hooks, node = leaf_hooks(owner), Node(None, None, (), (), owner.shape, owner.dtype)
         node.owner, node.hooks, owner._leaf = weakref.ref(owner), hooks, node
     return node

@@ -125,3 +125,12 @@ def test_a_parameters_hook_can_be_removed_after_a_conversion(frozen):
     handle.remove()
     layer.weight.sum().backward()
     assert (layer.weight.grad.item(), layer.weight.grad.dtype) == (4, gm.float64)
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+def test_a_graph_from_before_a_conversion_still_gives_its_gradient(frozen):
+    layer = nn.Linear(1, 1)
+    before = 2 * layer.weight.sum()
+    layer.requires_grad_(not frozen).to(gm.float64).requires_grad_()
+    (before + layer.weight.sum()).backward()
+    assert (layer.weight.grad.item(), layer.weight.grad.dtype) == (3, gm.float64)
