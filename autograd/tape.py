@@ -294,7 +294,8 @@ class Backward:
             self._assemble(node)
 
     def _assemble(self, node: Node) -> None:
-        keys, pieces = zip(*self.patches.pop(node)[0])
+        patches = self.patches.pop(node)[0]
+        keys, pieces = zip(*patches)
         if self.raw and node.dtype is not None and isinstance(pieces[0], ndarray | np.generic):
             total, dtype = self.sums[node], compute_dtype(node.dtype)
             if total is None and len(keys) == 1 and ndarray not in map(type, keys[0]):  # nothing to add up
@@ -302,6 +303,10 @@ class Backward:
                     node.shape, node.dtype if pieces[0].dtype is node.dtype else dtype
                 )
                 total[keys[0]] = _cast(pieces[0], total.dtype)
+                return
+            if total is None and (joined := _joined(patches, node.shape, dtype)) is not None:
+                self.sums[node] = joined
+                self.private.add(node)
                 return
             if total is None or node not in self.private or type(total) is not ndarray:
                 total = np.zeros(node.shape, dtype) if total is None else np.array(total, dtype)
@@ -358,6 +363,24 @@ class Backward:
                     )
                 tensor = _cast(replaced, tensor.dtype)
         return conjugate(tensor._data if self.raw else tensor)
+
+
+def _joined(patches: Sequence[Patch], shape: tuple[int, ...], dtype: DType) -> Any:
+    """The sum of patches in one pass, if they are all the parts of a `split` from the last back, or None."""
+    axis = len(patches[0].key) - 1
+    if not 0 <= axis < len(shape):
+        return None
+    whole, end, before, after = (slice(None),) * axis, shape[axis], shape[:axis], shape[axis + 1 :]
+    for key, piece in patches:
+        if set(map(type, key)) != {slice} or key != (*whole, slice(start := key[-1].start or 0, end)):
+            return None
+        if type(piece) is not ndarray or (piece.shape, piece.dtype) != (
+            (*before, end - start, *after),
+            dtype,
+        ):
+            return None
+        end = start
+    return None if end else np.concatenate([piece for _, piece in patches[::-1]], axis)
 
 
 def _guarded_maker(op: Op, wanted: tuple[bool, ...], grad: Tensor, *saved: Any) -> list[Any]:

@@ -127,6 +127,7 @@ def tanh_grad(grad: Tensor, out: Tensor) -> Tensor:
     return grad * (1.0 - out * out)
 
 
+@compiled_when_large
 @primitive(real_floating)
 def expit(xp: Any, x: Array) -> Array:
     """The logistic sigmoid, `1 / (1 + exp(-x))`.

@@ -461,13 +461,18 @@ def split(x: Any, indices_or_sections: Axes, axis: int = 0, **unknown: Never) ->
     """
     refuse_keywords("split", unknown)
     x = operand(x)
-    axis = normalize_axis_index(axis, x.ndim)
-    length = x.shape[axis]
-    if type(indices_or_sections) is not int and np.iterable(indices_or_sections):
-        cuts = [0, *_lengths(indices_or_sections), length]
-    else:
-        (count,) = _lengths(indices_or_sections)
+    is_count = type(indices_or_sections) is int or not np.iterable(indices_or_sections)
+    keys = _split_keys(x.shape, normalize_axis_index(axis, x.ndim), _lengths(indices_or_sections), is_count)
+    return [sliced(x, key) for key in keys]
+
+
+@lru_cache(256)
+def _split_keys(shape: Shape, axis: int, numbers: Shape, is_count: bool) -> list[Key]:
+    length = shape[axis]
+    cuts = [0, *numbers, length]
+    if is_count:
+        (count,) = numbers
         if count < 1 or length % count:
-            raise ValueError(f"split cannot cut axis {axis} of shape {x.shape} into {count} equal parts")
+            raise ValueError(f"split cannot cut axis {axis} of shape {shape} into {count} equal parts")
         cuts = [i * (length // count) for i in range(count + 1)]
-    return [sliced(x, along(axis, slice(start, stop))) for start, stop in itertools.pairwise(cuts)]
+    return [along(axis, slice(start, stop)) for start, stop in itertools.pairwise(cuts)]

@@ -30,8 +30,7 @@ def _near(x: Tensor) -> Tensor:
     return hardtanh_op(x, low=-_FAR, high=_FAR)
 
 
-@scripted(real_floating, COMPILE_FROM)
-def sigmoid(x: Tensor) -> Tensor:
+def sigmoid(x: Any) -> Tensor:
     """`1 / (1 + exp(-x))`.
 
     >>> gm.grad(F.sigmoid)(0.0).item()

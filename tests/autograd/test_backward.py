@@ -269,3 +269,26 @@ def test_a_hook_sees_a_complex_gradient_as_users_do():
     z.register_hook(lambda g: seen.append(g.item()) or g * 1j)
     (abs(z) ** 2).backward()
     assert [*seen, z.grad.item()] == pytest.approx([6 + 8j, -8 + 6j])
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize(
+    "cuts",
+    [
+        [(0, 2), (2, 4)],
+        [(0, 1), (1, 1), (1, 4)],
+        [(2, 4), (0, 2)],
+        [(1, 2), (2, 4)],
+        [(0, 3), (2, 4)],
+        [(0, -2), (-2, 4)],
+        [(0, 2), (0, 2), (2, 4)],
+    ],
+)
+def test_the_gradients_of_parts_land_in_their_places(cuts, axis):
+    x, expected, total = gm.ones((4, 4), requires_grad=True), np.zeros((4, 4)), 0
+    for weight, cut in enumerate(cuts, 1):
+        key = (slice(None),) * axis + (slice(*cut),)
+        expected[key] += weight
+        total = total + (weight * x[key]).sum()
+    total.backward()
+    assert x.grad.tolist() == expected.tolist()

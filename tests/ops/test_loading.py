@@ -30,7 +30,7 @@ def test_in_a_new_process(code):
 
 
 def test_layers_are_composites_of_their_own_names():
-    others = {"scaled_dot_product_attention", "tanh", "one_hot", "interpolate"}
+    others = {"scaled_dot_product_attention", "tanh", "sigmoid", "one_hot", "interpolate"}
     others |= {"pad", "fold", "unfold", "pixel_shuffle", "pixel_unshuffle"}
     others |= {"cosine_embedding_loss", "hinge_embedding_loss", "gumbel_softmax"}
     for name in set(gm.nn.functional.__all__) - others:
