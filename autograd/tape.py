@@ -374,9 +374,10 @@ def _joined(patches: Sequence[Patch], shape: tuple[int, ...], dtype: DType) -> A
     for key, piece in patches:
         if set(map(type, key)) != {slice} or key != (*whole, slice(start := key[-1].start or 0, end)):
             return None
-        if type(piece) is not ndarray or (piece.shape, piece.dtype) != (
-            (*before, end - start, *after),
-            dtype,
+        if (
+            type(piece) is not ndarray
+            or piece.dtype != dtype
+            or piece.shape != (*before, end - start, *after)
         ):
             return None
         end = start

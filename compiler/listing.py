@@ -63,9 +63,8 @@ class Kernels(Source):
         if request.state:
             updated = [names[program.inputs[i]] for i in request.state.values() if i is not None]
             grads = len(request.state) - len(updated)
-            parts = [f"{grads} gradient{'s' * (grads > 1)}"] * bool(grads) + [
-                f"new {', '.join(updated)}"
-            ] * bool(updated)
+            parts = [f"{grads} gradient{'s' * (grads > 1)}"] if grads else []
+            parts += [f"new {', '.join(updated)}"] if updated else []
             waiting += textwrap.wrap(
                 f"# Those are {', '.join(parts)}, and then the results", 100, subsequent_indent="# "
             )

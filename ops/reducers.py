@@ -265,11 +265,8 @@ def spread_grad(
 def _spread_pullback(
     grad: Tensor, x: Tensor, mask: Tensor | None, out: Tensor, *, axis: Shape, ddof: float, root: bool
 ) -> Tensor:
-    grad, out, slopes = (
-        kept(grad, x.shape, axis),
-        kept(out, x.shape, axis),
-        conjugated(deviations(x, mask, axis)),
-    )
+    grad, out = kept(grad, x.shape, axis), kept(out, x.shape, axis)
+    slopes = conjugated(deviations(x, mask, axis))
     divisor = _divisor(count_of(x, mask, axis), ddof)
     slopes = slopes / where(out == 0, math.inf, out) / divisor if root else slopes / (divisor / 2)
     return masked(times(grad, slopes), mask)

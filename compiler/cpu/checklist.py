@@ -41,6 +41,10 @@ _MANY = 256
 """The entries from which that number is used. An object's small dict can change without it."""
 
 
+def _identity(value: Any) -> int:
+    return 0 if value is GONE else id(value)
+
+
 @functools.cache
 def _slot(kind: type, name: str) -> int:
     """Where in its instances a class keeps an attribute."""
@@ -78,7 +82,7 @@ class Checklist:
 
     def read(self, read: Callable[[Any, Any], Any], holder: Any, key: Any, value: Any) -> None:
         """Expect `read(holder, key)`, where `read` is `getitem` or `getattr`, to be `value`, or GONE."""
-        kind, expected = type(holder), 0 if value is GONE else id(value)
+        kind, expected = type(holder), _identity(value)
         if read is getitem and kind.__getitem__ is dict.__getitem__:
             self._rows[1].append((id(holder), id(key), expected))
         elif read is not getitem and key == "__class__":
@@ -91,14 +95,14 @@ class Checklist:
 
     def length(self, container: Any, length: int, items: Sequence[Any] = ()) -> None:
         """Expect a container to have this length, and a `list` these items. One that is GONE means any."""
-        expected = np.array([0 if x is GONE else id(x) for x in items], np.int64)
+        expected = np.array(list(map(_identity, items)), np.int64)
         self._rows[3].append((id(container), length, len(items), expected.ctypes.data))
         self._kept.append(expected)
 
     def entries(self, space: Any, keys: Sequence[Any], values: Sequence[Any]) -> None:
         """Expect a dict, or that of a class, to have just these keys in order. A value of GONE means any."""
         (space,) = gc.get_referents(space) if type(space) is MappingProxyType else [space]
-        pairs = np.array([(id(key), 0 if x is GONE else id(x)) for key, x in zip(keys, values)], np.int64)
+        pairs = np.array([(id(key), _identity(x)) for key, x in zip(keys, values)], np.int64)
         stamp = np.array([_DICT_STAMP * (len(keys) >= _MANY), -1], np.int64)  # its place and last value
         self._rows[5].append((id(space), len(keys), pairs.ctypes.data, stamp.ctypes.data))
         self._kept += pairs, keys, stamp

@@ -109,14 +109,10 @@ def _within(indices: Any, length: int, mode: str) -> Tensor:
     """Indices that are wrapped round or clipped as NumPy's `mode` asks."""
     if mode not in ("raise", "wrap", "clip"):
         raise ValueError(f'mode must be "raise", "wrap" or "clip", got {mode!r}')
-    indices = integers(indices, "a choice by index")
-    return (
-        indices % length
-        if mode == "wrap"
-        else core.clip(indices, 0, length - 1)
-        if mode == "clip"
-        else indices
-    )
+    places = integers(indices, "a choice by index")
+    if mode == "raise":
+        return places
+    return places % length if mode == "wrap" else core.clip(places, 0, length - 1)
 
 
 def _choose(a: Any, choices: Any, mode: str = "raise") -> Tensor:
